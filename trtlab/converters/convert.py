@@ -1,0 +1,94 @@
+"""Filling a network from a program, through the ONNX parser or a converter function."""
+
+import re
+import traceback
+from typing import Any
+
+import onnx
+
+from trtlab.dtypes import Array
+from trtlab.edition import TensorRT, clean_message, tensorrt_dtype
+from trtlab.errors import TrtlabError
+from trtlab.ops.case import ConverterFunction, Program
+from trtlab.ops.lowering import dims_of
+
+# A failed check comes as its C++ condition, then the words meant for people.
+_CONDITION = re.compile(r'^Assertion failed: .*?: (?=\w+ )|^.* && "(?=.*"$)|"$')
+
+
+class Rejected(TrtlabError):
+    """The converter refused a program."""
+
+    def __init__(self, message: str, user_traceback: str = "") -> None:
+        super().__init__(message)
+        self.user_traceback = user_traceback
+
+
+def parse(tensorrt: TensorRT, program: Program) -> Any:
+    """The network that NVIDIA's ONNX parser makes."""
+    network = tensorrt.new_network()
+    parser = tensorrt.trt.OnnxParser(network, tensorrt.logger)
+    if not parser.parse(program.model.SerializeToString()):
+        raise Rejected(_parser_message(parser, tensorrt.take_errors()))
+    return network
+
+
+def _parser_message(parser: Any, logged: str) -> str:
+    reasons = [clean_message(parser.get_error(index).desc()) for index in range(parser.num_errors)]
+    message = "; ".join(dict.fromkeys(_CONDITION.sub("", reason) for reason in reasons))
+    # The layer API's own complaint is logged before the parser's report, which may only say "invalid node".
+    cause = re.split(r"(?:; )?(?:While parsing node|ERROR: |In node |--- Begin node)", logged)[0]
+    if cause and cause not in message:
+        return cause if message.startswith("Invalid Node") or not message else f"{message} ({cause})"
+    return message or "the parser gave no reason"
+
+
+def call(tensorrt: TensorRT, program: Program, function: ConverterFunction) -> Any:
+    """The network that a converter function makes."""
+    network = tensorrt.new_network()
+    try:
+        inputs = _Inputs(_add_inputs(tensorrt, network, program) | _copies(program.constants))
+        returned = function(network, inputs, dict(program.attrs))
+    except (Exception, SystemExit) as error:
+        own_frames = error.__traceback__.tb_next if error.__traceback__ else None
+        trace = "".join(traceback.format_exception(type(error), error, own_frames))
+        logged = tensorrt.take_errors()
+        message = f"{type(error).__name__}: {error}" + (f" (TensorRT: {logged})" if logged else "")
+        raise Rejected(message, trace) from None
+    _mark_outputs(tensorrt, network, returned)
+    return network
+
+
+class _Inputs(dict[str, Any]):
+    """Inputs by name. ONNX spells them X, data or input; any case, or "x" for the first, finds them too."""
+
+    def __missing__(self, name: str) -> Any:
+        spellings = {"x": next(iter(self), "")} | {key.lower(): key for key in self}
+        if spellings.get(name.lower()) not in self:
+            raise KeyError(f"no input {name!r} among {list(self)}")
+        return self[spellings[name.lower()]]
+
+
+def _copies(constants: dict[str, Array]) -> dict[str, Array]:
+    return {name: value.copy() for name, value in constants.items()}
+
+
+def _add_inputs(tensorrt: TensorRT, network: Any, program: Program) -> dict[str, Any]:
+    inputs = {}
+    for value in program.model.graph.input:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
+        shape = [-1 if size is None else size for size in dims_of(value) or ()]
+        inputs[value.name] = network.add_input(value.name, tensorrt_dtype(tensorrt.trt, dtype), shape)
+    return inputs
+
+
+def _mark_outputs(tensorrt: TensorRT, network: Any, returned: Any) -> None:
+    outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
+    if not outputs or not all(isinstance(each, tensorrt.trt.ITensor) for each in outputs):
+        hint = "; return layer.get_output(0)" if isinstance(returned, tensorrt.trt.ILayer) else ""
+        raise Rejected(f"a converter must return an ITensor or a list of them, not {type(returned).__name__}{hint}")
+    for index, tensor in enumerate(outputs):
+        if tensor.is_network_input or tensor.is_network_output:
+            tensor = network.add_identity(tensor).get_output(0)
+        tensor.name = f"output_{index}"
+        network.mark_output(tensor)

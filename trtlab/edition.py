@@ -1,0 +1,95 @@
+"""Loading TensorRT. Only worker processes call this, each for one edition."""
+
+import importlib
+import importlib.util
+import re
+from functools import cache
+from typing import Any
+
+from trtlab.dtypes import TENSORRT_DTYPES, DType
+from trtlab.errors import UnavailableError, first_line
+
+MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
+TITLES = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
+HOW_TO_INSTALL = {
+    "tensorrt": 'run pip install ".[tensorrt]" in a trtlab checkout',
+    "rtx": "run pip install tensorrt-rtx (Linux or Windows)",
+}
+
+_NOISE = re.compile(
+    r"^\w+::\w+: |Error Code:? \d+: |\(?API Usage Error \(?|Internal Error \(?|\(?Parameter check failed, "
+    r"|Myelin \(.*CHECK\(false\) failed\. |\[[\w./]+:[:\w ]+\] ?|\s*In \S+ at \S+:\d+\)?|\b[\w/]+\.(cpp|h):\d+: ?"
+)
+
+
+def installed(edition: str) -> bool:
+    return importlib.util.find_spec(MODULES[edition]) is not None
+
+
+def clean_message(message: str) -> str:
+    """A TensorRT message on one line, without error codes and NVIDIA's source locations."""
+    text = " ".join(_NOISE.sub("", " ".join(message.split())).split())
+    while text.endswith(")") and text.count(")") > text.count("("):
+        text = text[:-1].strip()
+    return text
+
+
+class TensorRT:
+    """One edition's module, with a builder and a logger whose errors can be read back."""
+
+    def __init__(self, edition: str) -> None:
+        try:
+            self.trt: Any = importlib.import_module(MODULES[edition])
+        except (ImportError, OSError) as error:
+            raise UnavailableError(
+                f"{TITLES[edition]} can't be loaded ({first_line(error)}): {HOW_TO_INSTALL[edition]}"
+            ) from error
+        self.edition = edition
+        self._errors: list[str] = []
+        self.logger = self._make_logger()
+        self._builder: Any = None
+
+    def _make_logger(self) -> Any:
+        base, errors = self.trt.ILogger, self._errors
+        error_level = int(base.Severity.ERROR)
+
+        def log(_: Any, severity: Any, message: str) -> None:
+            if int(severity) <= error_level:
+                errors.append(message)
+
+        return type("Logger", (base,), {"log": log})()
+
+    @property
+    def builder(self) -> Any:
+        # Made late, because classic TensorRT can't make one without a GPU.
+        if self._builder is None:
+            self._builder = self.trt.Builder(self.logger)
+        return self._builder
+
+    def new_network(self) -> Any:
+        # The flag's bit differs between editions.
+        return self.builder.create_network(1 << int(self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+
+    def take_errors(self) -> str:
+        """What TensorRT has logged as errors since the last call, cleaned."""
+        # With no driver, each real error is followed by an unrelated line about CUDA error 35.
+        real = [each for each in self._errors if not ("catchCudaError" in each and "35" in each)]
+        self._errors.clear()
+        return "; ".join(dict.fromkeys(filter(None, map(clean_message, real))))
+
+
+@cache
+def load(edition: str) -> TensorRT:
+    return TensorRT(edition)
+
+
+def module_of(tensorrt_object: Any) -> Any:
+    """The TensorRT module that an object belongs to."""
+    return load("rtx" if "rtx" in type(tensorrt_object).__module__ else "tensorrt").trt
+
+
+def tensorrt_dtype(trt: Any, dtype: DType) -> Any:
+    for name, candidate in TENSORRT_DTYPES.items():
+        if candidate == dtype:
+            return getattr(trt.DataType, name)
+    raise TypeError(f"TensorRT has no {dtype.name} type")

@@ -1,0 +1,56 @@
+"""Building a serialized engine."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from trtlab.edition import TensorRT
+from trtlab.errors import TrtlabError
+from trtlab.ops.case import Program
+from trtlab.ops.params import Config
+
+
+class BuildFailed(TrtlabError):
+    """The builder refused a network."""
+
+
+@dataclass(frozen=True)
+class Built:
+    plan: bytes
+    seconds: float
+
+
+def build(tensorrt: TensorRT, network: Any, program: Program, settings: Config, capturable: bool = False) -> Built:
+    """`capturable` asks for an engine whose launches can be recorded in a CUDA graph."""
+    trt, builder = tensorrt.trt, tensorrt.builder
+    config = builder.create_builder_config()
+    if settings["precision"] != "tf32":
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if capturable and hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+    if settings["arch"] and tensorrt.edition == "rtx":
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(getattr(trt.ComputeCapability, settings["arch"].upper()), 0)
+    _add_profile(builder, config, network, program)
+    started = time.perf_counter()
+    plan = builder.build_serialized_network(network, config)
+    seconds = time.perf_counter() - started
+    if plan is None:
+        raise BuildFailed(tensorrt.take_errors())
+    return Built(bytes(plan), seconds)
+
+
+def _add_profile(builder: Any, config: Any, network: Any, program: Program) -> None:
+    profile, needed = builder.create_optimization_profile(), False
+    for tensor in (network.get_input(index) for index in range(network.num_inputs)):
+        if tensor.name not in program.main_feed:
+            continue
+        value = program.main_feed[tensor.name]
+        if tensor.is_shape_tensor:
+            profile.set_shape_input(tensor.name, *[[int(each) for each in value.flat]] * 3)
+            needed = True
+        if -1 in tuple(tensor.shape):
+            profile.set_shape(tensor.name, *program.profile.get(tensor.name, [value.shape] * 3))
+            needed = True
+    if needed:
+        config.add_optimization_profile(profile)

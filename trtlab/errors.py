@@ -1,0 +1,45 @@
+"""The exceptions that trtlab raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TrtlabError(Exception):
+    """Base class. The message is written for the user and needs no traceback."""
+
+
+class UsageError(TrtlabError, ValueError):
+    """A name, value or file given to trtlab is wrong."""
+
+
+class UnavailableError(TrtlabError):
+    """This machine can't provide the edition, depth or arch that was asked for."""
+
+
+class InvalidCase(TrtlabError):
+    """A config is well formed but describes no valid program."""
+
+
+def require(condition: object, reason: str) -> None:
+    """State one clause of a validity rule."""
+    if not condition:
+        raise InvalidCase(reason)
+
+
+def unknown(what: str, word: object, valid: Iterable[object]) -> UsageError:
+    """An error for a word that is not among `valid`, suggesting the nearest one."""
+    words = [str(each) for each in valid]
+    by_lower_case = {each.lower(): each for each in words}
+    nearest = get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0.5)
+    message = f"unknown {what} {word!r}."
+    if nearest:
+        message += f" Did you mean {by_lower_case[nearest[0]]!r}?"
+    if len(words) <= 30:
+        message += f" Valid: {', '.join(each or repr(each) for each in words) or 'none'}."
+    return UsageError(message)
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's exception."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return lines[0] if lines else type(error).__name__

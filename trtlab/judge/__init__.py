@@ -1,0 +1,1 @@
+"""References, tolerances and the verdict."""

@@ -1,0 +1,58 @@
+"""Comparing one output with what was expected."""
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from trtlab.dtypes import Array, is_float
+from trtlab.judge.tolerance import Tolerance
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    expected: Array
+    actual: Array
+    ratios: Array  # error over tolerance; infinite where no tolerance could excuse it
+    max_abs: float
+    max_rel: float
+
+    @property
+    def ratio(self) -> float:
+        return float(self.ratios.max(initial=0))
+
+    @property
+    def worst(self) -> tuple[int, ...]:
+        return tuple(int(each) for each in np.unravel_index(self.ratios.argmax(), self.ratios.shape))
+
+    def describe(self, limit: float) -> str:
+        expected, actual = (_number(each[self.worst]) for each in (self.expected, self.actual))
+        size = f" ({self.ratio:.3g} times the tolerance)" if np.isfinite(self.ratio) else ""
+        return (
+            f"{int((self.ratios > limit).sum())} of {self.ratios.size} values are wrong; "
+            f"at {list(self.worst)} expected {expected}, got {actual}{size}"
+        )
+
+
+def _number(value: np.generic) -> str:
+    return f"{float(value):.6g}" if is_float(value.dtype) else str(int(value))  # type: ignore[arg-type, call-overload]
+
+
+def compare(expected: Array, actual: Array, tolerance: Tolerance) -> Comparison:
+    """The two must have one shape."""
+    with np.errstate(all="ignore"):
+        wanted, got = expected.astype(np.float64), actual.astype(np.float64)
+        error = np.abs(got - wanted)
+        if is_float(actual.dtype):
+            allowed = tolerance.atol + tolerance.rtol * np.abs(wanted)
+            # A value at the edge of a narrow type's range rightly becomes infinite there.
+            edge = np.abs(wanted) + allowed >= float(ml_dtypes.finfo(actual.dtype).max)
+            overflowed = np.isinf(got) & edge & (np.sign(got) == np.sign(wanted))
+            same = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | overflowed
+            ratios = np.where(same, 0, np.where(np.isfinite(error), error / allowed, np.inf))
+        else:
+            same = expected.astype(np.int64) == actual.astype(np.int64)
+            ratios = np.where(same, 0, np.inf)
+        error = np.where(same, 0, np.where(np.isnan(error), np.inf, error))
+        relative = (error / np.abs(wanted))[np.isfinite(wanted) & (wanted != 0)]
+    return Comparison(expected, actual, ratios, float(error.max(initial=0)), float(relative.max(initial=0)))

@@ -1,0 +1,56 @@
+"""A size-capped record of a comparison, for readers who have no TensorRT."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from trtlab.dtypes import Array, is_float
+from trtlab.judge.compare import Comparison
+
+MAX_VALUES = 1024
+MAX_MAP_SIDE = 96
+
+
+def _crop(array: Array, centre: tuple[int, ...]) -> dict[str, Any]:
+    """At most MAX_VALUES values around `centre`, as JSON data."""
+    lengths = list(array.shape)
+    while math.prod(lengths) > MAX_VALUES:
+        # Leading axes go first, so that what is left reads as whole rows.
+        axis = next((i for i, n in enumerate(lengths[:-2]) if n > 1), int(np.argmax(lengths)))
+        lengths[axis] = -(-lengths[axis] // 2)
+    origin = [min(max(at - n // 2, 0), full - n) for at, n, full in zip(centre, lengths, array.shape, strict=True)]
+    window = np.asarray(array[tuple(slice(start, start + n) for start, n in zip(origin, lengths, strict=True))])
+    values = window.astype(np.float64 if is_float(array.dtype) else np.int64).ravel().tolist()
+    if is_float(array.dtype):
+        values = [float(f"{each:.9g}") for each in values]
+    return {"shape": list(array.shape), "origin": origin, "window": lengths, "values": values}
+
+
+def _error_map(ratios: Array) -> list[list[float]]:
+    """The last axis across and all others down, each block showing its worst value."""
+    grid = ratios.reshape(-1, ratios.shape[-1] if ratios.ndim else 1)
+    for axis, length in enumerate(grid.shape):
+        grid = np.maximum.reduceat(grid, np.arange(0, length, -(-length // MAX_MAP_SIDE)), axis)
+    return [[float(f"{each:.2g}") for each in row] for row in grid.tolist()]
+
+
+def of_comparison(comparison: Comparison) -> dict[str, Any]:
+    if not comparison.ratios.size:
+        return {}
+    worst = comparison.worst
+    return {
+        "worst": list(worst),
+        "expected": _crop(comparison.expected, worst),
+        "actual": _crop(comparison.actual, worst),
+        "ratios": _crop(comparison.ratios, worst),
+        "error_map": _error_map(comparison.ratios),
+    }
+
+
+def of_arrays(expected: list[Array], actual: list[Array]) -> dict[str, Any]:
+    """For outputs that could not be compared: the first pair that differs in shape, or else the first."""
+    differing = (i for i, (a, b) in enumerate(zip(expected, actual, strict=False)) if a.shape != b.shape)
+    index = next(differing, 0)
+    sides = {"expected": expected, "actual": actual}
+    return {name: _crop(each[index], (0,) * each[index].ndim) for name, each in sides.items() if each}

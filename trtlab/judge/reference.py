@@ -1,0 +1,114 @@
+"""What a program should compute: ONNX Runtime's answer, with ONNX's own evaluator as the second opinion."""
+
+import statistics
+import time
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from trtlab.dtypes import Array
+from trtlab.errors import InvalidCase, TrtlabError, first_line
+from trtlab.judge.twin import fp32_twin, widen
+from trtlab.ops.graph import all_graphs
+
+Feed = dict[str, Array]
+
+_RANDOM = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"})
+_FATAL_ONLY = 4
+_BASELINE_SECONDS = 0.02
+_BASELINE_RUNS = 5
+
+
+class NoReference(TrtlabError):
+    """Neither implementation can run a program that may well be valid."""
+
+
+def ort_session(model: onnx.ModelProto, optimise: bool = False) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    serialized = model.SerializeToString()
+    return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def _widened(feed: Feed) -> Feed:
+    return {name: widen(value) for name, value in feed.items()}
+
+
+def _arrays(outputs: Any) -> list[Array]:
+    if not all(isinstance(each, np.ndarray | np.generic) for each in outputs):
+        raise TypeError("an output is not a tensor")
+    return [np.asarray(each) for each in outputs]
+
+
+class Reference:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._twin = fp32_twin(model)
+        self.ort_refusal: str | None = None  # once set, ONNX's evaluator stands in
+
+    @cached_property
+    def _session(self) -> Any:
+        return ort_session(self._twin)
+
+    @cached_property
+    def _evaluator(self) -> Any:
+        from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+        return ReferenceEvaluator(self._twin)
+
+    @property
+    def is_random(self) -> bool:
+        return any(node.op_type in _RANDOM for graph in all_graphs(self._twin.graph) for node in graph.node)
+
+    def _evaluate(self, feed: Feed) -> list[Array]:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            return _arrays(self._evaluator.run(None, {name: each.copy() for name, each in _widened(feed).items()}))
+
+    def run(self, feed: Feed) -> list[Array]:
+        """Raises InvalidCase or NoReference."""
+        if self.ort_refusal is None:
+            try:
+                return _arrays(self._session.run(None, _widened(feed)))
+            except MemoryError:
+                raise
+            except Exception as error:  # ONNX Runtime's exceptions share no base
+                self.ort_refusal = first_line(error)
+        try:
+            return self._evaluate(feed)
+        except MemoryError:
+            raise
+        except Exception as error:
+            reason = self.ort_refusal.rpartition("Status Message: ")[2]
+            if "while running" in self.ort_refusal and not any(word in reason.lower() for word in ("support", "implement")):
+                raise InvalidCase(f"ONNX Runtime refuses these inputs: {reason}") from None
+            raise NoReference(
+                f"neither ONNX Runtime ({reason}) nor ONNX's evaluator ({first_line(error)}) can run the program"
+            ) from None
+
+    def second_opinion(self, feed: Feed) -> list[Array] | None:
+        if self.ort_refusal is not None:
+            return None
+        try:
+            return self._evaluate(feed)
+        except Exception:  # the failure then stands
+            return None
+
+    def cpu_time_ms(self, feed: Feed) -> float | None:
+        """ONNX Runtime's median time for the fp32 twin, on one thread and with its optimisations."""
+        if self.ort_refusal is not None:
+            return None
+        session, feed = ort_session(self._twin, optimise=True), _widened(feed)
+        session.run(None, feed)
+        times: list[float] = []
+        while len(times) < _BASELINE_RUNS or sum(times) < _BASELINE_SECONDS:
+            began = time.perf_counter()
+            session.run(None, feed)
+            times.append(time.perf_counter() - began)
+        return statistics.median(times) * 1000

@@ -1,0 +1,1 @@
+"""A TensorRT network as plain data, and its evaluation in NumPy."""

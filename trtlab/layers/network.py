@@ -1,0 +1,66 @@
+"""A network as plain data. Nothing here refers to TensorRT's objects, or to the op that was converted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trtlab.dtypes import DType, Shape, is_float
+
+_SHOWN_VALUES = 12
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: DType
+    shape: Shape | None  # -1 is a dynamic size; None is a shape that TensorRT could not infer
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{'[?]' if self.shape is None else list(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """`inputs` and `outputs` index the network's tensors. Enums in `params` go by member name."""
+
+    type: str
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int, ...]
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Network:
+    tensors: list[TensorInfo]
+    layers: list[Layer]
+    inputs: list[int]
+    outputs: list[int]
+
+    def describe(self) -> list[dict[str, Any]]:
+        """The layers for people, as JSON data."""
+
+        def tensor(index: int | None) -> str:
+            if index is None:
+                return "none"
+            return f"{self.tensors[index].name if index in self.inputs else f't{index}'}: {self.tensors[index]}"
+
+        return [
+            {
+                "type": layer.type,
+                "inputs": [tensor(each) for each in layer.inputs],
+                "outputs": [tensor(each) for each in layer.outputs],
+                "params": {name: _brief(value) for name, value in layer.params.items() if value is not None},
+            }
+            for layer in self.layers
+        ]
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(f"{value:.7g}")
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.size > _SHOWN_VALUES:
+        return f"{value.size} {value.dtype.name} values"
+    return [_brief(float(each)) if is_float(value.dtype) else int(each) for each in value.flat]

@@ -1,0 +1,6 @@
+"""Stated limits. Input past one is refused before anything is allocated."""
+
+MAX_TENSOR_ELEMENTS = 2**28
+MAX_CASES = 1_000_000
+MAX_MODEL_BYTES = 2**31 - 1  # protobuf's own limit on one message
+MAX_KEPT_MODEL_BYTES = 2**26  # of a failing node and its inputs, in the run file

@@ -1,0 +1,1 @@
+"""What can be tested: catalog ops, ONNX operators and models."""

@@ -1,0 +1,52 @@
+"""The settings that every op has beside its own attributes."""
+
+from typing import Any
+
+from trtlab.dtypes import PRECISIONS
+from trtlab.errors import UsageError
+from trtlab.ops.data import DISTRIBUTIONS
+from trtlab.ops.params import SHAPE, SIZE, TEXT, Kind, Param
+
+DEFAULT_OPSET = 22
+BUILT_IN_CONVERTERS = ("onnx", "native")
+ARCHS = ("sm75", "sm80", "sm86", "sm89", "sm90", "sm100", "sm120", "sm121")
+INPUT_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64", "bool")
+
+
+def _dynamic(value: Any) -> Any:
+    if isinstance(value, int) and value in (0, 1):
+        return bool(value)
+    if not isinstance(value, dict) or not value:
+        raise TypeError
+    profiles = {}
+    for name, shapes in value.items():
+        low, best, high = (SHAPE.convert(each) for each in shapes)
+        if not all(a <= b <= c for a, b, c in zip(low, best, high, strict=True)):
+            raise UsageError
+        profiles[str(name)] = [low, best, high]
+    return profiles
+
+
+DYNAMIC = Kind('False, True or {"x": (min, opt, max)} with shapes of one rank, min <= opt <= max', _dynamic)
+
+
+def _setting(kind: Kind, default: Any, doc: str, choices: tuple[str, ...] = ()) -> Param:
+    return Param(kind, default, choices=choices, role="setting", doc=doc)
+
+
+SETTINGS = {
+    "input_dtype": _setting(TEXT, None, "Element type; floats follow precision.", INPUT_DTYPES),
+    "precision": _setting(TEXT, "fp32", "Type of the float tensors; fp32 has TF32 off.", tuple(PRECISIONS)),
+    "converter": _setting(TEXT, "onnx", "What fills the TensorRT network.", BUILT_IN_CONVERTERS),
+    "dynamic": _setting(DYNAMIC, False, "Check one engine at its profile's min, opt and max shapes."),
+    "opset": _setting(SIZE, DEFAULT_OPSET, "ONNX opset of the program."),
+    "arch": _setting(TEXT, None, "GPU architecture to build for.", ARCHS),
+    "distribution": _setting(TEXT, "signed", "How input values are drawn.", tuple(DISTRIBUTIONS)),
+    "data_seed": _setting(SIZE, 0, "Seed of inputs and weights."),
+}
+
+# An op's own parameter of one of these names gets a trailing underscore.
+RESERVED_NAMES = frozenset(
+    {*SETTINGS, "input_shape", "tensors", "depth", "edition", "driver", "rtol", "atol", "timeout"}
+    | {"grid", "sample", "sample_seed", "path", "workers", "progress", "baseline"}
+)

@@ -1,0 +1,1 @@
+"""Sampling cases, judging them in workers, and storing the results."""

@@ -1,0 +1,51 @@
+"""Settling a call's options against what this machine can do."""
+
+import importlib.util
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from trtlab.edition import HOW_TO_INSTALL, TITLES, installed
+from trtlab.engine.environment import DEPTHS, Environment
+from trtlab.errors import UnavailableError
+from trtlab.scan.options import Options
+from trtlab.scan.pool import pool_for
+
+
+@cache
+def default_driver() -> str:
+    has = importlib.util.find_spec
+    return "pycuda" if has("pycuda") and not (has("cuda") and has("cuda.bindings")) else "cuda-bindings"
+
+
+@cache
+def _default_edition(driver: str) -> str:
+    if installed("tensorrt"):
+        with suppress(UnavailableError):
+            return environment("tensorrt", driver).edition
+    return "rtx" if installed("rtx") or not installed("tensorrt") else "tensorrt"
+
+
+def environment(edition: str | None = None, driver: str | None = None, workers: int = 1) -> Environment:
+    """Asks a worker, starting `workers` of them meanwhile. Raises UnavailableError."""
+    driver = driver or default_driver()
+    edition = edition or _default_edition(driver)
+    if not installed(edition):
+        raise UnavailableError(f"{TITLES[edition]} is not installed: {HOW_TO_INSTALL[edition]}")
+    pool = pool_for(edition, driver)
+    pool.warm(workers)
+    with pool.lease() as worker:
+        return worker.environment
+
+
+def settle(options: Options, found: Environment, archs: Iterable[str | None]) -> Options:
+    """Options with edition, driver and depth filled in. Raises UnavailableError for what can't be had."""
+    if options.depth and DEPTHS.index(options.depth) > DEPTHS.index(found.deepest):
+        raise UnavailableError(f"depth {options.depth!r} needs a GPU that runs engines, but {found.obstacle}")
+    for arch in filter(None, archs):
+        if arch not in found.archs:
+            raise UnavailableError(f"{found.title} builds here for {', '.join(found.archs)}, not for {arch}")
+        if options.depth == "run" and arch != found.gpu_arch:
+            raise UnavailableError(f"depth 'run' for {arch} needs such a GPU; this one is {found.gpu_arch}")
+    return replace(options, edition=found.edition, driver=found.driver, depth=options.depth or found.deepest)

@@ -1,0 +1,48 @@
+"""The options of a call: how cases are judged, as opposed to what they are."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+
+from trtlab.edition import MODULES
+from trtlab.engine.driver import DRIVERS
+from trtlab.engine.environment import DEPTHS
+from trtlab.errors import UsageError, unknown
+
+DEFAULT_TIMEOUT = 120.0
+
+
+@dataclass(frozen=True)
+class Options:
+    depth: str | None = None  # None: the deepest that the machine allows
+    edition: str | None = None
+    driver: str | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    tolerance: float = 1.0  # multiplies the tolerance
+    timeout: float = DEFAULT_TIMEOUT
+    baseline: bool = False  # also time ONNX Runtime on the CPU
+
+    def __post_init__(self) -> None:
+        for name, valid in (("depth", DEPTHS), ("edition", MODULES), ("driver", DRIVERS)):
+            value = getattr(self, name)
+            if value is not None and str(value).lower() not in valid:
+                raise unknown(name, value, valid)
+            object.__setattr__(self, name, value and value.lower())
+        for name in ("rtol", "atol"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), zero_allowed=True)
+        check_number("tolerance", self.tolerance)
+        check_number("timeout", self.timeout)
+
+
+def check_number(name: str, value: object, zero_allowed: bool = False) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise UsageError(f"{name} must be a number, not {value!r}")
+    if value < 0 or (value == 0 and not zero_allowed):
+        raise UsageError(f"{name} must be {'0 or more' if zero_allowed else 'above 0'}, not {value!r}")
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")

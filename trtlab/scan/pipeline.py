@@ -1,0 +1,192 @@
+"""One case through every stage. This runs in a worker."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from trtlab import edition
+from trtlab.converters import convert
+from trtlab.converters.native import NATIVE
+from trtlab.dtypes import Array
+from trtlab.engine import timing
+from trtlab.engine.build import BuildFailed, build
+from trtlab.engine.driver import CudaError, Driver
+from trtlab.engine.session import RunFailed, Session
+from trtlab.errors import InvalidCase
+from trtlab.judge import evidence
+from trtlab.judge.status import SILENT_FAULTS
+from trtlab.judge.tolerance import ToleranceRule
+from trtlab.judge.verdict import Judge, Verdict
+from trtlab.layers.evaluator import evaluate
+from trtlab.layers.network import Network
+from trtlab.layers.reader import read_network
+from trtlab.layers.semantics.base import LayerError, Undefined
+from trtlab.ops.case import Program
+from trtlab.ops.programs import program_of
+from trtlab.scan.result import Outcome
+from trtlab.scan.task import Task
+
+Outputs = dict[str, list[Array] | Verdict]
+
+_MAX_LAYERS_KEPT = 200
+_DATA_DEPENDENT = ("NON_ZERO", "NMS")
+_STATUS_OF = {
+    InvalidCase: "invalid",
+    convert.Rejected: "rejected",
+    BuildFailed: "build_failed",
+    RunFailed: "run_failed",
+    CudaError: "run_failed",
+}
+
+
+class Pipeline:
+    """Fills in an outcome. `driver` is needed only at depth run, and to build with classic TensorRT."""
+
+    def __init__(self, task: Task, outcome: Outcome, driver: Driver | None, enter: Callable[[str], None]) -> None:
+        self._task, self._outcome, self._driver, self._enter = task, outcome, driver, enter
+        self._config = task.case.config
+        self._tensorrt = edition.load(outcome.environment.edition)
+        self._network: Network | None = None
+
+    def run(self) -> None:
+        outcome = self._outcome
+        self._tensorrt.take_errors()
+        try:
+            self._stages()
+        except tuple(_STATUS_OF) as error:
+            outcome.status, outcome.message = _STATUS_OF[type(error)], str(error)
+            if trace := getattr(error, "user_traceback", ""):
+                outcome.evidence["traceback"] = trace
+        if self._network and self._keeps_evidence:
+            outcome.evidence["layers"] = self._network.describe()[:_MAX_LAYERS_KEPT]
+
+    @property
+    def _keeps_evidence(self) -> bool:
+        return self._task.keep_arrays or self._outcome.status != "passed"
+
+    def _stages(self) -> None:
+        outcome, options = self._outcome, self._task.options
+        self._enter("making the program")
+        program = program_of(self._task.case)
+        self._enter("running the reference")
+        rule = ToleranceRule(program.model, self._config["precision"], options.rtol, options.atol)
+        judge = Judge(program, rule, options.tolerance, self._task.case.expected)
+        outcome.notes += [*program.notes, *judge.notes]
+        if self._task.keep_arrays:
+            outcome.expected = next(iter(judge.expected.values()), [])
+        if options.baseline and judge.expected:
+            outcome.ort_cpu_time = judge.reference.cpu_time_ms(program.main_feed)
+        definition, network = self._convert(program)
+        plan = None if outcome.depth == "convert" else self._build(definition, network, program)
+        self._enter("evaluating the layers")
+        infos = [network.tensors[index] for index in network.outputs]
+        outputs = _evaluate(network, program)
+        verdict = judge.verdict(infos, outputs)
+        if outcome.depth == "run" and plan is not None:
+            outcome.layers_status = verdict.status
+            outputs = self._run_engine(plan, program, [info.name for info in infos])
+            self._enter("comparing")
+            verdict = judge.verdict(infos, outputs)
+        self._record(verdict, judge, outputs)
+        if outcome.depth == "run":
+            self._place_blame()
+        elif verdict.status == "mismatch" and any(each.dtype.itemsize == 2 for each in network.tensors):
+            if judge.verdict(infos, _evaluate(network, program, rounding=False)).status == "passed":
+                outcome.message += "; the layers match without their 16-bit rounding, so this is lost accuracy"
+
+    def _convert(self, program: Program) -> tuple[Any, Network]:
+        self._enter("converting")
+        tensorrt, name = self._tensorrt, self._config["converter"]
+        if self._task.converter:
+            definition = convert.call(tensorrt, program, self._task.converter.open())
+        elif name == "native":
+            definition = convert.call(tensorrt, program, NATIVE[self._task.case.op])
+        else:
+            definition = convert.parse(tensorrt, program)
+        complaints = tensorrt.take_errors()
+        self._enter("reading the network")
+        self._network = network = read_network(tensorrt.trt, definition)
+        while_reading = tensorrt.take_errors()
+        if any(network.tensors[index].shape is None for index in network.outputs):
+            raise BuildFailed(complaints or while_reading or "TensorRT can infer no shape for an output")
+        if complaints:
+            self._outcome.notes.append(f"TensorRT complained during conversion: {complaints}")
+        return definition, network
+
+    @contextmanager
+    def _gpu(self, stage: str) -> Iterator[None]:
+        """Sole use of the GPU among all trtlab processes, so that nothing disturbs a measurement."""
+        assert self._driver
+        self._enter("waiting for the GPU")
+        name = f"trtlab-gpu-{self._driver.device.bus.replace(':', '-').lower()}.lock"
+        with FileLock(Path(tempfile.gettempdir(), name), mode=0o666).acquire(poll_interval=0.005):
+            self._enter(stage)
+            yield
+
+    def _build(self, definition: Any, network: Network, program: Program) -> bytes:
+        self._enter("building")
+        capturable = self._outcome.depth == "run" and not any(each.type in _DATA_DEPENDENT for each in network.layers)
+        # Classic TensorRT times kernels on the GPU while it builds.
+        with nullcontext() if self._tensorrt.edition == "rtx" else self._gpu("building"):
+            built = build(self._tensorrt, definition, program, self._config, capturable)
+        self._outcome.build_time, self._outcome.engine_size = built.seconds, len(built.plan)
+        return built.plan
+
+    def _run_engine(self, plan: bytes, program: Program, names: list[str]) -> Outputs:
+        assert self._driver
+        outcome = self._outcome
+        self._enter("loading the engine")
+        with Session(self._tensorrt, self._driver, plan) as session, self._gpu("running the engine"):
+            outcome.compile_time = session.compile_seconds
+            # The main point runs last, so that it is the one timed.
+            ran = {point: session.run(feed, names) for point, feed in reversed(program.feeds.items())}
+            self._enter("timing")
+            launch, outcome.cuda_graph = session.launcher()
+            measured = timing.measure(self._driver, launch)
+        outcome.latency, outcome.latency_p95 = measured.median_ms, measured.p95_ms
+        outcome.latency_spread, outcome.noisy = measured.spread, measured.noisy
+        outcome.launch_bound = measured.launch_bound
+        return {point: ran[point] for point in program.feeds}
+
+    def _record(self, verdict: Verdict, judge: Judge, outputs: Outputs) -> None:
+        outcome = self._outcome
+        outcome.status, outcome.message = verdict.status, verdict.message
+        if verdict.worst:
+            outcome.error = verdict.worst.ratio / self._task.options.tolerance
+            outcome.max_abs_error = max(each.max_abs for each in verdict.comparisons)
+            outcome.max_rel_error = max(each.max_rel for each in verdict.comparisons)
+        arrays = {point: each if isinstance(each, list) else [] for point, each in outputs.items()}
+        if self._task.keep_arrays:
+            outcome.outputs = next(iter(arrays.values()))
+        if self._keeps_evidence and verdict.worst:
+            outcome.evidence |= evidence.of_comparison(verdict.worst)
+        elif self._keeps_evidence:
+            outcome.evidence |= evidence.of_arrays(judge.expected.get(verdict.point, []), arrays[verdict.point])
+
+    def _place_blame(self) -> None:
+        outcome = self._outcome
+        if outcome.status not in SILENT_FAULTS:
+            if outcome.layers_status in SILENT_FAULTS:
+                outcome.notes.append("The engine is right although its layers, evaluated in NumPy, are not.")
+        elif outcome.layers_status in SILENT_FAULTS:
+            outcome.blame = "converter"
+            outcome.message += "; the layers are wrong too, so the converter is at fault"
+        elif outcome.layers_status == "passed":
+            outcome.blame = "builder"
+            outcome.message += "; the layers are right, so the builder or a kernel is at fault"
+
+
+def _evaluate(network: Network, program: Program, rounding: bool = True) -> Outputs:
+    outputs: Outputs = {}
+    for point, feed in program.feeds.items():
+        try:
+            outputs[point] = evaluate(network, feed, rounding)
+        except Undefined as reason:
+            outputs[point] = Verdict("unchecked", str(reason))
+        except LayerError as error:
+            outputs[point] = Verdict("wrong_shape", f"the network can't run on these inputs: {error}")
+    return outputs

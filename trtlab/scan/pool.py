@@ -1,0 +1,185 @@
+"""Warm worker processes, as the parent sees them.
+
+Each worker is a loky executor of one process. A shared executor would fail every pending case when one
+crashes, and could not stop a single hang. loky starts workers without importing `__main__`.
+"""
+
+import itertools
+import os
+import re
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import loky
+import psutil
+from loky.process_executor import BrokenProcessPool
+
+from trtlab.engine.environment import Environment
+from trtlab.errors import UnavailableError
+from trtlab.scan import worker as inside
+from trtlab.scan.result import Outcome
+from trtlab.scan.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
+
+MAX_DEFAULT_WORKERS = 8
+RECYCLE_AFTER_CASES = 5000
+RECYCLE_AFTER_GROWTH_BYTES = 2**30
+
+_POLL_SECONDS = 0.05
+_START_SECONDS = 300
+_MEMORY_CHECK_SECONDS = 1
+# Cases are the unit of parallelism; threads within one would only contend.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def default_workers() -> int:
+    return min(loky.cpu_count(), MAX_DEFAULT_WORKERS)
+
+
+class Worker:
+    def __init__(self, edition: str, driver: str, gpu_index: int) -> None:
+        self.gpu_index = gpu_index
+        self.alive = True
+        self._cases = 0
+        self._first_memory = 0
+        self._folder = tempfile.TemporaryDirectory(prefix="trtlab-worker-", ignore_cleanup_errors=True)
+        self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
+        self._stage_file.write_bytes(b"\0")
+        self._log.touch()
+        self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD)
+        self._pid: Future[int] = self._executor.submit(os.getpid)
+        self._started = self._executor.submit(inside.start, self._folder.name, os.getpid(), edition, driver, gpu_index)
+        self._memory_checked = time.monotonic()
+
+    @property
+    def environment(self) -> Environment:
+        """Waits for the worker to start. Raises UnavailableError."""
+        try:
+            return self._started.result(_START_SECONDS)
+        except (BrokenProcessPool, TimeoutError) as error:
+            reason = inside.last_words(self._log) or type(error).__name__
+            raise UnavailableError(f"a worker could not load TensorRT: {reason}") from error
+
+    @property
+    def _stage(self) -> str:
+        return STAGES[self._stage_file.read_bytes()[0]]
+
+    def is_running(self) -> bool:
+        """False for a worker that was killed while idle, which is no case's fault."""
+        try:
+            return not self._pid.done() or psutil.Process(self._pid.result()).status() != psutil.STATUS_ZOMBIE
+        except (psutil.Error, BrokenProcessPool):
+            return False
+
+    def run(self, task: Task, cancelled: threading.Event) -> Outcome:
+        """Raises CancelledError once `cancelled` is set."""
+        environment, spent = self.environment, 0.0
+        future = self._executor.submit(inside.run, task)
+        while True:
+            began = time.monotonic()
+            if wait([future], min(_POLL_SECONDS, task.options.timeout)).done:
+                break
+            if cancelled.is_set():
+                raise CancelledError
+            stage = self._stage
+            spent += 0 if stage in UNTIMED_STAGES else time.monotonic() - began
+            if spent > task.options.timeout:
+                return self._lost(task, "timeout", f"no result after {task.options.timeout:g} s, while {stage}")
+        try:
+            outcome: Outcome = future.result()
+        except BrokenProcessPool as error:
+            return self._lost(task, "crashed", self._death(error))
+        outcome.environment = environment  # one object for all of a worker's results
+        self._cases += 1
+        # A CUDA error can spoil the process for good.
+        if outcome.status in ("run_failed", "crashed") or self._is_worn():
+            self.stop()
+        return outcome
+
+    def _death(self, error: Exception) -> str:
+        code = re.search(r"\{(\w+\(-?\d+\))\}", str(error))
+        how = f" with {code[1]}" if code else ""
+        hint = " (as when memory runs out)" if "SIGKILL" in how else ""
+        words = inside.last_words(self._log)
+        return f"the worker died{how}{hint} while {self._stage}" + (f": {words}" if words else "")
+
+    def _lost(self, task: Task, status: str, message: str) -> Outcome:
+        outcome = blank_outcome(task, self.environment)
+        outcome.status, outcome.message = status, message
+        self.stop()
+        return outcome
+
+    def _is_worn(self) -> bool:
+        if time.monotonic() - self._memory_checked > _MEMORY_CHECK_SECONDS or self._cases == 1:
+            self._memory_checked = time.monotonic()
+            with suppress(psutil.Error):
+                used = psutil.Process(self._pid.result()).memory_info().rss
+                self._first_memory = used if self._cases == 1 else self._first_memory
+                if used - self._first_memory > RECYCLE_AFTER_GROWTH_BYTES:
+                    return True
+        return self._cases >= RECYCLE_AFTER_CASES
+
+    def stop(self) -> None:
+        self.alive = False
+        self._executor.shutdown(wait=True, kill_workers=True)
+        self._folder.cleanup()
+
+
+class Pool:
+    """The workers of one edition and driver. It grows to as many as are in use at once."""
+
+    def __init__(self, edition: str, driver: str) -> None:
+        self._kind = (edition, driver)
+        self._lock = threading.Lock()
+        self._idle: list[Worker] = []
+        self._busy: list[Worker] = []
+
+    def _new(self) -> Worker:
+        # The lowest free number, so that workers spread evenly over the GPUs.
+        taken = {each.gpu_index for each in self._idle + self._busy}
+        return Worker(*self._kind, next(index for index in itertools.count() if index not in taken))
+
+    def warm(self, count: int) -> None:
+        """Start workers side by side, without waiting for them."""
+        with self._lock:
+            while len(self._idle) + len(self._busy) < count:
+                self._idle.append(self._new())
+
+    @contextmanager
+    def lease(self) -> Iterator[Worker]:
+        with self._lock:
+            while self._idle and not self._idle[0].is_running():
+                self._idle.pop(0).stop()
+            worker = self._idle.pop(0) if self._idle else self._new()
+            self._busy.append(worker)
+        try:
+            yield worker
+        except BaseException:
+            worker.stop()
+            raise
+        finally:
+            with self._lock:
+                self._busy.remove(worker)
+                self._idle += [worker] if worker.alive else []
+
+    def close(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().stop()
+
+
+_pools: dict[tuple[str, str], Pool] = {}
+
+
+def pool_for(edition: str, driver: str) -> Pool:
+    return _pools.setdefault((edition, driver), Pool(edition, driver))
+
+
+def run_task(task: Task, cancelled: threading.Event | None = None) -> Outcome:
+    assert task.options.edition and task.options.driver
+    with pool_for(task.options.edition, task.options.driver).lease() as worker:
+        return worker.run(task, cancelled or threading.Event())

@@ -1,0 +1,179 @@
+"""A user's call, checked and turned into cases."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sized
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from trtlab.dtypes import Array, is_float
+from trtlab.errors import InvalidCase, UsageError
+from trtlab.limits import MAX_CASES
+from trtlab.ops.case import Case
+from trtlab.ops.lowering import implied_config, plan
+from trtlab.ops.op import Op
+from trtlab.ops.params import LIST_KINDS, Config, plain
+from trtlab.ops.registry import get_op
+from trtlab.ops.settings import BUILT_IN_CONVERTERS
+from trtlab.scan import sampling
+from trtlab.scan.options import Options, check_count
+from trtlab.scan.source import origin_of
+from trtlab.scan.task import Task
+from trtlab.scan.user_code import Parcel, pack
+
+DEFAULT_GRID_SAMPLE = 1000  # a larger default grid is sampled unless the call gives `sample`
+
+
+class Work(Protocol):
+    """Cases to judge."""
+
+    @property
+    def title(self) -> str: ...
+    @property
+    def count(self) -> int: ...
+    @property
+    def archs(self) -> list[str | None]: ...
+    def tasks(self, options: Options) -> Iterator[Task]: ...
+    def describe(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A grid of one op. Functions stand in configs by name."""
+
+    op: Op
+    fixed: Config
+    axes: dict[str, list[Any]]
+    tensors: dict[str, Array] = field(default_factory=dict)
+    converters: dict[str, Any] = field(default_factory=dict)
+    sample: int | None = None
+    sample_seed: int = 0
+
+    @property
+    def title(self) -> str:
+        return self.op.name
+
+    @property
+    def grid_size(self) -> int:
+        return math.prod(map(len, self.axes.values()))
+
+    @property
+    def count(self) -> int:
+        """How many cases there are at most: a sample may run out of valid ones."""
+        return min(self.grid_size, self.sample or self.grid_size)
+
+    @property
+    def archs(self) -> list[str | None]:
+        return self.axes.get("arch", [self.fixed.get("arch")])
+
+    def case_at(self, point: sampling.Point) -> Case:
+        varied = {name: values[index] for (name, values), index in zip(self.axes.items(), point, strict=True)}
+        return Case(self.op.name, self.op.defaults | self.fixed | varied, self.tensors)
+
+    def is_valid(self, point: sampling.Point) -> bool:
+        try:
+            plan(self.op, self.case_at(point))
+        except InvalidCase:
+            return False
+        return True
+
+    def cases(self) -> Iterator[Case]:
+        sizes = [len(values) for values in self.axes.values()]
+        return map(self.case_at, sampling.sample(sizes, self.count, self.sample_seed, self.is_valid))
+
+    @cached_property
+    def _parcels(self) -> dict[str, Parcel]:
+        return {name: pack(function, f"the converter {name}") for name, function in self.converters.items()}
+
+    def task(self, case: Case, options: Options, keep_arrays: bool = False) -> Task:
+        return Task(case, options, self._parcels.get(case.config["converter"]), keep_arrays)
+
+    def tasks(self, options: Options) -> Iterator[Task]:
+        return (self.task(case, options) for case in self.cases())
+
+    def describe(self) -> dict[str, Any]:
+        origins = {
+            name: origin_of(function) | {"digest": self._parcels[name].digest}
+            for name, function in self.converters.items()
+        }
+        sampled = {"grid_size": self.grid_size, "sample": self.sample, "sample_seed": self.sample_seed}
+        return {"op": self.op.name, "fixed": self.fixed, "axes": self.axes, "converters": origins, **sampled}
+
+
+def make_request(
+    op: str | Op,
+    grid: Mapping[str, Any] | None,
+    keywords: Mapping[str, Any],
+    tensors: Mapping[str, Any] | None = None,
+    sample: int | None = None,
+    sample_seed: int = 0,
+) -> Request:
+    """Raises UsageError for any name or value that is wrong."""
+    op = op if isinstance(op, Op) else get_op(op)
+    if sample is not None:
+        check_count("sample", sample)
+    check_count("sample_seed", sample_seed, least=0)
+    if grid is not None and not isinstance(grid, Mapping):
+        raise UsageError(f"grid must be a dict from names to lists of values, not {grid!r:.80}")
+    parser = _Parser(op)
+    arrays = {op.tensor_name(name): as_tensor(name, value) for name, value in (tensors or {}).items()}
+    fixed = {name: parser.value(name, value) for name, value in keywords.items()}
+    axes = {name: parser.axis(name, values) for name, values in (grid or {}).items()}
+    if both := fixed.keys() & axes.keys():
+        raise UsageError(f"{', '.join(sorted(both))} is both fixed by a keyword and an axis of the grid")
+    implied = implied_config(op, fixed, arrays)
+    if arrays and (clash := implied.keys() & axes.keys() - {"input_dtype"}):
+        raise UsageError(f"{', '.join(sorted(clash))} can't be an axis, because the given tensors fix it")
+    fixed = {name: value for name, value in implied.items() if name not in axes} | fixed
+    if grid is None:
+        axes = {name: values for name, values in op.default_grid.items() if name not in fixed}
+        if sample is None and math.prod(map(len, axes.values())) > DEFAULT_GRID_SAMPLE:
+            sample = DEFAULT_GRID_SAMPLE
+    request = Request(op, fixed, axes, arrays, parser.converters, sample and int(sample), int(sample_seed))
+    if request.count > MAX_CASES:
+        raise UsageError(f"this scan has {request.count:,} cases; the limit is {MAX_CASES:,}. Give a smaller sample.")
+    with suppress(InvalidCase):
+        plan(op, request.case_at((0,) * len(axes)))  # a misnamed tensor is the caller's mistake, not a case's
+    return request
+
+
+def as_tensor(name: str, value: Any) -> Array:
+    try:
+        array = np.array(value)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "biuV" and not is_float(array.dtype):
+        raise UsageError(f"the tensor {name} must be a rectangular array of numbers")
+    return array
+
+
+class _Parser:
+    def __init__(self, op: Op) -> None:
+        self._op = op
+        self.converters: dict[str, Any] = {}
+
+    def value(self, name: str, value: Any) -> Any:
+        if name != "converter" or not callable(value):
+            return self._op.parse(name, value)
+        own = getattr(value, "__name__", type(value).__name__).strip("<>")
+        candidates = (own if number == 1 else f"{own}_{number}" for number in range(1, len(self.converters) + 3))
+        unique = next(n for n in candidates if n not in BUILT_IN_CONVERTERS and self.converters.get(n, value) is value)
+        self.converters[unique] = value
+        return unique
+
+    def axis(self, name: str, values: Any) -> list[Any]:
+        if isinstance(values, Sized) and not isinstance(values, str | np.ndarray) and len(values) > MAX_CASES:
+            raise UsageError(f"the axis {name} has {len(values):,} values; the limit is {MAX_CASES:,}")
+        values = plain(sorted(values, key=repr) if isinstance(values, set) else values)
+        if values == []:
+            raise UsageError(f"the axis {name} has no values")
+        # A lone value, even one that is itself a list, is an axis of one.
+        is_one_list = isinstance(values, list) and self._op.param(name).kind in LIST_KINDS
+        if not isinstance(values, list) or (is_one_list and all(isinstance(each, int | float | str) for each in values)):
+            values = [values]
+        parsed = (self.value(name, each) for each in values)
+        return list({json.dumps(each): each for each in parsed}.values())

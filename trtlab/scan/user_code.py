@@ -1,0 +1,74 @@
+"""Carrying users' functions into workers, so that an edit always takes effect."""
+
+import hashlib
+import importlib
+import os
+import pickle
+import site
+import sys
+import sysconfig
+from dataclasses import dataclass
+from functools import lru_cache
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from trtlab.errors import UsageError, first_line
+
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+
+
+def is_users(module: ModuleType | None) -> bool:
+    """Whether a module is Python source that is not installed, and so may be edited at any time."""
+    path = vars(module).get("__file__") if isinstance(module, ModuleType) else None
+    if not isinstance(path, str) or not path.endswith(".py") or path.startswith(_INSTALLED):
+        return False
+    return module is not None and module.__name__.partition(".")[0] != "trtlab"
+
+
+def _users_modules() -> dict[str, ModuleType]:
+    return {name: module for name, module in sys.modules.copy().items() if is_users(module)}
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """An object pickled by value, with what it takes to import what it refers to."""
+
+    payload: bytes
+    import_path: tuple[str, ...]
+    digest: str  # changes with its code, its globals, and the files of the user's own modules
+
+    def open(self) -> Any:
+        return _open(self)
+
+
+def pack(thing: Any, name: str) -> Parcel:
+    module = sys.modules.get(getattr(thing, "__module__", ""))
+    by_value = is_users(module) and module.__name__ not in cloudpickle.list_registry_pickle_by_value()  # type: ignore[union-attr]
+    if by_value:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        payload = cloudpickle.dumps(thing)
+    except (TypeError, pickle.PicklingError, AttributeError) as error:
+        raise UsageError(
+            f"{name} can't be sent to a worker process: {first_line(error)}. "
+            "Make that object inside the function, not outside it."
+        ) from error
+    finally:
+        if by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+    files = sorted(str(each.__file__) for each in _users_modules().values())
+    stamps = [(path, os.stat(path).st_mtime_ns) for path in files if os.path.exists(path)]
+    digest = hashlib.sha256(payload + repr(stamps).encode()).hexdigest()
+    return Parcel(payload, tuple(os.path.abspath(each) for each in sys.path), digest)
+
+
+@lru_cache(maxsize=16)
+def _open(parcel: Parcel) -> Any:
+    # A warm worker may hold an older version of a helper module.
+    for name in _users_modules().keys() - {"__main__"}:
+        del sys.modules[name]
+    sys.path[:] = dict.fromkeys([*parcel.import_path, *sys.path])
+    importlib.invalidate_caches()
+    return pickle.loads(parcel.payload)

@@ -1,0 +1,87 @@
+"""The inside of a worker process: the only place where TensorRT and CUDA are loaded."""
+
+import faulthandler
+import mmap
+import os
+import signal
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from trtlab.engine.driver import open_driver
+from trtlab.engine.environment import Environment, probe
+from trtlab.scan.pipeline import Pipeline
+from trtlab.scan.result import Outcome
+from trtlab.scan.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
+
+_ORPHAN_GRACE_SECONDS = 5
+
+
+@dataclass
+class _State:
+    stage: mmap.mmap  # one byte that the parent reads, even after a crash
+    log: Path
+    environment: Environment
+    gpu_index: int
+
+
+_state: _State
+
+
+def start(folder: str, parent: int, edition: str, driver: str, gpu_index: int) -> Environment:
+    global _state
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    # Some builder failures print past the logger, and the parent wants last words after a crash.
+    log = Path(folder, "stderr")
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
+    with Path(folder, "stage").open("r+b") as file:
+        stage = mmap.mmap(file.fileno(), 1)
+    _state = _State(stage, log, probe(edition, driver, gpu_index), gpu_index)
+    return _state.environment
+
+
+def _follow(parent: int) -> None:
+    """Leave no worker behind when the parent is killed."""
+    process = psutil.Process(parent)
+    while os.getppid() == parent if os.name == "posix" else process.is_running():
+        time.sleep(0.2)
+    os._exit(1)
+
+
+def run(task: Task) -> Outcome:
+    environment = _state.environment
+    outcome = blank_outcome(task, environment)
+    driver = open_driver(environment.driver, _state.gpu_index) if environment.gpu else None
+    os.ftruncate(2, 0)
+
+    def enter(stage: str) -> None:
+        _state.stage[0] = STAGES.index(stage)
+        if stage in UNTIMED_STAGES:
+            faulthandler.cancel_dump_traceback_later()
+        elif stage in ("making the program", "building", "running the engine"):
+            # A hang that holds the GIL stops `_follow` too. This timer needs no GIL.
+            faulthandler.dump_traceback_later(task.options.timeout + _ORPHAN_GRACE_SECONDS, exit=True)
+
+    try:
+        Pipeline(task, outcome, driver, enter).run()
+    except Exception as error:
+        outcome.status = "crashed"
+        what = "ran out of memory" if isinstance(error, MemoryError) else f"raised {type(error).__name__}: {error}"
+        outcome.message = f"the worker {what} while {STAGES[_state.stage[0]]}"
+        outcome.evidence["traceback"] = traceback.format_exc()
+    finally:
+        enter("starting")
+    if outcome.status == "build_failed" and not outcome.message:
+        outcome.message = last_words(_state.log) or "the builder gave no reason"
+    return outcome
+
+
+def last_words(log: Path) -> str:
+    """The end of what a worker wrote to stderr during its case, before any dump of its stack."""
+    text = log.read_text(errors="replace").partition("Fatal Python error")[0]
+    return " ".join(text.split())[-300:]
