@@ -28,6 +28,8 @@ def installed(edition: str) -> bool:
 
 def clean_message(message: str) -> str:
     """A TensorRT message on one line, without error codes and NVIDIA's source locations."""
+    # With no driver, each real error is followed by an unrelated line about CUDA error 35.
+    message = "\n".join(line for line in message.splitlines() if "cudaError 35" not in line)
     text = " ".join(_NOISE.sub("", " ".join(message.split())).split())
     while text.endswith(")") and text.count(")") > text.count("("):
         text = text[:-1].strip()
@@ -72,10 +74,9 @@ class TensorRT:
 
     def take_errors(self) -> str:
         """What TensorRT has logged as errors since the last call, cleaned."""
-        # With no driver, each real error is followed by an unrelated line about CUDA error 35.
-        real = [each for each in self._errors if not ("catchCudaError" in each and "35" in each)]
+        messages = [clean_message(each) for each in self._errors]
         self._errors.clear()
-        return "; ".join(dict.fromkeys(filter(None, map(clean_message, real))))
+        return "; ".join(dict.fromkeys(filter(None, messages)))
 
 
 @cache

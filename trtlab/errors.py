@@ -12,6 +12,10 @@ class UsageError(TrtlabError, ValueError):
     """A name, value or file given to trtlab is wrong."""
 
 
+class FileTaken(UsageError, FileExistsError):
+    """Writing would overwrite a file."""
+
+
 class UnavailableError(TrtlabError):
     """This machine can't provide the edition, depth or arch that was asked for."""
 

@@ -10,6 +10,7 @@ from trtlab.dtypes import Array
 from trtlab.edition import TensorRT, clean_message, tensorrt_dtype
 from trtlab.errors import TrtlabError
 from trtlab.ops.case import ConverterFunction, Program
+from trtlab.ops.graph import custom_ops
 from trtlab.ops.lowering import dims_of
 
 # A failed check comes as its C++ condition, then the words meant for people.
@@ -29,18 +30,22 @@ def parse(tensorrt: TensorRT, program: Program) -> Any:
     network = tensorrt.new_network()
     parser = tensorrt.trt.OnnxParser(network, tensorrt.logger)
     if not parser.parse(program.model.SerializeToString()):
-        raise Rejected(_parser_message(parser, tensorrt.take_errors()))
+        logged = tensorrt.take_errors()
+        message = _parser_message(parser) or logged or "the parser gave no reason"
+        if custom := custom_ops(program.model):
+            message = f"{', '.join(custom)} is not a standard ONNX operator and needs a TensorRT plugin ({message})"
+        raise Rejected(message)
     return network
 
 
-def _parser_message(parser: Any, logged: str) -> str:
-    reasons = [clean_message(parser.get_error(index).desc()) for index in range(parser.num_errors)]
-    message = "; ".join(dict.fromkeys(_CONDITION.sub("", reason) for reason in reasons))
-    # The layer API's own complaint is logged before the parser's report, which may only say "invalid node".
-    cause = re.split(r"(?:; )?(?:While parsing node|ERROR: |In node |--- Begin node)", logged)[0]
-    if cause and cause not in message:
-        return cause if message.startswith("Invalid Node") or not message else f"{message} ({cause})"
-    return message or "the parser gave no reason"
+def _parser_message(parser: Any) -> str:
+    reasons = []
+    for index in range(parser.num_errors):
+        lines = parser.get_error(index).desc().splitlines()
+        # "Invalid Node" is followed by the layer API's own complaint.
+        lines = lines[1:] if len(lines) > 1 and lines[0].startswith("Invalid Node") else lines
+        reasons += [_CONDITION.sub("", clean_message(line)) for line in lines]
+    return "; ".join(dict.fromkeys(filter(None, reasons)))
 
 
 def call(tensorrt: TensorRT, program: Program, function: ConverterFunction) -> Any:

@@ -1,5 +1,6 @@
 """What a program should compute: ONNX Runtime's answer, with ONNX's own evaluator as the second opinion."""
 
+import re
 import statistics
 import time
 import warnings
@@ -18,6 +19,7 @@ from trtlab.ops.graph import all_graphs
 Feed = dict[str, Array]
 
 _RANDOM = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"})
+_ORT_NOISE = re.compile(r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?(\) const |\) |\] )")
 _FATAL_ONLY = 4
 _BASELINE_SECONDS = 0.02
 _BASELINE_RUNS = 5
@@ -35,6 +37,10 @@ def ort_session(model: onnx.ModelProto, optimise: bool = False) -> Any:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     serialized = model.SerializeToString()
     return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def _reason(refusal: str) -> str:
+    return _ORT_NOISE.sub("", refusal)
 
 
 def _widened(feed: Feed) -> Feed:
@@ -66,6 +72,14 @@ class Reference:
     def is_random(self) -> bool:
         return any(node.op_type in _RANDOM for graph in all_graphs(self._twin.graph) for node in graph.node)
 
+    @property
+    def objection(self) -> str | None:
+        """Set where ONNX Runtime finds the program wrong, as opposed to lacking a kernel for it."""
+        refusal = self.ort_refusal or ""
+        if "while running" not in refusal or any(word in refusal.lower() for word in ("support", "implement")):
+            return None
+        return f"ONNX Runtime refuses these inputs: {_reason(refusal)}"
+
     def _evaluate(self, feed: Feed) -> list[Array]:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
@@ -85,11 +99,10 @@ class Reference:
         except MemoryError:
             raise
         except Exception as error:
-            reason = self.ort_refusal.rpartition("Status Message: ")[2]
-            if "while running" in self.ort_refusal and not any(word in reason.lower() for word in ("support", "implement")):
-                raise InvalidCase(f"ONNX Runtime refuses these inputs: {reason}") from None
+            if self.objection:
+                raise InvalidCase(self.objection) from None
             raise NoReference(
-                f"neither ONNX Runtime ({reason}) nor ONNX's evaluator ({first_line(error)}) can run the program"
+                f"neither ONNX Runtime ({_reason(self.ort_refusal)}) nor ONNX's evaluator ({first_line(error)}) can run the program"
             ) from None
 
     def second_opinion(self, feed: Feed) -> list[Array] | None:

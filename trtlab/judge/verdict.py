@@ -124,6 +124,8 @@ class Judge:
         return any(not all(map(_fits, (a.shape for a in each), inferred)) for each in self.expected.values())
 
     def _appeal(self, failure: Verdict, feed: Feed, actual: list[Array] | Verdict, shapes: list[Any]) -> Verdict:
+        if self.reference.objection and not self._is_known:
+            return Verdict("unchecked", f"{self.reference.objection}, and ONNX's evaluator differs from TensorRT")
         second = None if self._is_known else self.reference.second_opinion(feed)
         if second is None or not all(_fits(each.shape, shape) for each, shape in zip(second, shapes, strict=True)):
             return failure

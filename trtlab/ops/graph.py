@@ -61,3 +61,10 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from all_graphs(attribute.g)
+
+
+def custom_ops(model: onnx.ModelProto) -> list[str]:
+    """The operators of a model that are neither ONNX's nor its own functions."""
+    own = {"", "ai.onnx", *(function.domain for function in model.functions)}
+    nodes = (node for graph in all_graphs(model.graph) for node in graph.node)
+    return sorted({f"{node.domain}.{node.op_type}" for node in nodes if node.domain not in own})

@@ -68,6 +68,15 @@ def _list_of(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     return convert_all
 
 
+def _dict_of(convert: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
+    def convert_all(value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise TypeError
+        return {_text(key): convert(each) for key, each in value.items()}
+
+    return convert_all
+
+
 INT = Kind("an integer", _integer)
 SIZE = Kind("an integer from 0 up", _size)
 FLOAT = Kind("a number", _number)
@@ -78,6 +87,8 @@ FLOATS = Kind("a list of numbers", _list_of(_number))
 TEXTS = Kind("a list of strings", _list_of(_text))
 SHAPE = Kind("a list of sizes from 0 up", _list_of(_size))
 NUMBERS = Kind("a number or a rectangular list of numbers", _numbers)
+SHAPES = Kind("a dict from names to shapes", _dict_of(SHAPE.convert))
+SIZES = Kind("a dict from names to sizes", _dict_of(_size))
 LIST_KINDS = (INTS, FLOATS, TEXTS, SHAPE)
 
 

@@ -48,5 +48,5 @@ SETTINGS = {
 # An op's own parameter of one of these names gets a trailing underscore.
 RESERVED_NAMES = frozenset(
     {*SETTINGS, "input_shape", "tensors", "depth", "edition", "driver", "rtol", "atol", "timeout"}
-    | {"grid", "sample", "sample_seed", "path", "workers", "progress", "baseline"}
+    | {"grid", "sample", "sample_seed", "path", "workers", "progress", "baseline", "tolerance", "expected"}
 )

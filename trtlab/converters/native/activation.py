@@ -46,6 +46,8 @@ def activation(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
 
 
 def softmax(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
-    layer = network.add_softmax(inputs["x"])
-    layer.axes = 1 << (attrs["axis"] % len(inputs["x"].shape))
-    return layer.get_output(0)
+    net, x = Net(network), inputs["x"]
+    rank = len(x.shape)
+    layer = network.add_softmax(net.reshape(x, [-1, 1]) if rank == 1 else x)  # the layer needs two dimensions
+    layer.axes = 1 << (attrs["axis"] % rank)
+    return net.reshape(layer.get_output(0), [-1]) if rank == 1 else layer.get_output(0)

@@ -64,6 +64,7 @@ _KINDS = {
 _OTHER_INPUTS = Param(
     kinds.TEXT, choices=("constant", "runtime"), role="setting", doc="How inputs after the first are fed."
 )
+_OTHER_SHAPES = Param(kinds.SHAPES, role="size", doc='Shapes of inputs after the first, as {"W": [8, 4, 3, 3]}.')
 
 
 @cache
@@ -133,7 +134,7 @@ def _params(history: list[OpSchema], declaration: Declaration | None, opset: int
     if current.max_output > 1:
         params["outputs"] = Param(kinds.SIZE, role="size", doc="How many outputs the node has.")
     params |= {key: kinds.size(*values) for key, values in declaration.sizes.items()}
-    params |= {"other_inputs": _OTHER_INPUTS} if current.max_input > 1 else {}
+    params |= {"other_shapes": _OTHER_SHAPES, "other_inputs": _OTHER_INPUTS} if current.max_input > 1 else {}
     params |= SETTINGS | {"opset": replace(SETTINGS["opset"], default=opset)}
     for key, values in declaration.axes.items():
         if key == "opset":
@@ -172,6 +173,7 @@ def _tensors(name: str, declaration: Declaration, config: Config) -> dict[str, T
     schema, declared = _schema_at(name, config["opset"]), declaration.tensors(config)
     allowed, shape = _allowed_types(name, config["opset"]), tuple(config["input_shape"])
     tensors: dict[str, Tensor] = {}
+    other_shapes = dict(config.get("other_shapes") or {})
     for index, formal in enumerate(schema.inputs):
         keys = [formal.name]
         if formal.option == _VARIADIC:
@@ -181,6 +183,8 @@ def _tensors(name: str, declaration: Declaration, config: Config) -> dict[str, T
             value = config.get(param_name(key.lower())) if key.lower() not in schema.attributes else None
             tensor = Tensor(shape) if formal.option != _OPTIONAL else None
             tensor = declared.get(key, tensor if value is None else fixed(value))
+            if key in other_shapes:
+                tensor = replace(tensor or Tensor((), constant=True), shape=other_shapes.pop(key), value=None)
             if tensor is None:
                 continue
             feeding = config.get("other_inputs") if tensors else None
@@ -191,6 +195,7 @@ def _tensors(name: str, declaration: Declaration, config: Config) -> dict[str, T
                 domain=tensor.domain or domain_for(name, index, config, data),
                 dtype=tensor.dtype or _input_dtype(config, *allowed[index], tensor),
             )
+    require(not other_shapes, f"{name} has no input {', '.join(other_shapes)}; its inputs are {', '.join(tensors)}")
     return tensors
 
 

@@ -11,9 +11,9 @@ from trtlab.engine.environment import DEPTHS, Environment
 from trtlab.errors import UsageError, unknown
 from trtlab.judge.status import STATUSES
 from trtlab.ops.params import label, plain
-from trtlab.scan.options import Options, check_number
-from trtlab.scan.result import FIGURES, Outcome
-from trtlab.scan.store import Scan, Store
+from trtlab.scanning.options import Options, check_number
+from trtlab.scanning.result import FIGURES, Outcome
+from trtlab.scanning.store import Scan, Store
 
 if TYPE_CHECKING:
     import pandas

@@ -9,8 +9,8 @@ from functools import cache
 from trtlab.edition import HOW_TO_INSTALL, TITLES, installed
 from trtlab.engine.environment import DEPTHS, Environment
 from trtlab.errors import UnavailableError
-from trtlab.scan.options import Options
-from trtlab.scan.pool import pool_for
+from trtlab.scanning.options import Options
+from trtlab.scanning.pool import pool_for
 
 
 @cache

@@ -14,9 +14,9 @@ import psutil
 
 from trtlab.engine.driver import open_driver
 from trtlab.engine.environment import Environment, probe
-from trtlab.scan.pipeline import Pipeline
-from trtlab.scan.result import Outcome
-from trtlab.scan.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
+from trtlab.scanning.pipeline import Pipeline
+from trtlab.scanning.result import Outcome
+from trtlab.scanning.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
 
 _ORPHAN_GRACE_SECONDS = 5
 

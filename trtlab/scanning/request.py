@@ -19,11 +19,11 @@ from trtlab.ops.op import Op
 from trtlab.ops.params import LIST_KINDS, Config, plain
 from trtlab.ops.registry import get_op
 from trtlab.ops.settings import BUILT_IN_CONVERTERS
-from trtlab.scan import sampling
-from trtlab.scan.options import Options, check_count
-from trtlab.scan.source import origin_of
-from trtlab.scan.task import Task
-from trtlab.scan.user_code import Parcel, pack
+from trtlab.scanning import sampling
+from trtlab.scanning.options import Options, check_count
+from trtlab.scanning.source import origin_of
+from trtlab.scanning.task import Task
+from trtlab.scanning.user_code import Parcel, pack
 
 DEFAULT_GRID_SAMPLE = 1000  # a larger default grid is sampled unless the call gives `sample`
 

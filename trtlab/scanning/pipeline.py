@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +26,9 @@ from trtlab.layers.network import Network
 from trtlab.layers.reader import read_network
 from trtlab.layers.semantics.base import LayerError, Undefined
 from trtlab.ops.case import Program
-from trtlab.ops.programs import program_of
-from trtlab.scan.result import Outcome
-from trtlab.scan.task import Task
+from trtlab.ops.programs import programs_of
+from trtlab.scanning.result import Outcome
+from trtlab.scanning.task import Task
 
 Outputs = dict[str, list[Array] | Verdict]
 
@@ -69,9 +69,16 @@ class Pipeline:
         return self._task.keep_arrays or self._outcome.status != "passed"
 
     def _stages(self) -> None:
-        outcome, options = self._outcome, self._task.options
         self._enter("making the program")
-        program = program_of(self._task.case)
+        *attempts, last = programs_of(self._task.case)
+        for program in attempts:
+            with suppress(convert.Rejected):
+                return self._judge(program)
+            self._outcome.notes.clear()
+        return self._judge(last)
+
+    def _judge(self, program: Program) -> None:
+        outcome, options = self._outcome, self._task.options
         self._enter("running the reference")
         rule = ToleranceRule(program.model, self._config["precision"], options.rtol, options.atol)
         judge = Judge(program, rule, options.tolerance, self._task.case.expected)

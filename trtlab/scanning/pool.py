@@ -21,9 +21,9 @@ from loky.process_executor import BrokenProcessPool
 
 from trtlab.engine.environment import Environment
 from trtlab.errors import UnavailableError
-from trtlab.scan import worker as inside
-from trtlab.scan.result import Outcome
-from trtlab.scan.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
+from trtlab.scanning import worker as inside
+from trtlab.scanning.result import Outcome
+from trtlab.scanning.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
 
 MAX_DEFAULT_WORKERS = 8
 RECYCLE_AFTER_CASES = 5000

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from trtlab.scan.user_code import is_users
+from trtlab.scanning.user_code import is_users
 
 
 class _Uncarriable(Exception):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from trtlab.engine.environment import Environment
 from trtlab.ops.case import Case
-from trtlab.scan.options import Options
-from trtlab.scan.result import Outcome
-from trtlab.scan.user_code import Parcel
+from trtlab.scanning.options import Options
+from trtlab.scanning.result import Outcome
+from trtlab.scanning.user_code import Parcel
 
 # A worker tells its stage, so that a crash or timeout can name it. The clock stops in the first two.
 STAGES = (

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from trtlab.errors import UsageError
-from trtlab.scan import machine
-from trtlab.scan.keys import Keys
-from trtlab.scan.options import Options, check_count
-from trtlab.scan.pool import default_workers, run_task
-from trtlab.scan.request import Work
-from trtlab.scan.result import Outcome
-from trtlab.scan.store import Entry, Store
-from trtlab.scan.task import Task
+from trtlab.scanning import machine
+from trtlab.scanning.keys import Keys
+from trtlab.scanning.options import Options, check_count
+from trtlab.scanning.pool import default_workers, run_task
+from trtlab.scanning.request import Work
+from trtlab.scanning.result import Outcome
+from trtlab.scanning.store import Entry, Store
+from trtlab.scanning.task import Task
 
 # Results that arrive within this time share one transaction.
 _COMMIT_SECONDS = 0.05

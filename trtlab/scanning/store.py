@@ -21,9 +21,10 @@ from trtlab.dtypes import Array
 from trtlab.engine.environment import Environment
 from trtlab.errors import TrtlabError, UsageError
 from trtlab.ops.case import Case
-from trtlab.scan.result import FIGURES, Outcome
+from trtlab.scanning.result import FIGURES, Outcome
 
 FORMAT_VERSION = 1
+TRIAGE_MARKS = ("bug", "expected", "fixed")
 _APPLICATION_ID = int.from_bytes(b"trtl")
 _BUSY_SECONDS = 60
 
@@ -63,6 +64,11 @@ class Note:
     author: str
     mark: str | None
     text: str
+
+
+def latest_mark(notes: Sequence[Note]) -> str | None:
+    """A case's triage mark: that of the last note that sets one. An empty mark clears it."""
+    return next((note.mark or None for note in reversed(notes) if note.mark is not None), None)
 
 
 @dataclass(frozen=True)

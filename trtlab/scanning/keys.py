@@ -7,10 +7,10 @@ from dataclasses import asdict, replace
 from trtlab.engine.environment import Environment
 from trtlab.limits import MAX_KEPT_MODEL_BYTES
 from trtlab.ops.case import Case
-from trtlab.scan.options import Options
-from trtlab.scan.result import Outcome
-from trtlab.scan.store import Entry, pack_tensors
-from trtlab.scan.task import Task
+from trtlab.scanning.options import Options
+from trtlab.scanning.result import Outcome
+from trtlab.scanning.store import Entry, pack_tensors
+from trtlab.scanning.task import Task
 
 
 def _digest(*parts: bytes) -> bytes:

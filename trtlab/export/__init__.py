@@ -1,0 +1,1 @@
+"""Runs as pytest files, HTML and CSV."""

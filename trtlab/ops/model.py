@@ -1,0 +1,152 @@
+"""A whole ONNX model as one program."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from trtlab.dtypes import Array, DType, Shape, is_float
+from trtlab.errors import UsageError, require, unknown
+from trtlab.ops.case import Case, Program
+from trtlab.ops.data import Domain, Tensor, fill, indices
+from trtlab.ops.lowering import IR_VERSION, check_size, dims_of, infer
+from trtlab.ops.operators.domains import domain_for
+from trtlab.ops.params import BOOL, SIZES, Config, Param
+from trtlab.ops.settings import SETTINGS
+
+DEFAULT_BATCH = 1
+DEFAULT_LENGTH = 32
+
+MODEL_SETTINGS = {
+    "precision": replace(SETTINGS["precision"], choices=("fp32", "tf32")),
+    "converter": replace(SETTINGS["converter"], choices=("onnx",)),
+    **{name: SETTINGS[name] for name in ("arch", "distribution", "data_seed")},
+    "dims": Param(SIZES, role="setting", doc="Sizes of symbolic dimensions."),
+    "freeze": Param(BOOL, False, role="setting", doc="Where the parser refuses runtime inputs, make them constants."),
+}
+
+
+def model_config(keywords: Mapping[str, Any]) -> Config:
+    for name in keywords.keys() - MODEL_SETTINGS.keys():
+        raise unknown("setting for a model", name, MODEL_SETTINGS)
+    if str(keywords.get("precision", "fp32")).lower() in set(SETTINGS["precision"].choices) - {"fp32", "tf32"}:
+        raise UsageError("a model is judged in the types that it was saved with; precision only turns tf32 on")
+    return {name: param.parse(name, keywords.get(name, param.default)) for name, param in MODEL_SETTINGS.items()}
+
+
+def runtime_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old models list their weights among the inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    """A node's numbers and strings, as JSON data."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        if isinstance(value, float):
+            return float(str(np.float32(value)))
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    kinds = onnx.AttributeProto
+    simple = (kinds.INT, kinds.INTS, kinds.FLOAT, kinds.FLOATS, kinds.STRING, kinds.STRINGS)
+    return {each.name: plain(helper.get_attribute_value(each)) for each in node.attribute if each.type in simple}
+
+
+def check_names(model: onnx.ModelProto, config: Config, tensors: Mapping[str, Array]) -> None:
+    """Raises UsageError for a tensor or dimension that the model lacks, or a tensor that does not fit."""
+    inputs = {value.name: value for value in runtime_inputs(model.graph)}
+    symbols = {dim.dim_param for value in inputs.values() for dim in value.type.tensor_type.shape.dim} - {""}
+    for name in (config["dims"] or {}).keys() - symbols:
+        raise unknown("symbolic dimension", name, sorted(symbols))
+    for name, array in tensors.items():
+        if name not in inputs:
+            raise unknown("model input", name, inputs)
+        dims = dims_of(inputs[name])
+        fits = dims is None or (len(dims) == array.ndim and all(a in (None, b) for a, b in zip(dims, array.shape, strict=True)))
+        if not fits:
+            raise UsageError(f"the model's input {name} has shape {dims}, but the given tensor has {array.shape}")
+    _symbol_sizes(list(inputs.values()), config, tensors)
+
+
+def _symbol_sizes(inputs: list[onnx.ValueInfoProto], config: Config, tensors: Mapping[str, Array]) -> dict[str, int]:
+    sizes = dict(config.get("dims") or {})
+    for value in inputs:
+        shape = tensors[value.name].shape if value.name in tensors else ()
+        for dim, size in zip(value.type.tensor_type.shape.dim, shape, strict=False):
+            if dim.dim_param and sizes.setdefault(dim.dim_param, size) != size:
+                raise UsageError(f"{dim.dim_param} is {sizes[dim.dim_param]} elsewhere but {size} in {value.name}")
+    return sizes
+
+
+def input_values(model: onnx.ModelProto, config: Config, given: Mapping[str, Array]) -> tuple[dict[str, Array], list[str]]:
+    """A value for every runtime input, and notes on what was assumed. Raises InvalidCase."""
+    inputs = runtime_inputs(model.graph)
+    sizes, assumed = _symbol_sizes(inputs, config, given), {}
+    shapes: dict[str, Shape] = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+    for value in inputs:
+        require(value.type.tensor_type.elem_type, f"the input {value.name} is not a tensor")
+        require(value.name in given or dims_of(value) is not None, f"{value.name} has no shape; give it in tensors")
+        shape = []
+        for axis, (size, dim) in enumerate(zip(dims_of(value) or (), value.type.tensor_type.shape.dim, strict=True)):
+            symbol = dim.dim_param or f"{value.name}[{axis}]"
+            if size is None and symbol not in sizes and value.name not in given:
+                sizes[symbol] = assumed[symbol] = DEFAULT_LENGTH if axis else DEFAULT_BATCH
+            shape.append(sizes.get(symbol, 0) if size is None else size)
+        shapes[value.name] = given[value.name].shape if value.name in given else tuple(shape)
+        check_size(value.name, shapes[value.name])
+    values = {}
+    for value in inputs:
+        name, dtype = value.name, np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+        require(dtype.kind not in "OUc", f"the input {name} is not of a real number type")
+        tensor = Tensor(shapes[name], domain=_domain(model.graph, name, dtype, shapes), value=given.get(name))
+        values[name] = fill(name, tensor, dtype, config["distribution"], config["data_seed"])
+    sizes_note = ", ".join(f"{symbol}={size}" for symbol, size in assumed.items())
+    return values, [f"Assumed sizes: {sizes_note}. Set others with dims."] if assumed else []
+
+
+def _domain(graph: onnx.GraphProto, name: str, dtype: DType, shapes: dict[str, Shape]) -> Domain | None:
+    """What the first node that is particular about this input accepts."""
+    for node in graph.node:
+        for index in (index for index, used in enumerate(node.input) if used == name):
+            if domain := domain_for(node.op_type, index, attributes_of(node), shapes.get(node.input[0])):
+                return domain
+    # In a larger model, integers of unknown use are masks, segment ids or indices: 0 and 1 suit them all.
+    computing = sum(node.op_type != "Constant" for node in graph.node)
+    return indices(0, 2) if computing > 1 and not is_float(dtype) else None
+
+
+def model_programs(case: Case) -> list[Program]:
+    """The model as it is and, with `freeze`, with more and more of its inputs as constants."""
+    model = onnx.ModelProto.FromString(case.model or b"")
+    # ONNX Runtime refuses a version number newer than it knows, whatever the content.
+    model.ir_version = min(model.ir_version, IR_VERSION)
+    feed, notes = input_values(model, case.config, case.tensors)
+    frozen: list[list[str]] = [[]]
+    if case.config["freeze"]:
+        for names in ([name for name, value in feed.items() if not is_float(value.dtype)], list(feed)[1:]):
+            frozen += [] if names in frozen else [names]
+    return [_program(model, feed, names, notes) for names in frozen]
+
+
+def _program(original: onnx.ModelProto, feed: dict[str, Array], frozen: list[str], notes: list[str]) -> Program:
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    graph = model.graph
+    for value in [each for each in graph.input if each.name in frozen]:
+        graph.input.remove(value)
+        graph.initializer.append(numpy_helper.from_array(feed[value.name], value.name))
+    # What the file says of shapes is often stale; only what ONNX infers may serve as a second opinion.
+    del graph.value_info[:]
+    for output in graph.output:
+        require(output.type.WhichOneof("value") in (None, "tensor_type"), f"the output {output.name} is not a tensor")
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
+    notes = [*notes, f"Frozen to constants: {', '.join(frozen)}."] if frozen else notes
+    runtime = {name: value for name, value in feed.items() if name not in frozen}
+    return Program(infer(model), {"opt": runtime}, {}, notes=tuple(notes))
