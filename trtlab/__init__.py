@@ -7,7 +7,7 @@ from trtlab.errors import TrtlabError, UnavailableError, UsageError
 from trtlab.version import __version__
 
 if TYPE_CHECKING:
-    from trtlab.api import check, default_grid, load, scan
+    from trtlab.api import atlas, check, conformance, default_grid, load, scan, scan_model
     from trtlab.run import Result, Run
     from trtlab.widgets import Lab
 
@@ -19,10 +19,13 @@ __all__ = [
     "UnavailableError",
     "UsageError",
     "__version__",
+    "atlas",
     "check",
+    "conformance",
     "default_grid",
     "load",
     "scan",
+    "scan_model",
 ]
 _HOMES = {"Lab": "widgets", "Result": "run", "Run": "run"}
 

@@ -12,7 +12,7 @@ from trtlab.ops.model import check_names, model_config
 from trtlab.ops.model_file import ModelSource, is_model, load_model, model_name
 from trtlab.ops.registry import get_op
 from trtlab.run import PathLike, Result, Run
-from trtlab.scanning import machine
+from trtlab.scanning import machine, surveys
 from trtlab.scanning.options import Options
 from trtlab.scanning.pool import run_task
 from trtlab.scanning.request import Work, as_tensor, make_request
@@ -88,6 +88,44 @@ def scan(
     """
     options = _take_options(keywords)
     return _execute(make_request(op, grid, keywords, tensors, sample, sample_seed), options, path, workers, progress)
+
+
+def scan_model(
+    model: ModelSource,
+    *,
+    tensors: Mapping[str, Any] | None = None,
+    path: PathLike | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+    **keywords: Any,
+) -> Run:
+    """Judge each distinct node of an ONNX model as a single-op case, on the values that really reach it.
+
+    `dims={"batch": 2}` sizes symbolic dimensions, and `tensors` gives the model's inputs by name.
+    """
+    options = _take_options(keywords)
+    return _execute(surveys.model_nodes(model, keywords, tensors), options, path, workers, progress)
+
+
+def conformance(*, path: PathLike | None = None, workers: int | None = None, progress: bool = True, **keywords: Any) -> Run:
+    """Judge the node cases of the installed onnx package against the outputs that it gives for them."""
+    options = _take_options(keywords)
+    return _execute(surveys.conformance(keywords), options, path, workers, progress)
+
+
+def atlas(
+    ops: Sequence[str] | None = None,
+    *,
+    sample: int = surveys.ATLAS_SAMPLE,
+    sample_seed: int = 0,
+    path: PathLike | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+    **keywords: Any,
+) -> Run:
+    """Scan `sample` cases of every default grid, or of those of `ops`, across the precisions."""
+    options = _take_options(keywords)
+    return _execute(surveys.atlas(ops, keywords, sample, sample_seed), options, path, workers, progress)
 
 
 def _execute(work: Work, options: Options, path: PathLike | None, workers: int | None, progress: bool) -> Run:

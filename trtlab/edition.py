@@ -16,8 +16,9 @@ HOW_TO_INSTALL = {
     "rtx": "run pip install tensorrt-rtx (Linux or Windows)",
 }
 
+_ECHOES = ("Output shape can not be computed", "Assertion ")
 _NOISE = re.compile(
-    r"^\w+::\w+: |Error Code:? \d+: |\(?API Usage Error \(?|Internal Error \(?|\(?Parameter check failed, "
+    r"^\w+::\w+: |Error Code:? \d+: |\(?API Usage Error \(?|(Internal|Shape) Error \(?|\((?=Parameter check)"
     r"|Myelin \(.*CHECK\(false\) failed\. |\[[\w./]+:[:\w ]+\] ?|\s*In \S+ at \S+:\d+\)?|\b[\w/]+\.(cpp|h):\d+: ?"
 )
 
@@ -34,6 +35,12 @@ def clean_message(message: str) -> str:
     while text.endswith(")") and text.count(")") > text.count("("):
         text = text[:-1].strip()
     return text
+
+
+def joined(messages: list[str]) -> str:
+    """Distinct messages as one, without those that only echo an earlier failure."""
+    distinct = list(dict.fromkeys(filter(None, messages)))
+    return "; ".join(distinct[:1] + [each for each in distinct[1:] if not each.startswith(_ECHOES)])
 
 
 class TensorRT:
@@ -76,7 +83,7 @@ class TensorRT:
         """What TensorRT has logged as errors since the last call, cleaned."""
         messages = [clean_message(each) for each in self._errors]
         self._errors.clear()
-        return "; ".join(dict.fromkeys(filter(None, messages)))
+        return joined(messages)
 
 
 @cache

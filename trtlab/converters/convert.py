@@ -7,14 +7,14 @@ from typing import Any
 import onnx
 
 from trtlab.dtypes import Array
-from trtlab.edition import TensorRT, clean_message, tensorrt_dtype
+from trtlab.edition import TensorRT, clean_message, joined, tensorrt_dtype
 from trtlab.errors import TrtlabError
 from trtlab.ops.case import ConverterFunction, Program
 from trtlab.ops.graph import custom_ops
 from trtlab.ops.lowering import dims_of
 
 # A failed check comes as its C++ condition, then the words meant for people.
-_CONDITION = re.compile(r'^Assertion failed: .*?: (?=\w+ )|^.* && "(?=.*"$)|"$')
+_CONDITION = re.compile(r'^Assertion failed: .*?: (?=[\w-]+ )|^.* && "(?=.*"$)|"$')
 
 
 class Rejected(TrtlabError):
@@ -44,8 +44,8 @@ def _parser_message(parser: Any) -> str:
         lines = parser.get_error(index).desc().splitlines()
         # "Invalid Node" is followed by the layer API's own complaint.
         lines = lines[1:] if len(lines) > 1 and lines[0].startswith("Invalid Node") else lines
-        reasons += [_CONDITION.sub("", clean_message(line)) for line in lines]
-    return "; ".join(dict.fromkeys(filter(None, reasons)))
+        reasons += [_CONDITION.sub("", clean_message(line)).replace('" "', "") for line in lines]
+    return joined(reasons)
 
 
 def call(tensorrt: TensorRT, program: Program, function: ConverterFunction) -> Any:

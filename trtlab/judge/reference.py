@@ -13,7 +13,7 @@ import onnxruntime
 
 from trtlab.dtypes import Array
 from trtlab.errors import InvalidCase, TrtlabError, first_line
-from trtlab.judge.twin import fp32_twin, widen
+from trtlab.judge.twin import HALVES, fp32_twin, widen
 from trtlab.ops.graph import all_graphs
 
 Feed = dict[str, Array]
@@ -45,6 +45,27 @@ def _reason(refusal: str) -> str:
 
 def _widened(feed: Feed) -> Feed:
     return {name: widen(value) for name, value in feed.items()}
+
+
+def compute(model: onnx.ModelProto, feed: Feed) -> list[Array]:
+    """A model's outputs in the types that it gives them. Raises InvalidCase or NoReference."""
+    if len(model.graph.node) == 1 and (value := _constant_value(model.graph.node[0])) is not None:
+        return [value]
+    outputs = Reference(model).run(feed)
+    types = [each.data_type for each in model.graph.initializer]
+    types += [each.type.tensor_type.elem_type for each in model.graph.input]
+    types += [each.i for node in model.graph.node for each in node.attribute if each.name in ("to", "dtype")]
+    types += [each.t.data_type for node in model.graph.node for each in node.attribute]
+    if not set(types) & set(HALVES):
+        return outputs
+    codes = [each.type.tensor_type.elem_type for each in onnx.shape_inference.infer_shapes(model).graph.output]
+    with np.errstate(over="ignore"):
+        return [a.astype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else a for a, code in zip(outputs, codes, strict=True)]
+
+
+def _constant_value(node: onnx.NodeProto) -> Array | None:
+    is_tensor = node.op_type == "Constant" and node.attribute[0].HasField("t")
+    return onnx.numpy_helper.to_array(node.attribute[0].t) if is_tensor else None
 
 
 def _arrays(outputs: Any) -> list[Array]:

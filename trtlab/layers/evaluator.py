@@ -24,7 +24,7 @@ def evaluate(network: Network, feed: dict[str, Array], rounding: bool = True) ->
     for index in network.inputs:
         info = network.tensors[index]
         if info.name not in feed:
-            raise Undefined(f"the network has an input {info.name!r} that the program lacks")
+            raise LayerError(f"it has an input {info.name!r} that the program lacks")
         frame.values[index] = feed[info.name].astype(info.dtype, copy=False)
     with np.errstate(all="ignore"):
         for layer in network.layers:

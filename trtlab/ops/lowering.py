@@ -104,7 +104,7 @@ def lower(op: Op, case: Case) -> Program:
     if "min" in planned.points:
         low, best, high = (planned.points[point] for point in ("min", "opt", "max"))
         profile = {name: (low[name], best[name], high[name]) for name in runtime if low[name] != high[name]}
-    notes = [op.note(config, tried[0])] if op.note else []
+    notes = list(filter(None, [op.note and op.note(config, tried[0])]))
     if config["dynamic"] and not profile:
         notes.append("No other batch size is valid for this config, so its shapes are static.")
     return Program(planned.model, feeds, profile, constants, op.attrs(config), tuple(notes))

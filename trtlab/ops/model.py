@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from trtlab.dtypes import Array, DType, Shape, is_float
-from trtlab.errors import UsageError, require, unknown
+from trtlab.errors import InvalidCase, UsageError, require, unknown
 from trtlab.ops.case import Case, Program
 from trtlab.ops.data import Domain, Tensor, fill, indices
 from trtlab.ops.lowering import IR_VERSION, check_size, dims_of, infer
@@ -61,7 +61,12 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 def check_names(model: onnx.ModelProto, config: Config, tensors: Mapping[str, Array]) -> None:
     """Raises UsageError for a tensor or dimension that the model lacks, or a tensor that does not fit."""
     inputs = {value.name: value for value in runtime_inputs(model.graph)}
-    symbols = {dim.dim_param for value in inputs.values() for dim in value.type.tensor_type.shape.dim} - {""}
+    symbols = {
+        dim.dim_param or f"{name}[{axis}]"
+        for name, value in inputs.items()
+        for axis, (size, dim) in enumerate(zip(dims_of(value) or (), value.type.tensor_type.shape.dim, strict=True))
+        if size is None
+    }
     for name in (config["dims"] or {}).keys() - symbols:
         raise unknown("symbolic dimension", name, sorted(symbols))
     for name, array in tensors.items():
@@ -84,30 +89,41 @@ def _symbol_sizes(inputs: list[onnx.ValueInfoProto], config: Config, tensors: Ma
     return sizes
 
 
-def input_values(model: onnx.ModelProto, config: Config, given: Mapping[str, Array]) -> tuple[dict[str, Array], list[str]]:
-    """A value for every runtime input, and notes on what was assumed. Raises InvalidCase."""
-    inputs = runtime_inputs(model.graph)
-    sizes, assumed = _symbol_sizes(inputs, config, given), {}
-    shapes: dict[str, Shape] = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
-    for value in inputs:
+class Inputs:
+    """Draws values for a model, with one size for each symbolic dimension. Raises InvalidCase."""
+
+    def __init__(self, model: onnx.ModelProto, config: Config, given: Mapping[str, Array]) -> None:
+        self._graph, self._config, self._given = model.graph, config, given
+        inputs = runtime_inputs(model.graph)
+        self._sizes = _symbol_sizes(inputs, config, given)
+        self._assumed: dict[str, int] = {}
+        self._shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
+        self._shapes |= {value.name: self._shape(value) for value in inputs}
+        self.feed = {value.name: self.draw(value) for value in inputs}
+        sizes = ", ".join(f"{symbol}={size}" for symbol, size in self._assumed.items())
+        self.notes = [f"Assumed sizes: {sizes}. Set others with dims."] if sizes else []
+
+    def _shape(self, value: onnx.ValueInfoProto) -> Shape:
         require(value.type.tensor_type.elem_type, f"the input {value.name} is not a tensor")
-        require(value.name in given or dims_of(value) is not None, f"{value.name} has no shape; give it in tensors")
+        if value.name in self._given:
+            return self._given[value.name].shape
+        dims = dims_of(value)
+        require(dims is not None, f"the input {value.name} has no shape; give it in tensors")
         shape = []
-        for axis, (size, dim) in enumerate(zip(dims_of(value) or (), value.type.tensor_type.shape.dim, strict=True)):
+        for axis, (size, dim) in enumerate(zip(dims or (), value.type.tensor_type.shape.dim, strict=True)):
             symbol = dim.dim_param or f"{value.name}[{axis}]"
-            if size is None and symbol not in sizes and value.name not in given:
-                sizes[symbol] = assumed[symbol] = DEFAULT_LENGTH if axis else DEFAULT_BATCH
-            shape.append(sizes.get(symbol, 0) if size is None else size)
-        shapes[value.name] = given[value.name].shape if value.name in given else tuple(shape)
-        check_size(value.name, shapes[value.name])
-    values = {}
-    for value in inputs:
+            if size is None and symbol not in self._sizes:
+                self._sizes[symbol] = self._assumed[symbol] = DEFAULT_LENGTH if axis else DEFAULT_BATCH
+            shape.append(self._sizes[symbol] if size is None else size)
+        check_size(value.name, tuple(shape))
+        return tuple(shape)
+
+    def draw(self, value: onnx.ValueInfoProto) -> Array:
         name, dtype = value.name, np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
         require(dtype.kind not in "OUc", f"the input {name} is not of a real number type")
-        tensor = Tensor(shapes[name], domain=_domain(model.graph, name, dtype, shapes), value=given.get(name))
-        values[name] = fill(name, tensor, dtype, config["distribution"], config["data_seed"])
-    sizes_note = ", ".join(f"{symbol}={size}" for symbol, size in assumed.items())
-    return values, [f"Assumed sizes: {sizes_note}. Set others with dims."] if assumed else []
+        domain = _domain(self._graph, name, dtype, self._shapes)
+        tensor = Tensor(self._shape(value), domain=domain, value=self._given.get(name))
+        return fill(name, tensor, dtype, self._config["distribution"], self._config["data_seed"])
 
 
 def _domain(graph: onnx.GraphProto, name: str, dtype: DType, shapes: dict[str, Shape]) -> Domain | None:
@@ -126,15 +142,16 @@ def model_programs(case: Case) -> list[Program]:
     model = onnx.ModelProto.FromString(case.model or b"")
     # ONNX Runtime refuses a version number newer than it knows, whatever the content.
     model.ir_version = min(model.ir_version, IR_VERSION)
-    feed, notes = input_values(model, case.config, case.tensors)
+    inputs = Inputs(model, case.config, case.tensors)
+    feed, notes = inputs.feed, inputs.notes
     frozen: list[list[str]] = [[]]
     if case.config["freeze"]:
         for names in ([name for name, value in feed.items() if not is_float(value.dtype)], list(feed)[1:]):
             frozen += [] if names in frozen else [names]
-    return [_program(model, feed, names, notes) for names in frozen]
+    return [_program(model, feed, names, notes, case.expected is not None) for names in frozen]
 
 
-def _program(original: onnx.ModelProto, feed: dict[str, Array], frozen: list[str], notes: list[str]) -> Program:
+def _program(original: onnx.ModelProto, feed: dict[str, Array], frozen: list[str], notes: list[str], is_known_valid: bool) -> Program:
     model = onnx.ModelProto()
     model.CopyFrom(original)
     graph = model.graph
@@ -149,4 +166,10 @@ def _program(original: onnx.ModelProto, feed: dict[str, Array], frozen: list[str
             output.type.tensor_type.ClearField("shape")
     notes = [*notes, f"Frozen to constants: {', '.join(frozen)}."] if frozen else notes
     runtime = {name: value for name, value in feed.items() if name not in frozen}
-    return Program(infer(model), {"opt": runtime}, {}, notes=tuple(notes))
+    try:
+        inferred = infer(model)
+    except InvalidCase:
+        if not is_known_valid:
+            raise
+        inferred = model
+    return Program(inferred, {"opt": runtime}, {}, notes=tuple(notes))

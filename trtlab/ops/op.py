@@ -47,7 +47,7 @@ class Op:
     aliases: dict[str, str] = field(default_factory=dict)
     # Constant indices into the first axis forbid a smaller batch.
     batch_may_shrink: bool = True
-    note: Callable[[Config, Shapes], str] | None = None
+    note: Callable[[Config, Shapes], str | None] | None = None
 
     @cached_property
     def params(self) -> dict[str, Param]:

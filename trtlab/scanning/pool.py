@@ -10,13 +10,13 @@ import re
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Iterator
-from concurrent.futures import CancelledError, Future, wait
+from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import loky
-import psutil
 from loky.process_executor import BrokenProcessPool
 
 from trtlab.engine.environment import Environment
@@ -26,18 +26,23 @@ from trtlab.scanning.result import Outcome
 from trtlab.scanning.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
 
 MAX_DEFAULT_WORKERS = 8
+# loky itself replaces a worker whose memory has grown by 300 MB; this also bounds leaks on the GPU.
 RECYCLE_AFTER_CASES = 5000
-RECYCLE_AFTER_GROWTH_BYTES = 2**30
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 300
-_MEMORY_CHECK_SECONDS = 1
 # Cases are the unit of parallelism; threads within one would only contend.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+warnings.filterwarnings("ignore", "A worker (was restarted|stopped) while", module="loky")
 
 
 def default_workers() -> int:
     return min(loky.cpu_count(), MAX_DEFAULT_WORKERS)
+
+
+class _DiedIdle(Exception):
+    """A worker was killed between cases, which is no case's fault."""
 
 
 class Worker:
@@ -45,15 +50,13 @@ class Worker:
         self.gpu_index = gpu_index
         self.alive = True
         self._cases = 0
-        self._first_memory = 0
         self._folder = tempfile.TemporaryDirectory(prefix="trtlab-worker-", ignore_cleanup_errors=True)
         self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
         self._stage_file.write_bytes(b"\0")
         self._log.touch()
+        self._setup = inside.Setup(Path(self._folder.name), os.getpid(), edition, driver, gpu_index)
         self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD)
-        self._pid: Future[int] = self._executor.submit(os.getpid)
-        self._started = self._executor.submit(inside.start, self._folder.name, os.getpid(), edition, driver, gpu_index)
-        self._memory_checked = time.monotonic()
+        self._started = self._executor.submit(inside.environment, self._setup)
 
     @property
     def environment(self) -> Environment:
@@ -68,17 +71,13 @@ class Worker:
     def _stage(self) -> str:
         return STAGES[self._stage_file.read_bytes()[0]]
 
-    def is_running(self) -> bool:
-        """False for a worker that was killed while idle, which is no case's fault."""
-        try:
-            return not self._pid.done() or psutil.Process(self._pid.result()).status() != psutil.STATUS_ZOMBIE
-        except (psutil.Error, BrokenProcessPool):
-            return False
-
     def run(self, task: Task, cancelled: threading.Event) -> Outcome:
         """Raises CancelledError once `cancelled` is set."""
         environment, spent = self.environment, 0.0
-        future = self._executor.submit(inside.run, task)
+        try:
+            future = self._executor.submit(inside.run, self._setup, task)
+        except BrokenProcessPool:
+            raise _DiedIdle from None
         while True:
             began = time.monotonic()
             if wait([future], min(_POLL_SECONDS, task.options.timeout)).done:
@@ -92,11 +91,13 @@ class Worker:
         try:
             outcome: Outcome = future.result()
         except BrokenProcessPool as error:
+            if self._stage == "starting" and self._cases:
+                raise _DiedIdle from None
             return self._lost(task, "crashed", self._death(error))
         outcome.environment = environment  # one object for all of a worker's results
         self._cases += 1
         # A CUDA error can spoil the process for good.
-        if outcome.status in ("run_failed", "crashed") or self._is_worn():
+        if outcome.status in ("run_failed", "crashed") or self._cases >= RECYCLE_AFTER_CASES:
             self.stop()
         return outcome
 
@@ -112,16 +113,6 @@ class Worker:
         outcome.status, outcome.message = status, message
         self.stop()
         return outcome
-
-    def _is_worn(self) -> bool:
-        if time.monotonic() - self._memory_checked > _MEMORY_CHECK_SECONDS or self._cases == 1:
-            self._memory_checked = time.monotonic()
-            with suppress(psutil.Error):
-                used = psutil.Process(self._pid.result()).memory_info().rss
-                self._first_memory = used if self._cases == 1 else self._first_memory
-                if used - self._first_memory > RECYCLE_AFTER_GROWTH_BYTES:
-                    return True
-        return self._cases >= RECYCLE_AFTER_CASES
 
     def stop(self) -> None:
         self.alive = False
@@ -152,8 +143,6 @@ class Pool:
     @contextmanager
     def lease(self) -> Iterator[Worker]:
         with self._lock:
-            while self._idle and not self._idle[0].is_running():
-                self._idle.pop(0).stop()
             worker = self._idle.pop(0) if self._idle else self._new()
             self._busy.append(worker)
         try:
@@ -181,5 +170,6 @@ def pool_for(edition: str, driver: str) -> Pool:
 
 def run_task(task: Task, cancelled: threading.Event | None = None) -> Outcome:
     assert task.options.edition and task.options.driver
-    with pool_for(task.options.edition, task.options.driver).lease() as worker:
-        return worker.run(task, cancelled or threading.Event())
+    while True:
+        with suppress(_DiedIdle), pool_for(task.options.edition, task.options.driver).lease() as worker:
+            return worker.run(task, cancelled or threading.Event())

@@ -8,6 +8,7 @@ import threading
 import time
 import traceback
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -21,28 +22,32 @@ from trtlab.scanning.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
 _ORPHAN_GRACE_SECONDS = 5
 
 
-@dataclass
-class _State:
-    stage: mmap.mmap  # one byte that the parent reads, even after a crash
-    log: Path
-    environment: Environment
+@dataclass(frozen=True)
+class Setup:
+    """Comes with every call, since loky may have replaced the process since the last."""
+
+    folder: Path
+    parent: int
+    edition: str
+    driver: str
     gpu_index: int
 
 
-_state: _State
-
-
-def start(folder: str, parent: int, edition: str, driver: str, gpu_index: int) -> Environment:
-    global _state
+@cache
+def _attach(setup: Setup) -> mmap.mmap:
+    """Returns the byte in which the worker tells its stage. The parent can read it even after a crash."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    threading.Thread(target=_follow, args=(setup.parent,), daemon=True).start()
     # Some builder failures print past the logger, and the parent wants last words after a crash.
-    log = Path(folder, "stderr")
-    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
-    with Path(folder, "stage").open("r+b") as file:
-        stage = mmap.mmap(file.fileno(), 1)
-    _state = _State(stage, log, probe(edition, driver, gpu_index), gpu_index)
-    return _state.environment
+    os.dup2(os.open(setup.folder / "stderr", os.O_WRONLY | os.O_APPEND), 2)
+    with (setup.folder / "stage").open("r+b") as file:
+        return mmap.mmap(file.fileno(), 1)
+
+
+@cache
+def environment(setup: Setup) -> Environment:
+    _attach(setup)
+    return probe(setup.edition, setup.driver, setup.gpu_index)
 
 
 def _follow(parent: int) -> None:
@@ -53,14 +58,13 @@ def _follow(parent: int) -> None:
     os._exit(1)
 
 
-def run(task: Task) -> Outcome:
-    environment = _state.environment
-    outcome = blank_outcome(task, environment)
-    driver = open_driver(environment.driver, _state.gpu_index) if environment.gpu else None
+def run(setup: Setup, task: Task) -> Outcome:
+    outcome, current = blank_outcome(task, environment(setup)), _attach(setup)
+    driver = open_driver(setup.driver, setup.gpu_index) if outcome.environment.gpu else None
     os.ftruncate(2, 0)
 
     def enter(stage: str) -> None:
-        _state.stage[0] = STAGES.index(stage)
+        current[0] = STAGES.index(stage)
         if stage in UNTIMED_STAGES:
             faulthandler.cancel_dump_traceback_later()
         elif stage in ("making the program", "building", "running the engine"):
@@ -72,12 +76,12 @@ def run(task: Task) -> Outcome:
     except Exception as error:
         outcome.status = "crashed"
         what = "ran out of memory" if isinstance(error, MemoryError) else f"raised {type(error).__name__}: {error}"
-        outcome.message = f"the worker {what} while {STAGES[_state.stage[0]]}"
+        outcome.message = f"the worker {what} while {STAGES[current[0]]}"
         outcome.evidence["traceback"] = traceback.format_exc()
     finally:
         enter("starting")
     if outcome.status == "build_failed" and not outcome.message:
-        outcome.message = last_words(_state.log) or "the builder gave no reason"
+        outcome.message = last_words(setup.folder / "stderr") or "the builder gave no reason"
     return outcome
 
 

@@ -58,7 +58,7 @@ class Net:
     def compute(self, operation: str, a: Size, b: Size) -> Size:
         """Arithmetic on sizes, done here where both are known."""
         if isinstance(a, int) and isinstance(b, int):
-            return {"SUM": a + b, "SUB": a - b, "PROD": a * b, "FLOOR_DIV": a // (b or 1)}[operation]
+            return {"SUM": a + b, "SUB": a - b, "PROD": a * b, "FLOOR_DIV": a // (b or 1), "MIN": min(a, b)}[operation]
         return self.binary(operation, self.vector([a]), self.vector([b]))
 
     def product(self, sizes: Sequence[Size]) -> Size:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trtlab.converters.native.net import Net, Tensor, dtype_of
+from trtlab.converters.native.net import Net, Size, Tensor, dtype_of
 from trtlab.ops.params import Config
 
 
@@ -32,13 +32,21 @@ def _reduce(net: Net, x: Tensor, attrs: Config, mask: int) -> Tensor:
     return net.network.add_reduce(x, operation, mask, True).get_output(0)
 
 
+def _bin(net: Net, attrs: Config, axis: int, length: Size, index: int) -> tuple[Size, Size]:
+    bins = attrs["ksize"][axis - 2]
+    if attrs["pooling_type"] == "max":  # Paddle's adaptive maximum slides a window of ksize by strides
+        first = index * attrs["strides"][axis - 2]
+        return first, net.compute("MIN", length, first + bins)
+    rounded_up = net.compute("SUM", net.compute("PROD", length, index + 1), bins - 1)
+    return net.compute("FLOOR_DIV", net.compute("PROD", length, index), bins), net.compute("FLOOR_DIV", rounded_up, bins)
+
+
 def _adaptive(net: Net, x: Tensor, attrs: Config, axis: int) -> Tensor:
     """Pool one axis into bins. They can overlap and differ in length, which no pooling layer does."""
     sizes, bins = net.sizes(x), attrs["ksize"][axis - 2]
     parts = []
     for index in range(bins):
-        first = net.compute("FLOOR_DIV", net.compute("PROD", sizes[axis], index), bins)
-        end = net.compute("FLOOR_DIV", net.compute("SUM", net.compute("PROD", sizes[axis], index + 1), bins - 1), bins)
+        first, end = _bin(net, attrs, axis, sizes[axis], index)
         start, extent = [0] * 4, list(sizes)
         start[axis], extent[axis] = first, net.compute("SUB", end, first)
         parts.append(_reduce(net, net.slice_layer(x, start, extent).get_output(0), attrs, 1 << axis))

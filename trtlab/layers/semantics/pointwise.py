@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from trtlab.dtypes import BOOL, Array, is_float
@@ -119,6 +120,8 @@ def cast(call: Call) -> Array:
         no_nan("a cast to bool", x)
         return x != 0
     if is_float(call.dtype):
+        if call.dtype.itemsize == 1 and (np.abs(x) > float(ml_dtypes.finfo(call.dtype).max)).any():
+            raise Undefined(f"TensorRT does not document whether a cast to {call.dtype.name} saturates")
         return x
     if x.dtype.kind == "f":
         no_nan("a cast to an integer", x)

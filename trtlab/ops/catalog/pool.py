@@ -18,6 +18,10 @@ def _rule(c: Config, shapes: Shapes) -> None:
     windows.check_pair(c, "ksize")
     if c["adaptive"]:
         require(max(c["ksize"]) <= _MAX_BINS, f"an adaptive pool is limited to {_MAX_BINS} bins an axis")
+        if c["pooling_type"] == "max":
+            windows.check_pair(c, "strides")
+            for n, bins, stride in zip(shapes["x"][2:], c["ksize"], c["strides"], strict=True):
+                require((bins - 1) * stride < n, "a window lies wholly outside the input")
         return
     windows.check_pair(c, "strides")
     windows.check_paddings(c)
@@ -51,10 +55,23 @@ def _lower_adaptive(g: Graph, c: Config) -> str:
     for dim, bins in zip((2, 3), c["ksize"], strict=True):
         parts = []
         for index in range(bins):
-            start, end = _bin_edge(g, dim, index, bins, False), _bin_edge(g, dim, index + 1, bins, True)
+            if c["pooling_type"] == "max":  # see _note
+                first = index * c["strides"][dim - 2]
+                start, end = g.ints([first]), g.ints([first + bins])
+            else:
+                start, end = _bin_edge(g, dim, index, bins, False), _bin_edge(g, dim, index + 1, bins, True)
             parts.append(_reduce(g, c, g.node("Slice", y, start, end, g.ints([dim])), [dim]))
         y = g.node("Concat", *parts, axis=dim)
     return y
+
+
+def _note(c: Config, _: Shapes) -> str | None:
+    if not (c["adaptive"] and c["pooling_type"] == "max"):
+        return None
+    return (
+        "As in Paddle 3.3's pool2d, an adaptive maximum does not divide the input into bins: ksize is both "
+        "the output size and the window, which moves by strides from the corner, without padding."
+    )
 
 
 def _lower(g: Graph, c: Config) -> str:
@@ -90,5 +107,6 @@ OPS = [
         },
         _lower,
         rule=_rule,
+        note=_note,
     )
 ]

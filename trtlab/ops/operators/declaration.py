@@ -1,6 +1,6 @@
 """What ONNX's schema can't say about an operator: which values are worth scanning, and its other tensors."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -66,8 +66,8 @@ def checked_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def checked_axes(axes: Iterable[int], rank: int) -> list[int]:
-    result = [checked_axis(axis, rank) for axis in np.atleast_1d(list(axes)).tolist()]
+def checked_axes(axes: Any, rank: int) -> list[int]:
+    result = [checked_axis(axis, rank) for axis in np.ravel(axes).tolist()]
     require(len(set(result)) == len(result), "an axis is named twice")
     return result
 

@@ -140,7 +140,8 @@ def _params(history: list[OpSchema], declaration: Declaration | None, opset: int
         if key == "opset":
             values = [each for each in values if each <= onnx.defs.onnx_opset_version()]
         param = params[key].over(values)
-        default = param.values[0] if key in required or key == "num_inputs" else param.default
+        is_pinned = len(values) == 1 or key in required or key == "num_inputs"
+        default = param.values[0] if is_pinned else param.default
         params[key] = replace(param, default=default, values=param.values if len(values) > 1 else ())
     return params
 

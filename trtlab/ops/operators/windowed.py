@@ -13,8 +13,8 @@ _AUTO_PAD = [None, "SAME_UPPER", "SAME_LOWER", "VALID"]
 _POOL_SHAPES = [(1, 2, 5, 5), (2, 3, 6, 7), (1, 2, 9), (1, 2, 4, 5, 4)]
 _POOL = {
     "kernel_shape": [(2, 2), (3, 3), (1, 2), (3,), (2, 2, 2)],
-    "strides": [None, (2, 2), (1, 3), (2,), (2, 1, 2)],
-    "pads": [None, (1, 1, 1, 1), (0, 0, 1, 1), (0, 1, 0, 0), (1, 2)],
+    "strides": [None, (2, 2), (1, 3), (3, 3), (2,), (2, 1, 2)],
+    "pads": [None, (1, 1, 1, 1), (0, 0, 1, 1), (0, 1, 0, 0), (1, 0, 1, 1), (1, 2)],
     "ceil_mode": [None, 1],
     "auto_pad": _AUTO_PAD,
     "dilations": [None, (1, 1), (2, 2)],
@@ -99,7 +99,7 @@ def _transposed_rule(c: Config, shapes: Shapes) -> None:
 _CONV = {
     "kernel_shape": [None, (2, 2), (3, 2), (2,)],
     "strides": [None, (2, 2), (1, 3), (2,)],
-    "dilations": [None, (2, 2), (1, 2)],
+    "dilations": [None, (1, 1), (2, 2), (1, 2)],
     "pads": [None, (1, 1, 1, 1), (0, 1, 2, 0)],
     "auto_pad": _AUTO_PAD,
     "group": [None, 2],
@@ -107,7 +107,7 @@ _CONV = {
 _CONV_SIZES = {"out_channels": [4], "bias": [False, True]}
 
 POOLS = {
-    "MaxPool": Declaration(_POOL_SHAPES, _POOL | {"outputs": [None, 2]}, rule=_pool_rule),
+    "MaxPool": Declaration(_POOL_SHAPES, _POOL | {"outputs": [None, 1, 2]}, rule=_pool_rule),
     "AveragePool": Declaration(_POOL_SHAPES, _POOL | {"count_include_pad": [None, 1]}, rule=_pool_rule),
     "LpPool": Declaration(_POOL_SHAPES, _POOL | {"p": [None, 1, 3]}, rule=_pool_rule),
     **each("GlobalAveragePool GlobalMaxPool", Declaration([*_POOL_SHAPES, (1, 2, 64, 64)], {"opset": [22, 11]})),

@@ -1,0 +1,97 @@
+"""Work that spans several ops: a model's nodes, ONNX's conformance cases, and the atlas."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trtlab.dtypes import PRECISIONS
+from trtlab.errors import InvalidCase, UsageError
+from trtlab.judge.reference import compute
+from trtlab.ops.case import Case
+from trtlab.ops.conformance import conformance_cases
+from trtlab.ops.model import check_names, model_config
+from trtlab.ops.model_file import ModelSource, load_model, model_name
+from trtlab.ops.nodes import lift_nodes
+from trtlab.ops.registry import get_op, op_names
+from trtlab.scanning.options import Options
+from trtlab.scanning.request import Request, as_tensor, make_request
+from trtlab.scanning.task import Task
+
+ATLAS_SAMPLE = 200
+
+
+@dataclass(frozen=True)
+class Models:
+    """Cases that each bring their own ONNX model."""
+
+    title: str
+    cases: list[Case]
+    axes: dict[str, list[Any]]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return len(self.cases)
+
+    @property
+    def archs(self) -> list[str | None]:
+        return list({case.config["arch"] for case in self.cases})
+
+    def tasks(self, options: Options) -> Iterator[Task]:
+        return (Task(case, options) for case in self.cases)
+
+    def describe(self) -> dict[str, Any]:
+        return {"axes": {"op": sorted({case.op for case in self.cases}), **self.axes}, "notes": self.notes}
+
+
+def model_nodes(source: ModelSource, keywords: Mapping[str, Any], tensors: Mapping[str, Any] | None) -> Models:
+    model, settings = load_model(source), model_config(keywords)
+    arrays = {name: as_tensor(name, value) for name, value in (tensors or {}).items()}
+    check_names(model, settings, arrays)
+    try:
+        lifted = lift_nodes(model, settings, arrays, compute)
+    except InvalidCase as error:
+        raise UsageError(f"{model_name(source)}: {error}") from None
+    if lifted.skipped:
+        lifted.notes.append(
+            f"{len(lifted.skipped)} nodes are NOT checked, from {lifted.skipped[0]} on, because no reference could "
+            "compute their inputs. Other dims or tensors may help, or shapes saved in the file."
+        )
+    return Models(model_name(source), lifted.cases, {}, lifted.notes)
+
+
+def conformance(keywords: Mapping[str, Any]) -> Models:
+    return Models("ONNX conformance", list(conformance_cases(model_config(keywords))), {})
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """Default grids, each sampled across the precisions."""
+
+    requests: list[Request]
+    title: str = "atlas"
+
+    @property
+    def count(self) -> int:
+        return sum(each.count for each in self.requests)
+
+    @property
+    def archs(self) -> list[str | None]:
+        return self.requests[0].archs
+
+    def tasks(self, options: Options) -> Iterator[Task]:
+        return (task for request in self.requests for task in request.tasks(options))
+
+    def describe(self) -> dict[str, Any]:
+        grids = {request.op.name: request.axes for request in self.requests}
+        precisions = self.requests[0].axes.get("precision", [self.requests[0].fixed.get("precision")])
+        return {"axes": {"op": list(grids), "precision": precisions}, "grids": grids}
+
+
+def atlas(ops: Sequence[str] | None, keywords: Mapping[str, Any], sample: int, sample_seed: int) -> Atlas:
+    requests = []
+    for name in [ops] if isinstance(ops, str) else ops or op_names(with_grid=True):
+        grid = get_op(name).default_grid | {"precision": list(PRECISIONS)}
+        axes = {axis: values for axis, values in grid.items() if axis not in keywords}
+        requests.append(make_request(name, axes, keywords, None, sample, sample_seed))
+    return Atlas(requests)
