@@ -7,11 +7,13 @@ from trtlab.errors import TrtlabError, UnavailableError, UsageError
 from trtlab.version import __version__
 
 if TYPE_CHECKING:
-    from trtlab.api import atlas, check, conformance, default_grid, load, scan, scan_model
-    from trtlab.run import Result, Run
+    from trtlab.api import atlas, bisect, check, conformance, default_grid, define_op, load, scan, scan_model
+    from trtlab.result import Result
+    from trtlab.run import Diff, Run
     from trtlab.widgets import Lab
 
 __all__ = [
+    "Diff",
     "Lab",
     "Result",
     "Run",
@@ -20,14 +22,16 @@ __all__ = [
     "UsageError",
     "__version__",
     "atlas",
+    "bisect",
     "check",
     "conformance",
     "default_grid",
+    "define_op",
     "load",
     "scan",
     "scan_model",
 ]
-_HOMES = {"Lab": "widgets", "Result": "run", "Run": "run"}
+_HOMES = {"Lab": "widgets", "Result": "result", "Diff": "run", "Run": "run"}
 
 
 def __getattr__(name: str) -> Any:

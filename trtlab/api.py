@@ -1,25 +1,31 @@
-"""check, scan and load."""
+"""The public calls."""
 
-import sys
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
+from numbers import Integral
 from typing import Any
 
+from trtlab.analysis import shrink
 from trtlab.errors import UsageError
 from trtlab.export.repro import Repro
+from trtlab.ops import registry
 from trtlab.ops.case import Case
+from trtlab.ops.custom import Definition
 from trtlab.ops.model import check_names, model_config
 from trtlab.ops.model_file import ModelSource, is_model, load_model, model_name
-from trtlab.ops.registry import get_op
-from trtlab.run import PathLike, Result, Run
-from trtlab.scanning import machine, surveys
+from trtlab.ops.params import plain
+from trtlab.result import PathLike, Result
+from trtlab.run import Run
+from trtlab.scanning import surveys
+from trtlab.scanning.known import read_known
+from trtlab.scanning.machine import judge_one
 from trtlab.scanning.options import Options
-from trtlab.scanning.pool import run_task
+from trtlab.scanning.progress import execute
 from trtlab.scanning.request import Work, as_tensor, make_request
-from trtlab.scanning.scanner import Scanner
+from trtlab.scanning.rerun import Tasks
 from trtlab.scanning.store import Store
 from trtlab.scanning.table import read_table
-from trtlab.scanning.task import Task
 
 
 def _take_options(keywords: dict[str, Any]) -> Options:
@@ -28,44 +34,37 @@ def _take_options(keywords: dict[str, Any]) -> Options:
 
 
 def check(
-    op: ModelSource,
-    *,
-    tensors: Mapping[str, Any] | None = None,
-    expected: Sequence[Any] | None = None,
-    **keywords: Any,
+    op: ModelSource, *, tensors: Mapping[str, Any] | None = None, expected: Sequence[Any] | None = None, **keywords: Any
 ) -> Result:
     """Judge one case of an op, or an ONNX model (a path or a ModelProto) as one program.
 
-    Keywords set attributes, sizes and settings, and the options `depth`, `edition`, `driver`, `rtol`, `atol`,
-    `tolerance`, `timeout` and `baseline`. `tensors` gives inputs and weights by name. `expected` gives the
-    outputs to compare with, in place of ONNX Runtime's.
-
-    >>> check("pad", input_shape=(2, 3, 2, 2), paddings=[0, 0, 0, 0, 0, 1, 1, 2]).outputs[0].shape
-    (2, 3, 3, 5)
+    Keywords set attributes, sizes and settings, and the options `depth`, `edition`, `driver`, `plugins`, `rtol`,
+    `atol`, `tolerance`, `timeout` and `baseline`. `tensors` gives inputs and weights by name. `expected` gives
+    the outputs to compare with, in place of ONNX Runtime's.
     """
-    options, origin = _take_options(keywords), None
+    options, spec = _take_options(keywords), {}
     if is_model(op):
         model, config = load_model(op), model_config(keywords)
         arrays = {name: as_tensor(name, value) for name, value in (tensors or {}).items()}
         check_names(model, config, arrays)
-        task = Task(Case(model_name(op), config, arrays, model.SerializeToString()), options)
+        case, tasks = Case(model_name(op), config, arrays, model.SerializeToString()), Tasks({})
     else:
-        request = make_request(op, {}, keywords, tensors)  # type: ignore[arg-type]
-        task = request.task(request.case_at(()), options)
-        origin = request.describe()["converters"].get(task.case.config["converter"])
-    case = task.case
+        request = make_request(str(op), {}, keywords, tensors)
+        case, tasks, spec = request.case_at(()), Tasks(request.converters), request.describe()
     if expected is not None:
         if not isinstance(expected, list | tuple) or case.config.get("dynamic"):
             raise UsageError("expected must be a list with an array for each output, and needs static shapes")
         case = replace(case, expected=[as_tensor("expected", each) for each in expected])
-    options = machine.settle(options, machine.environment(options.edition, options.driver), [case.config["arch"]])
-    outcome = run_task(replace(task, case=case, options=options, keep_arrays=True))
-    return Result(Repro(outcome, case, replace(options, depth=outcome.depth), origin, case.model is not None))
+    outcome, options = judge_one(replace(tasks.of(case, options), keep_arrays=True))
+    return Result(Repro(outcome, case, options, spec), tasks)
 
 
-def default_grid(op: str) -> dict[str, list[Any]]:
-    """The grid that `scan(op)` takes. Extend it with `default_grid(op) | {"precision": [...]}`."""
-    return get_op(op).default_grid
+def _scan(make_work: Callable[[dict[str, Any]], Work], keywords: dict[str, Any]) -> Run:
+    options, known = _take_options(keywords), read_known(keywords.pop("known", None))
+    path, workers, client = (keywords.pop(name, None) for name in ("path", "workers", "client"))
+    progress = keywords.pop("progress", True)
+    work = make_work(keywords)
+    return Run(execute(work, options, path, workers, progress, client, known), Tasks(getattr(work, "converters", {})))
 
 
 def scan(
@@ -75,77 +74,86 @@ def scan(
     tensors: Mapping[str, Any] | None = None,
     sample: int | None = None,
     sample_seed: int = 0,
-    path: PathLike | None = None,
-    workers: int | None = None,
-    progress: bool = True,
     **keywords: Any,
 ) -> Run:
     """Judge every case of a grid, or a seeded `sample` of its valid cases.
 
     A keyword fixes a value, as in `check`; a key of `grid` makes it an axis. With no grid, keywords pin those
-    axes of the op's default grid. Results go into the file `path` as they arrive, and cases that it already
-    holds are not computed again.
+    axes of the op's default grid. Every kind of scan also takes:
+
+    - `path`: the run file. Results go into it as they arrive, and those that it holds are not computed again.
+    - `workers`, or `client`: a Dask client or scheduler address.
+    - `known`: known issues, as a TOML file or a list of dicts.
+    - `progress`: False hides the bar.
     """
-    options = _take_options(keywords)
-    return _execute(make_request(op, grid, keywords, tensors, sample, sample_seed), options, path, workers, progress)
+    if is_model(op):
+        raise UsageError("scan takes the name of an op; for a model use scan_model")
+    return _scan(lambda rest: make_request(op, grid, rest, tensors, sample, sample_seed), keywords)
 
 
-def scan_model(
-    model: ModelSource,
-    *,
-    tensors: Mapping[str, Any] | None = None,
-    path: PathLike | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-    **keywords: Any,
-) -> Run:
+def scan_model(model: ModelSource, *, tensors: Mapping[str, Any] | None = None, **keywords: Any) -> Run:
     """Judge each distinct node of an ONNX model as a single-op case, on the values that really reach it.
 
     `dims={"batch": 2}` sizes symbolic dimensions, and `tensors` gives the model's inputs by name.
     """
-    options = _take_options(keywords)
-    return _execute(surveys.model_nodes(model, keywords, tensors), options, path, workers, progress)
+    return _scan(lambda rest: surveys.model_nodes(model, rest, tensors), keywords)
 
 
-def conformance(*, path: PathLike | None = None, workers: int | None = None, progress: bool = True, **keywords: Any) -> Run:
+def conformance(**keywords: Any) -> Run:
     """Judge the node cases of the installed onnx package against the outputs that it gives for them."""
-    options = _take_options(keywords)
-    return _execute(surveys.conformance(keywords), options, path, workers, progress)
+    return _scan(surveys.conformance, keywords)
 
 
-def atlas(
-    ops: Sequence[str] | None = None,
+def atlas(ops: Sequence[str] | None = None, *, sample: int = surveys.ATLAS_SAMPLE, sample_seed: int = 0, **keywords: Any) -> Run:
+    """Scan `sample` cases of every default grid, or of those of `ops`, across the float precisions."""
+    return _scan(lambda rest: surveys.atlas(ops, rest, sample, sample_seed), keywords)
+
+
+def load(path: PathLike, converters: Iterable[Callable[..., Any]] = ()) -> Run:
+    """Open a run file. This needs no TensorRT, and executes nothing that the file holds.
+
+    To shrink or replay the cases of a converter function, give that function in `converters`.
+    """
+    return Run(read_table(Store(path)), Tasks({each.__name__: each for each in converters}))
+
+
+def default_grid(op: str) -> dict[str, list[Any]]:
+    """The grid that `scan(op)` takes. Extend it with `default_grid(op) | {"precision": [...]}`."""
+    return copy.deepcopy(registry.get_op(op).default_grid)
+
+
+def bisect(op: str, axis: str | Callable[[int], Mapping[str, Any]], low: int, high: int, **keywords: Any) -> list[Result]:
+    """The two neighbouring cases between which an integer parameter starts or stops failing, the lower first.
+
+    `axis` names the parameter, or is a function from the integer to keywords, such as
+    `lambda n: {"kernel_shape": [n, n]}`.
+    """
+    if not (isinstance(low, Integral) and isinstance(high, Integral) and low < high):
+        raise UsageError(f"low and high must be integers with low below high, not {low!r} and {high!r}")
+
+    def judge(value: int) -> Result:
+        return check(op, **keywords | dict(axis(value) if callable(axis) else {axis: value}))
+
+    return [result for _, result in shrink.bisect(judge, int(low), int(high))]  # type: ignore[misc]
+
+
+def define_op(
+    name: str,
+    axes: Mapping[str, Sequence[Any]],
     *,
-    sample: int = surveys.ATLAS_SAMPLE,
-    sample_seed: int = 0,
-    path: PathLike | None = None,
-    workers: int | None = None,
-    progress: bool = True,
-    **keywords: Any,
-) -> Run:
-    """Scan `sample` cases of every default grid, or of those of `ops`, across the precisions."""
-    options = _take_options(keywords)
-    return _execute(surveys.atlas(ops, keywords, sample, sample_seed), options, path, workers, progress)
+    inputs: Sequence[str] | Callable[..., Any] = ("x",),
+    constants: Sequence[str] = (),
+    valid: Callable[..., Any] | None = None,
+    lower: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | None = None,
+) -> None:
+    """Declare an op, to check and scan by name and to pick in the lab. Declaring it again replaces it.
 
-
-def _execute(work: Work, options: Options, path: PathLike | None, workers: int | None, progress: bool) -> Run:
-    from tqdm.auto import tqdm
-
-    scanner = Scanner(work, options, workers)
-    store = Store(path, create=True)
-    # In a log, a bar that redraws ten times a second would be hundreds of lines.
-    interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
-    with tqdm(total=work.count, desc=work.title, unit="case", disable=not progress, mininterval=0.1 if interactive else 10) as bar:
-
-        def show() -> None:
-            bar.set_postfix(failed=scanner.failed, **{"reused": scanner.reused} if scanner.reused else {}, refresh=False)
-            bar.update(scanner.done - bar.n)
-
-        scanner.run(store, show)
-        bar.total = scanner.done  # a sample can run out of valid cases
-    return Run(read_table(store))
-
-
-def load(path: PathLike) -> Run:
-    """Open a run file. This needs no TensorRT, and executes nothing that the file holds."""
-    return Run(read_table(Store(path)))
+    - `axes`: the values of each attribute and of `input_shape`, the default first.
+    - `inputs`: their names, if all have `input_shape`, or a function from attrs to a dict of shapes.
+    - `valid(shapes, attrs)`: returns False or a reason for a config that is not valid.
+    - `lower(graph, attrs)`: adds ONNX nodes with `graph.node` and `graph.constant`, and returns the output.
+    - `reference(inputs, attrs)`: the outputs in NumPy, in place of `lower`. The op then needs a converter function.
+    """
+    names = inputs if callable(inputs) else list(inputs)
+    registry.define(Definition(name, plain(dict(axes)), names, list(constants), valid, lower, reference))

@@ -17,6 +17,7 @@ INT64: DType = np.dtype(np.int64)
 BOOL: DType = np.dtype(np.bool_)
 
 PRECISIONS = {"fp32": FLOAT32, "tf32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
+QUANTIZED: dict[str, DType] = {"int8": np.dtype(np.int8), "fp8": np.dtype(ml_dtypes.float8_e4m3fn)}
 
 # Keyed by the member names of TensorRT's DataType.
 TENSORRT_DTYPES: dict[str, DType] = {
@@ -60,3 +61,8 @@ def from_bytes(raw: Array, dtype: DType, shape: Shape) -> Array:
     if dtype in _NIBBLE_DTYPES:
         raw = np.stack([raw & 0xF, raw >> 4], axis=1).reshape(-1)[: int(np.prod(shape))]
     return raw.view(dtype).reshape(shape)
+
+
+def portable(array: Array) -> Array:
+    """In a type that plain NumPy has. `check` casts it back without loss."""
+    return array.astype(np.float32 if is_float(array.dtype) else np.int8) if array.dtype.kind == "V" else array

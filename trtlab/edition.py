@@ -1,5 +1,6 @@
 """Loading TensorRT. Only worker processes call this, each for one edition."""
 
+import ctypes
 import importlib
 import importlib.util
 import re
@@ -55,6 +56,7 @@ class TensorRT:
             ) from error
         self.edition = edition
         self._errors: list[str] = []
+        self.kernel_log: str | None = None  # what the last detailed build said of its kernels
         self.logger = self._make_logger()
         self._builder: Any = None
 
@@ -65,6 +67,8 @@ class TensorRT:
         def log(_: Any, severity: Any, message: str) -> None:
             if int(severity) <= error_level:
                 errors.append(message)
+            elif message.startswith("Layers:"):
+                self.kernel_log = message
 
         return type("Logger", (base,), {"log": log})()
 
@@ -78,6 +82,19 @@ class TensorRT:
     def new_network(self) -> Any:
         # The flag's bit differs between editions.
         return self.builder.create_network(1 << int(self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+
+    def load_plugins(self, libraries: tuple[str, ...]) -> None:
+        """Register NVIDIA's plugins and those of the user's libraries. Only classic TensorRT has any."""
+        if self.edition == "rtx":
+            return
+        self.trt.init_libnvinfer_plugins(self.logger, "")
+        for path in libraries:
+            try:
+                # Older plugins register themselves on loading; newer ones offer their creators to the registry.
+                if hasattr(ctypes.CDLL(path), "getCreators"):
+                    self.trt.get_plugin_registry().load_library(path)
+            except OSError as error:
+                raise UnavailableError(f"can't load the plugin library {path}: {error}") from error
 
     def take_errors(self) -> str:
         """What TensorRT has logged as errors since the last call, cleaned."""

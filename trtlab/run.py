@@ -1,21 +1,29 @@
-"""Run and Result: what the calls return. Their methods only pass on to the layers below."""
+"""Run and Diff: what the scans return. Their methods only pass on to the layers below."""
 
 import getpass
-import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trtlab.analysis import around, diff
 from trtlab.analysis.causes import group_by_cause
-from trtlab.errors import UsageError, unknown
+from trtlab.analysis.explain import Explanation, explain
+from trtlab.errors import TrtlabError, UsageError, unknown
 from trtlab.export.csv_table import csv_text
-from trtlab.export.files import write_file, write_files
+from trtlab.export.files import Files, write_file, write_files
 from trtlab.export.pytest_files import render_tests
-from trtlab.export.repro import Repro, repro_of
-from trtlab.scanning.options import check_count
-from trtlab.scanning.result import Outcome
+from trtlab.export.repro import repro_of
+from trtlab.export.standalone import render_standalone
+from trtlab.result import PathLike, Result
+from trtlab.scanning.known import KnownSource, issues_from_marks, read_known
+from trtlab.scanning.options import Options, check_count
+from trtlab.scanning.progress import execute
+from trtlab.scanning.rerun import Replay, Tasks
+from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.store import TRIAGE_MARKS
 from trtlab.scanning.table import Table, read_table
 
@@ -23,42 +31,26 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-PathLike = str | os.PathLike[str]
 
+def _draw(table: Table, metric: str, x: str | None, y: str | None, facet: str | None, ratio: Any = None) -> "Figure":
+    from trtlab.plots import cells, figure  # matplotlib is slow to import
 
-class Result(Outcome):
-    """One judged case: `status`, `message`, `depth`, `outputs`, `expected`, and the columns of a run's frame."""
-
-    def __init__(self, repro: Repro) -> None:
-        super().__init__(**{each.name: getattr(repro.outcome, each.name) for each in fields(Outcome)})
-        self._repro = repro
-
-    @property
-    def layers(self) -> list[dict[str, Any]]:
-        """The TensorRT layers that the op became. A run keeps them for cases that did not pass."""
-        return self.evidence.get("layers", [])
-
-    @property
-    def traceback(self) -> str:
-        """Of the exception that a converter function raised, if it did."""
-        return self.evidence.get("traceback", "")
-
-    def export_pytest(self, folder: PathLike, *, xfail: bool = False, overwrite: bool = False) -> list[Path]:
-        """Write this case as a test, whether it failed or passed."""
-        return write_files(render_tests([self._repro], Path(folder), xfail), Path(folder), overwrite)
+    x, y = cells.default_axes(table, x, y, [facet, ratio[0] if ratio else None])
+    return figure.draw(cells.make_heatmap(table, metric, x, y, facet, ratio))
 
 
 class Run:
-    """The results of a scan. Made by `scan` and `load`."""
+    """The results of a scan. Made by `scan`, `scan_model` and `load`."""
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
+    def __init__(self, table: Table, tasks: Tasks) -> None:
+        self._table, self._tasks = table, tasks
 
     def __len__(self) -> int:
         return len(self._table.outcomes)
 
     def __repr__(self) -> str:
-        return f"<Run of {self._table.title} ({self._table.provenance}), {self._table.summary}>"
+        table = self._table
+        return "\n".join([f"<Run of {table.title} ({table.provenance}), {table.summary}>", *table.notes])
 
     @property
     def path(self) -> Path | None:
@@ -70,20 +62,33 @@ class Run:
         """A row for each case, indexed by case id: its axes, status, errors and times, then its other parameters."""
         return self._table.frame()
 
+    @property
+    def failures(self) -> list[int]:
+        """The ids of the failing cases that no known issue covers."""
+        return [each.id for each in self._table.failures]
+
+    @property
+    def stale(self) -> list[str]:
+        """The known issues whose cases no longer fail."""
+        return [each.where for each in self._table.stale_issues]
+
     def result(self, case: int) -> Result:
         """One case, by its id in `frame`."""
         (outcome,) = self._table.select([case])
-        result = Result(repro_of(self._table, outcome))
-        result.evidence = self._table.store.evidence(outcome.id)
-        return result
+        outcome = replace(outcome, evidence=self._table.store.evidence(outcome.id))
+        return Result(repro_of(self._table, outcome), self._tasks)
 
     def where(self, **values: Any) -> "Run":
         """The cases with the given value, or one of the given values, on each axis."""
-        return Run(self._table.where(values))
+        return Run(self._table.where(values), self._tasks)
 
     def rejudge(self, multiplier: float) -> "Run":
         """The run with every tolerance multiplied. Nothing is rebuilt, and the file stays as it is."""
-        return Run(self._table.judged(multiplier))
+        return Run(self._table.judged(multiplier), self._tasks)
+
+    def with_known(self, known: KnownSource) -> "Run":
+        """The run under these known issues: a TOML file, or a list of dicts."""
+        return Run(self._table.with_known(read_known(known)), self._tasks)
 
     def heatmap(
         self,
@@ -98,10 +103,49 @@ class Run:
 
         `ratio=("precision", "fp16", "fp32")` shows the metric at one value of an axis over that at another.
         """
-        from trtlab.plots import cells, figure  # matplotlib is slow to import
+        return _draw(self._table, metric, x, y, facet, ratio)
 
-        x, y = cells.default_axes(self._table, x, y, [facet, ratio[0] if ratio else None])
-        return figure.draw(cells.make_heatmap(self._table, metric, x, y, facet, ratio))
+    def explain(self) -> Explanation:
+        """The failures by cause, each with a short rule over the axes that matter."""
+
+        def vary(outcome: Outcome, name: str, value: Any) -> Outcome | None:
+            # Without TensorRT or the converter at hand, the run's own cases must do.
+            with suppress(TrtlabError):
+                return self.result(outcome.id)._variant(outcome.config | {name: value}, "convert")
+            return None
+
+        return explain(self._table, vary)
+
+    def around(self, case: int) -> dict[str, Any]:
+        """For a node of a scanned model, the arguments with which `scan` tries other attributes on its shapes."""
+        (outcome,) = self._table.select([case])
+        keywords = around.node_keywords(outcome)
+        grid = around.grid_around(outcome.op, keywords)
+        return {"op": outcome.op, "grid": grid, **{name: v for name, v in keywords.items() if name not in grid}}
+
+    def _tests(
+        self,
+        folder: PathLike,
+        cases: Iterable[int] | None = None,
+        per_cause: int | None = None,
+        shrink: bool = False,
+        xfail: bool = False,
+        kernels: bool = False,
+        standalone: bool = False,
+    ) -> Files:
+        outcomes = self._table.failures if cases is None else self._table.select(cases)
+        # Shrinking and standalone files cost many checks a case, and give much the same for one cause.
+        per_cause = 1 if per_cause is None and (shrink or standalone) else per_cause
+        if per_cause is not None:
+            check_count("per_cause", per_cause)
+            outcomes = [each for cause in group_by_cause(outcomes) for each in cause.cases[:per_cause]]
+        results = [Result(repro_of(self._table, each), self._tasks) for each in outcomes]
+        if shrink:
+            results = [each.shrink() if each.failed and not each._repro.is_model else each for each in results]
+            results = list({repr([each.op, each.config]): each for each in results}.values())
+        if standalone:
+            return render_standalone([each._with_files() for each in results])
+        return render_tests([each._repro for each in results], Path(folder), xfail, kernels)
 
     def export_pytest(
         self,
@@ -109,16 +153,26 @@ class Run:
         *,
         cases: Iterable[int] | None = None,
         per_cause: int | None = None,
+        shrink: bool = False,
         xfail: bool = False,
+        kernels: bool = False,
+        standalone: bool = False,
         overwrite: bool = False,
     ) -> list[Path]:
-        """Write the failures, or the cases with the given ids, as a pytest file for each cause."""
-        outcomes = self._table.failures if cases is None else self._table.select(cases)
-        if per_cause is not None:
-            check_count("per_cause", per_cause)
-            outcomes = [each for cause in group_by_cause(outcomes) for each in cause.cases[:per_cause]]
-        repros = [repro_of(self._table, each) for each in outcomes]
-        return write_files(render_tests(repros, Path(folder), xfail), Path(folder), overwrite)
+        """Write the failures, or the cases with the given ids, as a pytest file for each cause.
+
+        `xfail` marks failures as strictly expected. `kernels` also asserts the fusion that was seen.
+        `standalone` writes tests that need no trtlab, for a bug report. It and `shrink` take one case of
+        each cause, unless `per_cause` says otherwise.
+        """
+        files = self._tests(folder, cases, per_cause, shrink, xfail, kernels, standalone)
+        return write_files(files, Path(folder), overwrite)
+
+    def report(self, path: PathLike, *, x: str | None = None, y: str | None = None, facet: str | None = None) -> Path:
+        """Write one HTML file that works offline. It replaces an earlier report, and no other file."""
+        from trtlab.export import report
+
+        return report.write(Path(path), report.run_report(self._table, x, y, facet))
 
     def to_csv(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write `frame`, with triage marks and notes."""
@@ -133,6 +187,65 @@ class Run:
             raise UsageError("a note needs text or a mark")
         self._table.store.add_note(outcome.id, author or getpass.getuser(), mark, text)
 
+    def marks_as_known(self) -> str:
+        """TOML with a known issue for each failing case that is marked bug or expected."""
+        table = self._table
+        return "\n".join(each.toml() for each in issues_from_marks(table.outcomes, table.store.notes(), table.axes))
+
     def save(self, path: PathLike) -> "Run":
         """Copy the whole run file to a new one, and return the copy."""
-        return Run(read_table(self._table.store.copy_to(path)))
+        return Run(read_table(self._table.store.copy_to(path)), self._tasks)
+
+    def replay(self, path: PathLike | None = None, *, workers: int | None = None, progress: bool = True, **options: Any) -> "Run":
+        """Judge the same cases under this machine's TensorRT, by default at the same depth and tolerances."""
+        if not self._table.outcomes:
+            raise UsageError("this run has no cases to replay")
+        if path is not None and Path(path).absolute() == self._table.store.path:
+            raise UsageError("a replay needs a path of its own")
+        client = options.pop("client", None)
+        before = asdict(self._table.options_of(self._table.outcomes[-1])) | {"edition": None, "driver": None}
+        for name in options.keys() - before.keys():
+            raise unknown("option", name, before)
+        work = Replay(self._table, self._tasks)
+        return Run(execute(work, Options(**before | options), path, workers, progress, client, self._table.issues), self._tasks)
+
+    def diff(self, other: "Run") -> "Diff":
+        """What changed from this run to `other`, the newer one."""
+        if not isinstance(other, Run):
+            raise UsageError("diff takes another run; open a file with trtlab.load")
+        return Diff(self._table, other._table)
+
+
+class Diff:
+    """The changes from one run to another."""
+
+    def __init__(self, old: Table, new: Table) -> None:
+        self._changes = diff.changes_between(old, new)
+        self._table = diff.change_table(old, new, self._changes)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """How many cases had each kind of change."""
+        return dict(Counter(each.kind for each in self._changes))
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items())
+        return f"<Diff of {self._table.title} ({' '.join(self._table.provenance.splitlines())}): {counts}>"
+
+    @cached_property
+    def frame(self) -> "pandas.DataFrame":
+        """A row for each case, the worst changes first: its axes, its `change`, and its old and new results."""
+        frame = self._table.frame().rename(columns={"status": "change"})
+        frame = frame[list(dict.fromkeys(["op", *self._table.axes, "change", "message"]))].copy()
+        for name in ("status", "error", "latency"):
+            for side in ("old", "new"):
+                frame[f"{side}_{name}"] = [getattr(getattr(each, side), name, None) for each in self._changes]
+        return frame
+
+    def heatmap(self, x: str | None = None, y: str | None = None, facet: str | None = None) -> "Figure":
+        return _draw(self._table, "status", x, y, facet)
+
+    def report(self, path: PathLike) -> Path:
+        from trtlab.export import report
+
+        return report.write(Path(path), report.diff_report(self._table))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from trtlab.judge.status import STATUSES
-from trtlab.scanning.result import Outcome
+from trtlab.scanning.outcome import Outcome
 
 _POINT = re.compile(r"^at the \w+ shape .*?: |^output \d+: ")
 _SPECIFICS = re.compile(r"\[[^\]]*\]|\([^()]*\d[^()]*\)|\S*\d\S*")

@@ -1,11 +1,14 @@
 """Filling a network from a program, through the ONNX parser or a converter function."""
 
+import copy
 import re
 import traceback
 from typing import Any
 
+import numpy as np
 import onnx
 
+from trtlab.converters.native.net import Net, release_weights
 from trtlab.dtypes import Array
 from trtlab.edition import TensorRT, clean_message, joined, tensorrt_dtype
 from trtlab.errors import TrtlabError
@@ -50,17 +53,18 @@ def _parser_message(parser: Any) -> str:
 
 def call(tensorrt: TensorRT, program: Program, function: ConverterFunction) -> Any:
     """The network that a converter function makes."""
+    release_weights()
     network = tensorrt.new_network()
     try:
         inputs = _Inputs(_add_inputs(tensorrt, network, program) | _copies(program.constants))
-        returned = function(network, inputs, dict(program.attrs))
+        returned = function(network, inputs, copy.deepcopy(program.attrs))
     except (Exception, SystemExit) as error:
         own_frames = error.__traceback__.tb_next if error.__traceback__ else None
         trace = "".join(traceback.format_exception(type(error), error, own_frames))
         logged = tensorrt.take_errors()
         message = f"{type(error).__name__}: {error}" + (f" (TensorRT: {logged})" if logged else "")
         raise Rejected(message, trace) from None
-    _mark_outputs(tensorrt, network, returned)
+    _mark_outputs(tensorrt, network, returned, program)
     return network
 
 
@@ -84,15 +88,19 @@ def _add_inputs(tensorrt: TensorRT, network: Any, program: Program) -> dict[str,
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         shape = [-1 if size is None else size for size in dims_of(value) or ()]
         inputs[value.name] = network.add_input(value.name, tensorrt_dtype(tensorrt.trt, dtype), shape)
+        if (scale := program.attrs.get("scales", {}).get(value.name) if program.output_steps else None) is not None:
+            inputs[value.name] = Net(network).dequantized(inputs[value.name], scale, program.attrs["precision"])
     return inputs
 
 
-def _mark_outputs(tensorrt: TensorRT, network: Any, returned: Any) -> None:
+def _mark_outputs(tensorrt: TensorRT, network: Any, returned: Any, program: Program) -> None:
     outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
     if not outputs or not all(isinstance(each, tensorrt.trt.ITensor) for each in outputs):
         hint = "; return layer.get_output(0)" if isinstance(returned, tensorrt.trt.ILayer) else ""
         raise Rejected(f"a converter must return an ITensor or a list of them, not {type(returned).__name__}{hint}")
     for index, tensor in enumerate(outputs):
+        if step := dict(enumerate(program.output_steps)).get(index):
+            tensor = Net(network).dequantized(tensor, np.asarray(step), program.attrs["precision"])
         if tensor.is_network_input or tensor.is_network_output:
             tensor = network.add_identity(tensor).get_output(0)
         tensor.name = f"output_{index}"

@@ -21,6 +21,7 @@ class Device:
     arch: str
     bus: str  # its PCI address, which tells it from others of its kind
     cuda_version: str  # the newest that the driver supports
+    visible: int  # how many GPUs the process sees
 
 
 class Driver(Protocol):
@@ -53,7 +54,8 @@ class BindingsDriver:
         self._cuda = cuda
         self._graph: Any = None
         self._call("cuInit", 0)
-        device = self._call("cuDeviceGet", index % max(self._call("cuDeviceGetCount"), 1))
+        count = self._call("cuDeviceGetCount")
+        device = self._call("cuDeviceGet", index % max(count, 1))
         self._call("cuCtxSetCurrent", self._call("cuDevicePrimaryCtxRetain", device))
         self._stream = self._call("cuStreamCreate", cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self.stream = int(self._stream)
@@ -62,7 +64,7 @@ class BindingsDriver:
         minor = self._call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
         name = self._call("cuDeviceGetName", 256, device).split(b"\0")[0].decode()
         bus = self._call("cuDeviceGetPCIBusId", 32, device).split(b"\0")[0].decode()
-        self.device = Device(name, f"sm{major}{minor}", bus, _version(self._call("cuDriverGetVersion")))
+        self.device = Device(name, f"sm{major}{minor}", bus, _version(self._call("cuDriverGetVersion")), count)
 
     def _call(self, name: str, *arguments: Any) -> Any:
         status, *results = getattr(self._cuda, name)(*arguments)
@@ -118,14 +120,15 @@ class PycudaDriver:
         self._cuda = cuda
         self._allocations: dict[int, Any] = {}  # collecting one frees its memory
         self._call(cuda.init)
-        device = self._call(cuda.Device, index % max(cuda.Device.count(), 1))
+        count = self._call(cuda.Device.count)
+        device = self._call(cuda.Device, index % max(count, 1))
         context = self._call(device.retain_primary_context)
         context.push()
         atexit.register(context.pop)  # pycuda aborts a process that exits with a context pushed
         self._stream = self._call(cuda.Stream)
         self.stream = int(self._stream.handle)
         major, minor = device.compute_capability()
-        self.device = Device(device.name(), f"sm{major}{minor}", device.pci_bus_id(), _version(cuda.get_driver_version()))
+        self.device = Device(device.name(), f"sm{major}{minor}", device.pci_bus_id(), _version(cuda.get_driver_version()), count)
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

@@ -25,8 +25,10 @@ class Environment:
     driver: str
     gpu: str | None
     gpu_arch: str | None
+    gpu_count: int
     cuda: str | None
     archs: list[str]  # those that it can build for
+    builder_flags: list[str]
     packages: dict[str, str]
     caveat: str = ""
 
@@ -60,8 +62,10 @@ def probe(edition: str, driver_name: str, gpu_index: int) -> Environment:
         driver_name,
         device.name if device else None,
         device.arch if device else None,
+        device.visible if device else 0,
         device.cuda_version if device else None,
         archs,
+        sorted(tensorrt.trt.BuilderFlag.__members__),
         {"trtlab": __version__, **packages, "onnxruntime": onnxruntime.__version__, "python": platform.python_version()},
         caveat,
     )

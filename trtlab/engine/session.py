@@ -168,6 +168,12 @@ class Session:
     def _enqueue_checked(self) -> None:
         self._checked(self._enqueue(), "run the engine")
 
+    def inspect(self) -> str:
+        """The engine's layers as JSON, for the shapes that are bound."""
+        inspector = self._engine.create_engine_inspector()
+        inspector.execution_context = self._context
+        return inspector.get_engine_information(self._trt.LayerInformationFormat.JSON)
+
     def launcher(self) -> tuple[Callable[[], Any], bool]:
         """A function that queues the last run again, and whether it does so as a CUDA graph."""
         capturable = getattr(self._context, "is_stream_capturable", lambda _: True)

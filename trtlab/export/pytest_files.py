@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from trtlab.analysis.causes import group_by_cause
-from trtlab.dtypes import Array, is_float
+from trtlab.dtypes import Array, portable
 from trtlab.errors import UsageError
 from trtlab.export.files import Files
 from trtlab.export.literals import Call, Code, docstring, identifier, source
 from trtlab.export.repro import Repro
 from trtlab.limits import MAX_KEPT_MODEL_BYTES
 from trtlab.ops.params import label
+from trtlab.scanning.outcome import Outcome
 
 _MAX_INLINE_VALUES = 32
 _MAX_ID = 60
@@ -30,9 +31,13 @@ _BODY = """\
     # "disputed" means that TensorRT agrees with ONNX itself against ONNX Runtime.
     assert result.status in ("passed", "disputed"), f"{{result.status}}: {{result.message}}"
 """
+_FUSION = """\
+    assert result.kernel_count <= most_kernels, f"a fusion is lost: {result.kernels}"
+    assert result.ran_quantized or not quantized, f"runs in float: {result.kernels}"
+"""
 
 
-def render_tests(repros: Sequence[Repro], folder: Path, xfail: bool = False) -> Files:
+def render_tests(repros: Sequence[Repro], folder: Path, xfail: bool = False, kernels: bool = False) -> Files:
     """File contents by name. `folder` is where they will stand."""
     by_outcome = {id(each.outcome): each for each in repros}
     files: Files = {}
@@ -43,7 +48,7 @@ def render_tests(repros: Sequence[Repro], folder: Path, xfail: bool = False) -> 
         group = [by_outcome[id(each)] for each in cause.cases]
         stem = stem_of(group[0])
         used[stem] += 1
-        files |= _Module(stem + (f"_{used[stem]}" if used[stem] > 1 else ""), group, folder, xfail).files
+        files |= _Module(stem + (f"_{used[stem]}" if used[stem] > 1 else ""), group, folder, xfail, kernels).files
     return files
 
 
@@ -66,36 +71,32 @@ def observation(repros: Sequence[Repro]) -> list[str]:
     ]
 
 
-def portable(array: Array) -> Array:
-    """In a type that plain NumPy has. `check` casts it back without loss."""
-    return array.astype(np.float32 if is_float(array.dtype) else np.int8) if array.dtype.kind == "V" else array
-
-
 class _Module:
-    def __init__(self, name: str, repros: list[Repro], folder: Path, xfail: bool) -> None:
+    def __init__(self, name: str, repros: list[Repro], folder: Path, xfail: bool, kernels: bool) -> None:
         self._name, self._folder = name, folder
         self.files: Files = {}
         self._imports = {"import pytest"}
         first = repros[0]
         configs = [self._keywords(each) for each in repros]
         common = {key: value for key, value in configs[0].items() if all(each.get(key, ...) == value for each in configs)}
-        own = [{key: value for key, value in each.items() if key not in common} for each in configs]
-        subject = Code('config["model"]') if first.is_model else first.outcome.op
-        if first.is_model:
-            own = [{"model": self._model(repro), "config": each} for repro, each in zip(repros, own, strict=True)]
-        cases = [Call("pytest.param", (each,), {"id": _case_id(r, each)}) for r, each in zip(repros, own, strict=True)]
-        varying = Code('**config["config"]' if first.is_model else "**config")
-        definitions = self._converter(first.origin) if first.origin else []
-        marks = ['@pytest.mark.parametrize("config", CASES)']
+        cases = []
+        for repro, config in zip(repros, configs, strict=True):
+            own = {key: value for key, value in config.items() if key not in common}
+            arguments = [self._model(repro)] if first.is_model else []
+            arguments += [own, *(_fusion(repro.outcome) if kernels else ())]
+            cases.append(Call("pytest.param", tuple(arguments), {"id": _case_id(repro, own)}))
+        names = ["model"] * first.is_model + ["config"] + ["most_kernels", "quantized"] * kernels
+        marks = [source(Call("@pytest.mark.parametrize", (names[0] if len(names) == 1 else Code(_tuple(names)), Code("CASES"))))]
         if xfail and first.outcome.status not in ("passed", "disputed"):
-            reason = f"known {first.outcome.status}"
-            marks.append(source(Call("@pytest.mark.xfail", (), {"strict": True, "raises": Code("AssertionError"), "reason": reason})))
-        call = source(Call("trtlab.check", (subject, Code("**COMMON"), varying)), "result = ", depth=2)
+            marks.append(f'@pytest.mark.xfail(strict=True, raises=AssertionError, reason="{first.outcome.status}")')
+        subject = Code("model") if first.is_model else first.outcome.op
+        call = source(Call("trtlab.check", (subject, Code("**COMMON"), Code("**config"))), "result = ", depth=2)
+        signature = source(Call(name[:70], tuple(map(Code, names))), "def ", suffix=":")
+        test = "\n".join([*marks, signature, _BODY.format(call=call) + _FUSION * kernels])
+        definitions = self._op(first.spec.get("definition")) + (self._function(first.origin) if first.origin else [])
         closing = "These tests assert the right behaviour, so they pass once TensorRT or the converter gives it."
         head = docstring(observation(repros) + [closing] * first.outcome.failed) + "\n\n" + self._import_block()
-        data = source(common, "COMMON = ") + "\n" + source(cases, "CASES = ")
-        test = "\n".join([*marks, f"def {name[:70]}(config):", _BODY.format(call=call)])
-        rest = [*definitions, data, test]
+        rest = [*dict.fromkeys(definitions), source(common, "COMMON = ") + "\n" + source(cases, "CASES = "), test]
         gap = "\n\n\n" if rest[0].startswith(("def ", "@")) else "\n\n"
         self.files[f"{name}.py"] = head + gap + "\n\n\n".join(rest)
 
@@ -141,11 +142,24 @@ class _Module:
             keywords["expected"] = [self._array(each) for each in repro.case.expected]
         return keywords
 
-    def _converter(self, origin: dict[str, Any]) -> list[str]:
-        """The statements that define a user's converter."""
+    def _op(self, definition: dict[str, Any] | None) -> list[str]:
+        """The statements that declare a user's op."""
+        if not definition:
+            return []
+        statements, arguments = [], {}
+        for key, value in definition["arguments"].items():
+            if key in ("inputs", "valid", "lower", "reference") and isinstance(value, dict):
+                statements += self._function(value["origin"])
+                arguments[key] = Code(value["origin"]["name"])
+            elif value not in (None, []):
+                arguments[key] = value
+        return [*statements, source(Call("trtlab.define_op", (), arguments))]
+
+    def _function(self, origin: dict[str, Any]) -> list[str]:
+        """The statements that define one of the user's functions."""
         name = origin["name"]
         if "obstacle" in origin or not name.isidentifier():
-            raise UsageError(f"the converter {name} can't be exported: {origin.get('obstacle')}")
+            raise UsageError(f"the function {name} can't be exported: {origin.get('obstacle')}")
         if "source" in origin:
             return self._carried(origin["imports"], origin["source"])
         self._imports.add("import importlib")
@@ -166,6 +180,16 @@ class _Module:
             else:
                 self._imports.add(line)
         return ["\n".join(skips), *definitions] if skips else definitions
+
+
+def _tuple(names: list[str]) -> str:
+    return "(" + ", ".join(f'"{name}"' for name in names) + ")"
+
+
+def _fusion(outcome: Outcome) -> tuple[int, bool]:
+    if outcome.kernel_count is None:
+        raise UsageError(f"a {outcome.status} case at depth {outcome.depth} has no engine whose kernels could be asserted")
+    return outcome.kernel_count, bool(outcome.ran_quantized)
 
 
 def _case_id(repro: Repro, own: dict[str, Any]) -> str:

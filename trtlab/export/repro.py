@@ -5,11 +5,12 @@ from typing import Any
 
 from trtlab.export.literals import Call, Code, source
 from trtlab.ops.case import Case
+from trtlab.ops.catalog import CATALOG
 from trtlab.ops.model import MODEL_SETTINGS
 from trtlab.ops.params import Config
 from trtlab.ops.settings import SETTINGS
 from trtlab.scanning.options import Options
-from trtlab.scanning.result import Outcome
+from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.table import Table
 
 _ALWAYS_SPELT = ("precision", "converter", "opset", "arch", "data_seed")
@@ -20,8 +21,16 @@ class Repro:
     outcome: Outcome
     case: Case
     options: Options
-    origin: dict[str, Any] | None = None  # of a user's converter
-    is_model: bool = False
+    spec: dict[str, Any]  # of the scan or check that it came from
+
+    @property
+    def origin(self) -> dict[str, Any] | None:
+        """Where the user's converter came from, if the case has one."""
+        return self.spec.get("converters", {}).get(self.outcome.config["converter"])
+
+    @property
+    def is_model(self) -> bool:
+        return "freeze" in self.outcome.config
 
     def keywords(self) -> Config:
         """The keywords of `trtlab.check`: all but those left out, or at a default that says nothing."""
@@ -30,13 +39,21 @@ class Repro:
             name: value
             for name, value in self.outcome.config.items()
             if (name in settings or not self.is_model)
-            and (name in _ALWAYS_SPELT or value != (settings[name].default if name in settings else None))
+            and (name in _ALWAYS_SPELT or value != (settings[name].default if name in settings else None) or self._overrides(name))
         }
         if self.origin:
             config["converter"] = Code(self.origin["name"] if self.origin["name"].isidentifier() else "converter")
-        defaults = asdict(Options()) | {"driver": "cuda-bindings" if self.outcome.depth == "run" else self.options.driver}
+        defaults = asdict(Options()) | {"driver": "cuda-bindings"}
         options = {name: value for name, value in asdict(self.options).items() if value != defaults[name]}
+        if self.outcome.depth != "run":
+            options.pop("driver", None)
         return config | {name: value for name, value in options.items() if name != "baseline"}
+
+    def _overrides(self, name: str) -> bool:
+        """Whether a setting at its usual default must be spelt out, since this op has another."""
+        if self.is_model or self.outcome.op not in CATALOG:
+            return False
+        return CATALOG[self.outcome.op].defaults.get(name) != self.outcome.config[name]
 
     def snippet(self) -> str:
         """A call for people to read and paste."""
@@ -48,6 +65,4 @@ class Repro:
 
 
 def repro_of(table: Table, outcome: Outcome) -> Repro:
-    spec = table.spec_of(outcome)
-    origin = spec.get("converters", {}).get(outcome.config["converter"])
-    return Repro(outcome, table.store.case(outcome), table.options_of(outcome), origin, "freeze" in outcome.config)
+    return Repro(outcome, table.store.case(outcome), table.options_of(outcome), table.spec_of(outcome))

@@ -14,6 +14,7 @@ import onnxruntime
 from trtlab.dtypes import Array
 from trtlab.errors import InvalidCase, TrtlabError, first_line
 from trtlab.judge.twin import HALVES, fp32_twin, widen
+from trtlab.ops.case import Program
 from trtlab.ops.graph import all_graphs
 
 Feed = dict[str, Array]
@@ -146,3 +147,31 @@ class Reference:
             session.run(None, feed)
             times.append(time.perf_counter() - began)
         return statistics.median(times) * 1000
+
+
+class FunctionReference(Reference):
+    """A user's NumPy function, for an op that has no lowering."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.model)
+        self._program = program
+
+    def run(self, feed: Feed) -> list[Array]:
+        assert self._program.reference
+        inputs = {name: each.copy() for name, each in _widened(feed | self._program.constants).items()}
+        try:
+            with np.errstate(all="ignore"):
+                returned = self._program.reference(inputs, dict(self._program.attrs))
+            return _arrays(returned if isinstance(returned, list | tuple) else [returned])
+        except Exception as error:
+            raise NoReference(f"the op's reference raised {type(error).__name__}: {error}") from None
+
+    def second_opinion(self, feed: Feed) -> list[Array] | None:
+        return None
+
+    def cpu_time_ms(self, feed: Feed) -> float | None:
+        return None
+
+
+def reference_for(program: Program) -> Reference:
+    return FunctionReference(program) if program.reference else Reference(program.model)

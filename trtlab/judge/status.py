@@ -16,3 +16,5 @@ STATUSES = (
 )
 FAILURES = frozenset(STATUSES[: STATUSES.index("unchecked")])
 SILENT_FAULTS = frozenset({"mismatch", "wrong_shape"})
+# Pictures and counts show a failure that a known issue covers as "known".
+SHOWN_STATUSES = (*STATUSES[: len(FAILURES)], "known", *STATUSES[len(FAILURES) :])

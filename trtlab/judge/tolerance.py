@@ -14,11 +14,15 @@ from trtlab.dtypes import Array, DType, is_float
 from trtlab.errors import TrtlabError
 from trtlab.judge.reference import Feed
 from trtlab.judge.twin import widen
+from trtlab.ops.case import Program
 from trtlab.ops.graph import all_graphs
 from trtlab.ops.lowering import dims_of
 
 # The low precisions allow four roundings; fp32 also allows for approximated functions.
 BASE = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1.6e-2}
+
+_FP8_STEP, _FP8_SMALLEST = 2.0**-3, 2.0**-9
+_SLACK = 1.001  # a step is itself computed in fp32
 
 _PROBES = 3
 _PROBE_STEP = 2.0**-10
@@ -84,8 +88,9 @@ def _typical(magnitudes: Array) -> float:
 class ToleranceRule:
     """The tolerances of one program's outputs."""
 
-    def __init__(self, model: onnx.ModelProto, precision: str, rtol: float | None, atol: float | None) -> None:
-        graphs = list(all_graphs(model.graph))
+    def __init__(self, program: Program, precision: str, rtol: float | None, atol: float | None) -> None:
+        self._steps, self._is_fp8 = dict(enumerate(program.output_steps)), precision == "fp8"
+        graphs = list(all_graphs(program.model.graph))
         values = [each for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output)]
         dims: dict[str, Any] = {each.name: dims_of(each) for each in values}
         dims |= {each.name: tuple(each.dims) for graph in graphs for each in graph.initializer}
@@ -96,8 +101,10 @@ class ToleranceRule:
         elif precision != "tf32":
             precision = "fp32"
         terms = sum(_sum_length(node, dims) - 1 for node in nodes) + 1
+        if program.reference:  # a NumPy function may do anything
+            terms = max((value.size for value in program.main_feed.values()), default=2)
         self._base = BASE[precision] * (1 + math.log2(terms) / 4)
-        self._adds = terms > 1
+        self._adds = terms > 1 and not any(self._steps.values())
         self._unit_sized = any(node.op_type in _UNIT_SIZED for node in nodes)
         self._rtol, self._atol = rtol, atol
 
@@ -106,7 +113,15 @@ class ToleranceRule:
     ) -> list[Tolerance]:
         wanted = self._adds and self._atol is None
         terms = _term_sizes(expected, feed, run) if wanted else [np.zeros(())] * len(expected)
-        return [self._tolerance(*each) for each in zip(expected, dtypes, terms, strict=True)]
+        return [
+            self._in_steps(step) if (step := self._steps.get(index)) else self._tolerance(*each)
+            for index, each in enumerate(zip(expected, dtypes, terms, strict=True))
+        ]
+
+    def _in_steps(self, scale: float) -> Tolerance:
+        """One quantisation step: a value near the edge between two may fall either way."""
+        rtol, atol = (_FP8_STEP, _FP8_SMALLEST * scale) if self._is_fp8 else (0.0, scale)
+        return Tolerance(rtol * _SLACK if self._rtol is None else self._rtol, atol * _SLACK if self._atol is None else self._atol)
 
     def _tolerance(self, expected: Array, dtype: DType, terms: Array) -> Tolerance:
         if not is_float(dtype):

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from trtlab.dtypes import FLOAT32, Array, DType
+from trtlab.dtypes import FLOAT32, Array, DType, is_float
 from trtlab.judge.compare import Comparison, compare
-from trtlab.judge.reference import Feed, NoReference, Reference
+from trtlab.judge.reference import Feed, NoReference, reference_for
 from trtlab.judge.tolerance import Tolerance, ToleranceRule
 from trtlab.layers.network import TensorInfo
 from trtlab.ops.case import Program
@@ -39,7 +39,7 @@ class Judge:
 
     def __init__(self, program: Program, rule: ToleranceRule, limit: float, known: list[Array] | None = None) -> None:
         self._program, self._rule, self._limit = program, rule, limit
-        self.reference = Reference(program.model)
+        self.reference = reference_for(program)
         self.notes: list[str] = []
         self.expected: dict[str, list[Array]] = {}
         self._tolerances: dict[str, list[Tolerance]] = {}
@@ -55,6 +55,9 @@ class Judge:
             self.notes.append("TensorRT narrows float64 to fp32, which is accepted.")
 
     def _dtypes(self) -> list[DType | None]:
+        if self._program.reference:  # NumPy's own float type says nothing of the op's
+            own = next(iter(self._program.main_feed.values())).dtype
+            return [own if is_float(each.dtype) and is_float(own) else None for each in next(iter(self.expected.values()), [])]
         types = [output.type.tensor_type.elem_type for output in self._program.model.graph.output]
         return [np.dtype(onnx.helper.tensor_dtype_to_np_dtype(each)) if each else None for each in types]
 
@@ -105,13 +108,13 @@ class Judge:
         return self._rule.tolerances(expected, [each.dtype for each in actual], feed, self.reference.run)
 
     def _output(self, index: int) -> str:
-        return f"output {index}" if len(self._program.model.graph.output) > 1 else "the output"
+        return f"output {index}" if len(self._dtypes()) > 1 else "the output"
 
     def _wrong_types(self, infos: list[TensorInfo]) -> str | None:
         dtypes = self._dtypes()
-        if len(infos) != len(dtypes):
+        if dtypes and len(infos) != len(dtypes):
             return f"the network has {len(infos)} outputs, expected {len(dtypes)}"
-        for index, (info, dtype) in enumerate(zip(infos, dtypes, strict=True)):
+        for index, (info, dtype) in enumerate(zip(infos, dtypes, strict=False)):
             if dtype is not None and info.dtype != (FLOAT32 if dtype == np.float64 else dtype):
                 return f"{self._output(index)} has type {info.dtype.name}, expected {dtype.name}"
         return None
@@ -119,7 +122,7 @@ class Judge:
     def _inference_agrees(self, shapes: list[Any]) -> bool:
         """Whether inference sides with TensorRT on a size that the reference has otherwise."""
         inferred = [dims_of(output) for output in self._program.model.graph.output]
-        if self._is_known or None in inferred or not all(map(_fits, shapes, inferred)):
+        if self._is_known or not inferred or None in inferred or not all(map(_fits, shapes, inferred)):
             return False
         return any(not all(map(_fits, (a.shape for a in each), inferred)) for each in self.expected.values())
 

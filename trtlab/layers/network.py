@@ -1,6 +1,8 @@
 """A network as plain data. Nothing here refers to TensorRT's objects, or to the op that was converted."""
 
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,17 @@ class Network:
     layers: list[Layer]
     inputs: list[int]
     outputs: list[int]
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for networks with the same layers, settings and weights, whatever their names."""
+        hasher = hashlib.blake2b(digest_size=8)
+        hasher.update(repr([self.inputs, self.outputs, [(each.dtype, each.shape) for each in self.tensors]]).encode())
+        for layer in self.layers:
+            hasher.update(repr((layer.type, layer.inputs, layer.outputs)).encode())
+            for value in layer.params.values():
+                hasher.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+        return hasher.hexdigest()
 
     def describe(self) -> list[dict[str, Any]]:
         """The layers for people, as JSON data."""

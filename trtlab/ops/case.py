@@ -31,6 +31,8 @@ class Program:
     constants: dict[str, Array] = field(default_factory=dict)
     attrs: Config = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    reference: Callable[..., Any] | None = None  # a user's NumPy function, for a model that has only inputs
+    output_steps: list[float | None] = field(default_factory=list)  # the scale of each quantised output
 
     @property
     def main_feed(self) -> dict[str, Array]:

@@ -64,7 +64,7 @@ def infer(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def element_type(config: Config) -> DType:
     name = config["input_dtype"]
-    return PRECISIONS[config["precision"]] if name in (None, "float32") else np.dtype(name)
+    return PRECISIONS.get(config["precision"], FLOAT32) if name in (None, "float32") else np.dtype(name)
 
 
 def plan(op: Op, case: Case) -> Plan:
@@ -107,7 +107,7 @@ def lower(op: Op, case: Case) -> Program:
     notes = list(filter(None, [op.note and op.note(config, tried[0])]))
     if config["dynamic"] and not profile:
         notes.append("No other batch size is valid for this config, so its shapes are static.")
-    return Program(planned.model, feeds, profile, constants, op.attrs(config), tuple(notes))
+    return Program(planned.model, feeds, profile, constants, op.attrs(config), tuple(notes), op.reference)
 
 
 def _draw(name: str, tensor: Tensor, config: Config) -> Array:

@@ -23,7 +23,7 @@ DEFAULT_LENGTH = 32
 MODEL_SETTINGS = {
     "precision": replace(SETTINGS["precision"], choices=("fp32", "tf32")),
     "converter": replace(SETTINGS["converter"], choices=("onnx",)),
-    **{name: SETTINGS[name] for name in ("arch", "distribution", "data_seed")},
+    **{name: SETTINGS[name] for name in ("arch", "builder", "distribution", "data_seed")},
     "dims": Param(SIZES, role="setting", doc="Sizes of symbolic dimensions."),
     "freeze": Param(BOOL, False, role="setting", doc="Where the parser refuses runtime inputs, make them constants."),
 }

@@ -48,6 +48,9 @@ class Op:
     # Constant indices into the first axis forbid a smaller batch.
     batch_may_shrink: bool = True
     note: Callable[[Config, Shapes], str | None] | None = None
+    # For a user's op: its NumPy reference if it has no lowering, and how it was declared.
+    reference: Callable[..., Any] | None = None
+    definition: Any = None
 
     @cached_property
     def params(self) -> dict[str, Param]:
@@ -71,6 +74,10 @@ class Op:
         if name == "converter" and parsed == "native" and self.family != "catalog":
             raise UsageError(f"only catalog ops have a native converter; {self.name} takes 'onnx' or a function")
         return parsed
+
+    def check_converter(self, name: str) -> None:
+        if self.reference and name == "onnx":
+            raise UsageError(f"{self.name} has no ONNX lowering to parse; give a function as converter")
 
     def attrs(self, config: Mapping[str, Any]) -> Config:
         """The op's attributes, with defaults filled in."""

@@ -109,6 +109,8 @@ def label(value: Any) -> str:
         return "unset"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(label, value))}]"
+    if isinstance(value, dict):
+        return ",".join(f"{key}={label(each)}" for key, each in value.items()) or "{}"
     if isinstance(value, float) and math.isfinite(value) and float(f"{value:g}") == value:
         return f"{value:g}"
     return str(value) or '""'
@@ -138,6 +140,8 @@ class Param:
             raise unknown(name, value, self.choices)
         try:
             return self.kind.convert(value)
+        except UsageError:
+            raise
         except (TypeError, ValueError):
             raise UsageError(f"{name} must be {self.kind.expected}, not {value!r:.80}") from None
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from trtlab.dtypes import PRECISIONS
-from trtlab.errors import UsageError
+from trtlab.dtypes import PRECISIONS, QUANTIZED
+from trtlab.errors import UsageError, unknown
 from trtlab.ops.data import DISTRIBUTIONS
-from trtlab.ops.params import SHAPE, SIZE, TEXT, Kind, Param
+from trtlab.ops.params import BOOL, SHAPE, SIZE, TEXT, TEXTS, Kind, Param
 
 DEFAULT_OPSET = 22
 BUILT_IN_CONVERTERS = ("onnx", "native")
@@ -22,12 +22,29 @@ def _dynamic(value: Any) -> Any:
     for name, shapes in value.items():
         low, best, high = (SHAPE.convert(each) for each in shapes)
         if not all(a <= b <= c for a, b, c in zip(low, best, high, strict=True)):
-            raise UsageError
+            raise TypeError
         profiles[str(name)] = [low, best, high]
     return profiles
 
 
 DYNAMIC = Kind('False, True or {"x": (min, opt, max)} with shapes of one rank, min <= opt <= max', _dynamic)
+
+
+def _builder(value: Any) -> dict[str, Any]:
+    kinds = {"optimization_level": SIZE, "workspace": SIZE, "flags": TEXTS}
+    if not isinstance(value, dict):
+        raise TypeError
+    for name in value.keys() - kinds.keys():
+        raise unknown("builder setting", name, kinds)
+    if isinstance(value.get("flags"), str):
+        value = value | {"flags": [value["flags"]]}
+    settings = {name: kind.convert(value[name]) for name, kind in kinds.items() if name in value}
+    if settings.get("optimization_level", 0) > 5:
+        raise UsageError("optimization_level must be from 0 to 5")
+    return settings | ({"flags": sorted(each.upper() for each in settings["flags"])} if "flags" in settings else {})
+
+
+BUILDER = Kind('a dict such as {"optimization_level": 3, "workspace": 2**30, "flags": ["STRICT_NANS"]}', _builder)
 
 
 def _setting(kind: Kind, default: Any, doc: str, choices: tuple[str, ...] = ()) -> Param:
@@ -36,12 +53,15 @@ def _setting(kind: Kind, default: Any, doc: str, choices: tuple[str, ...] = ()) 
 
 SETTINGS = {
     "input_dtype": _setting(TEXT, None, "Element type; floats follow precision.", INPUT_DTYPES),
-    "precision": _setting(TEXT, "fp32", "Type of the float tensors; fp32 has TF32 off.", tuple(PRECISIONS)),
+    "precision": _setting(TEXT, "fp32", "Type of the float tensors; fp32 has TF32 off.", (*PRECISIONS, *QUANTIZED)),
     "converter": _setting(TEXT, "onnx", "What fills the TensorRT network.", BUILT_IN_CONVERTERS),
     "dynamic": _setting(DYNAMIC, False, "Check one engine at its profile's min, opt and max shapes."),
     "opset": _setting(SIZE, DEFAULT_OPSET, "ONNX opset of the program."),
     "arch": _setting(TEXT, None, "GPU architecture to build for.", ARCHS),
     "distribution": _setting(TEXT, "signed", "How input values are drawn.", tuple(DISTRIBUTIONS)),
+    "quantization": _setting(TEXT, "per_channel", "Scales of int8 and fp8 weights.", ("per_channel", "per_tensor")),
+    "quantized_inputs": _setting(BOOL, False, "At int8 and fp8, the engine's inputs are quantised already."),
+    "builder": _setting(BUILDER, None, "Builder settings: optimization_level, workspace (bytes) and flags."),
     "data_seed": _setting(SIZE, 0, "Seed of inputs and weights."),
 }
 
@@ -49,4 +69,5 @@ SETTINGS = {
 RESERVED_NAMES = frozenset(
     {*SETTINGS, "input_shape", "tensors", "depth", "edition", "driver", "rtol", "atol", "timeout"}
     | {"grid", "sample", "sample_seed", "path", "workers", "progress", "baseline", "tolerance", "expected"}
+    | {"plugins", "known", "client"}
 )

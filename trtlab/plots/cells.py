@@ -9,14 +9,14 @@ from typing import Any
 
 from trtlab.analysis.influence import axes_by_influence
 from trtlab.errors import UsageError
-from trtlab.judge.status import FAILURES, STATUSES
 from trtlab.ops.params import label
-from trtlab.plots.marks import MARKS
+from trtlab.plots.marks import MARKS, RANKS
 from trtlab.plots.metrics import ERROR_METRICS, GPU_METRICS, Metric, Scale, get_metric, number, scale_for, why_none
-from trtlab.scanning.result import Outcome
+from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.table import Table, value_of
 
 MAX_CELLS = 10_000
+_MAX_COLUMNS = 8
 Place = tuple[str, str, str]  # the labels of facet, row and column
 
 
@@ -25,7 +25,7 @@ class Cell:
     cases: list[Outcome]
     mark: str  # the worst status, or why there is none
     value: float | None = None  # where there is one, it gives the colour
-    flags: str = ""
+    figure: str = ""  # the value as shown, with its flags
     colour: str = ""
 
     @property
@@ -37,11 +37,11 @@ class Cell:
         symbol = MARKS[self.mark].symbol
         if self.value is None:
             return symbol
-        return f"{'' if self.mark == 'passed' else symbol + ' '}{number(self.value)}{self.flags}"
+        return f"{'' if self.mark == 'passed' else symbol + ' '}{self.figure or number(self.value)}"
 
     @property
     def count(self) -> str:
-        failed = sum(each.status in FAILURES for each in self.cases)
+        failed = sum(each.failed for each in self.cases)
         return f"{failed}/{len(self.cases)}" if failed else str(len(self.cases) or "")
 
 
@@ -70,19 +70,22 @@ class Heatmap:
         """A cell in words."""
         cell = self.cells[place]
         names = zip((self.facet, self.y, self.x), place, strict=True)
-        counts = Counter(each.status for each in cell.cases)
+        counts = Counter(each.shown_status for each in cell.cases)
         lines = [", ".join(f"{name} = {value}" for name, value in names if name)]
-        lines.append(", ".join(f"{counts[each]} {each}" for each in STATUSES if counts[each]) or "not sampled")
+        lines.append(", ".join(f"{counts[each]} {each}" for each in MARKS if counts[each]) or "not sampled")
         if cell.value is not None:
             lines.append(f"worst {self.unit}: {cell.value:.4g}")
-        worst = next((each for each in cell.cases if each.status == cell.mark), None)
+        worst = next((each for each in cell.cases if each.shown_status == cell.mark), None)
         return "\n".join(filter(None, [*lines, worst and worst.message[:200]]))
 
 
 def default_axes(table: Table, x: str | None, y: str | None, taken: Sequence[str | None] = ()) -> tuple[str | None, str | None]:
     if x is None or y is None:
         free = (name for name in axes_by_influence(table) if name not in (x, y, *taken))
+        both_free = x is None and y is None
         x, y = x or next(free, None), y or next(free, None)
+        if both_free and x and len(table.axes[x]) > max(_MAX_COLUMNS, len(table.axes[y]) if y else 0):
+            return y, x  # a long axis reads better down the side
     return x, y
 
 
@@ -118,7 +121,7 @@ def make_heatmap(
         cells[place] = replace(cell, colour=colour)
     unit = f"{metric.title.partition(' (')[0]}, {pair[1]} over {pair[2]}" if pair else metric.title
     remarks = _remarks(table, metric, cells, bool(pair))
-    title = f"{table.title}: {unit}"
+    title = f"{table.title}: {'changes' if table.heading else unit}"
     missing = why_none(table, metric.name)
     return Heatmap(title, table.provenance, unit, x, y, facet, columns, rows, facets, cells, scale, remarks, missing)
 
@@ -142,7 +145,7 @@ def _ratio_labels(table: Table, metric: Metric, ratio: Sequence[Any], named: lis
 
 
 def _worst_status(cases: list[Outcome]) -> str:
-    return min({each.status for each in cases}, key=STATUSES.index, default="unsampled")
+    return min({each.shown_status for each in cases}, key=RANKS.__getitem__, default="unsampled")
 
 
 def _figure(outcome: Outcome, metric: Metric) -> float | None:
@@ -163,12 +166,14 @@ def _cell(cases: list[Outcome], metric: Metric) -> Cell:
             return Cell(cases, _worst_status(numberless))
     if not figures:
         return Cell(cases, _worst_status(cases))
-    value, worst = max(figures, key=lambda each: each[0])
+    value, worst = (min if metric.name == "ran_quantized" else max)(figures, key=lambda each: each[0])
     flags = "~" * bool(worst.noisy) + "†" * bool(worst.launch_bound) if metric.name == "latency" else ""
+    flags += "*" * bool(worst.build_reused and metric.name == "build_time")
     mark = _worst_status(cases)
-    if metric.name == "error" and mark == "unchecked":  # a pass's colour would hide it
+    if metric.name == "error" and mark in ("unchecked", "known"):  # a pass's colour would hide it
         return Cell(cases, mark)
-    return Cell(cases, mark, value, flags)
+    words = ("yes" if value else "no") if metric.name == "ran_quantized" else ""
+    return Cell(cases, mark, value, (words or number(value)) + flags)
 
 
 def _ratio_cell(cases: list[Outcome], metric: Metric, axis: str, top: str, bottom: str) -> Cell:
@@ -192,8 +197,8 @@ def _remarks(table: Table, metric: Metric, cells: dict[Place, Cell], is_ratio: b
     remarks = [f"A cell shows {worst}, and below that how many cases it holds (failed/all)."]
     if metric.name in ERROR_METRICS and table.depths != ["run"]:
         remarks.append("Layers evaluated in NumPy: shows the rounding of tensors, not a kernel's accumulation.")
-    flags = "".join(cell.flags for cell in cells.values())
-    remarks += [text for flag, text in (("~", "~ noisy."), ("†", "† bound by launch cost.")) if flag in flags]
+    flags = "".join(cell.figure for cell in cells.values())
+    remarks += [text for flag, text in (("~", "~ noisy."), ("†", "† bound by launch cost."), ("*", "* reused from an identical network.")) if flag in flags]
     if metric.name in GPU_METRICS:
         remarks += dict.fromkeys(each.caveat for each in table.environments if each.caveat)
     if table.tolerance != 1:

@@ -10,6 +10,7 @@ class Mark:
     hatch: str = ""
 
 
+# Worst first: a cell takes the first mark that any of its cases has.
 MARKS = {
     "crashed": Mark("☠", "#3d2b3f", "xx"),
     "timeout": Mark("∞", "#6d597a", "xx"),
@@ -18,13 +19,27 @@ MARKS = {
     "run_failed": Mark("‼", "#7c4a21", "//"),
     "build_failed": Mark("✗", "#e69f00", "//"),
     "rejected": Mark("⊘", "#f5d98b", "//"),
+    "known": Mark("⚑", "#d8c3a5", ".."),
     "unchecked": Mark("?", "#d9d2ee", ".."),
     "disputed": Mark("≈", "#bfe3d6", ".."),
     "passed": Mark("✓", "#a6cee9"),
     "invalid": Mark("\N{EN DASH}", "#e0e0e0"),
+    # The kinds of change between two runs.
+    "newly failing": Mark("✗", "#c2410c"),
+    "slower": Mark("▲", "#e69f00"),
+    "error up": Mark("↑", "#f5d98b"),
+    "status changed": Mark("⇄", "#d9d2ee"),
+    "fixed": Mark("✓", "#1f6fb2"),
+    "faster": Mark("▼", "#a6cee9"),
+    "error down": Mark("↓", "#bfe3d6"),
+    "only in old": Mark("◁", "#e0e0e0"),
+    "only in new": Mark("▷", "#e0e0e0"),
+    "still failing": Mark("!", "#d8c3a5", ".."),
+    "unchanged": Mark("=", "#f3f3f3"),
     "no pair": Mark("○", "#f3f3f3"),
     "unsampled": Mark("·", "#ffffff"),
 }
+RANKS = {name: rank for rank, name in enumerate(MARKS)}
 
 
 def ink_on(colour: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import Colormap, ListedColormap, to_hex
 
+from trtlab.dtypes import QUANTIZED
 from trtlab.errors import unknown
 from trtlab.scanning.table import Table
 
@@ -30,6 +31,8 @@ METRICS = {
         Metric("build_time", "build time (ms)", 1000),
         Metric("compile_time", "load and compile time (ms)", 1000),
         Metric("engine_size", "engine size (kB)", 0.001),
+        Metric("kernel_count", "kernels"),
+        Metric("ran_quantized", "really ran in int8 or fp8"),
         Metric("ort_cpu_time", "ONNX Runtime CPU time (µs)", 1000),
     )
 }
@@ -56,6 +59,8 @@ def why_none(table: Table, metric: str) -> str | None:
         return None if measured else "No ONNX Runtime CPU time: scan with baseline=True to measure it."
     if table.depths == ["convert"]:
         return f"No {metric.replace('_', ' ')}: at depth convert no engine is built."
+    if metric == "ran_quantized" and not any(each.config["precision"] in QUANTIZED for each in table.outcomes):
+        return "No case of this run has the precision int8 or fp8."
     return None
 
 
@@ -86,6 +91,8 @@ def scale_for(metric: str, values: Sequence[float], is_ratio: bool) -> Scale:
     if is_ratio:
         reach = max(2.0, max(positive), 1 / min(positive))
         return Scale(1 / reach, reach, True, colormaps["PuOr_r"], "equal")
+    if metric == "ran_quantized":
+        return Scale(0, 1, False, ListedColormap(["#e69f00", "#a6cee9"]))
     if metric == "error":
         return Scale(1e-3, 1e3, True, _anchored(), "tolerance")
     low, high = min(positive), max(positive)

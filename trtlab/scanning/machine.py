@@ -1,16 +1,22 @@
 """Settling a call's options against what this machine can do."""
 
 import importlib.util
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from trtlab.edition import HOW_TO_INSTALL, TITLES, installed
 from trtlab.engine.environment import DEPTHS, Environment
-from trtlab.errors import UnavailableError
+from trtlab.errors import UnavailableError, unknown
 from trtlab.scanning.options import Options
-from trtlab.scanning.pool import pool_for
+from trtlab.scanning.pool import pool_for, run_task
+from trtlab.scanning.outcome import Outcome
+from trtlab.scanning.task import Task
+
+# The settings that not every machine can meet.
+DEMANDS = ("arch", "builder")
 
 
 @cache
@@ -39,13 +45,29 @@ def environment(edition: str | None = None, driver: str | None = None, workers: 
         return worker.environment
 
 
-def settle(options: Options, found: Environment, archs: Iterable[str | None]) -> Options:
-    """Options with edition, driver and depth filled in. Raises UnavailableError for what can't be had."""
+def settle(options: Options, found: Environment, demands: Mapping[str, Iterable[Any]]) -> Options:
+    """Options with edition, driver and depth filled in. `demands` has the values that `arch` and `builder` take.
+
+    Raises UnavailableError for what can't be had.
+    """
+    if options.plugins and found.edition == "rtx":
+        raise UnavailableError("plugins need classic TensorRT; TensorRT-RTX has no plugin layers")
+    for flag in (flag for builder in filter(None, demands["builder"]) for flag in builder.get("flags", ())):
+        if flag not in found.builder_flags:
+            raise unknown(f"builder flag of {found.title}", flag, found.builder_flags)
     if options.depth and DEPTHS.index(options.depth) > DEPTHS.index(found.deepest):
         raise UnavailableError(f"depth {options.depth!r} needs a GPU that runs engines, but {found.obstacle}")
-    for arch in filter(None, archs):
+    for arch in filter(None, demands["arch"]):
         if arch not in found.archs:
             raise UnavailableError(f"{found.title} builds here for {', '.join(found.archs)}, not for {arch}")
         if options.depth == "run" and arch != found.gpu_arch:
             raise UnavailableError(f"depth 'run' for {arch} needs such a GPU; this one is {found.gpu_arch}")
     return replace(options, edition=found.edition, driver=found.driver, depth=options.depth or found.deepest)
+
+
+def judge_one(task: Task) -> tuple[Outcome, Options]:
+    """One case on this machine, and the options that repeat it."""
+    options, config = task.options, task.case.config
+    options = settle(options, environment(options.edition, options.driver), {name: [config[name]] for name in DEMANDS})
+    outcome = run_task(replace(task, options=options))
+    return outcome, replace(options, depth=outcome.depth)

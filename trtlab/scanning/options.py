@@ -1,6 +1,7 @@
 """The options of a call: how cases are judged, as opposed to what they are."""
 
 import math
+import os
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -22,6 +23,7 @@ class Options:
     tolerance: float = 1.0  # multiplies the tolerance
     timeout: float = DEFAULT_TIMEOUT
     baseline: bool = False  # also time ONNX Runtime on the CPU
+    plugins: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, valid in (("depth", DEPTHS), ("edition", MODULES), ("driver", DRIVERS)):
@@ -32,6 +34,8 @@ class Options:
         for name in ("rtol", "atol"):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), zero_allowed=True)
+        libraries = [self.plugins] if isinstance(self.plugins, str | os.PathLike) else self.plugins
+        object.__setattr__(self, "plugins", tuple(os.path.abspath(each) for each in libraries))
         check_number("tolerance", self.tolerance)
         check_number("timeout", self.timeout)
 

@@ -1,5 +1,6 @@
 """One case through every stage. This runs in a worker."""
 
+import hashlib
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -11,13 +12,14 @@ from filelock import FileLock
 from trtlab import edition
 from trtlab.converters import convert
 from trtlab.converters.native import NATIVE
-from trtlab.dtypes import Array
-from trtlab.engine import timing
-from trtlab.engine.build import BuildFailed, build
+from trtlab.dtypes import QUANTIZED, Array
+from trtlab.engine import kernels, timing
+from trtlab.engine.build import BuildFailed, Built, build
 from trtlab.engine.driver import CudaError, Driver
 from trtlab.engine.session import RunFailed, Session
-from trtlab.errors import InvalidCase
+from trtlab.errors import InvalidCase, require
 from trtlab.judge import evidence
+from trtlab.judge.reference import NoReference, Reference
 from trtlab.judge.status import SILENT_FAULTS
 from trtlab.judge.tolerance import ToleranceRule
 from trtlab.judge.verdict import Judge, Verdict
@@ -27,12 +29,17 @@ from trtlab.layers.reader import read_network
 from trtlab.layers.semantics.base import LayerError, Undefined
 from trtlab.ops.case import Program
 from trtlab.ops.programs import programs_of
-from trtlab.scanning.result import Outcome
+from trtlab.ops.quantized import quantize
+from trtlab.ops.registry import define
+from trtlab.scanning.builds import build_key, build_once
+from trtlab.scanning.case_files import case_files
+from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.task import Task
 
 Outputs = dict[str, list[Array] | Verdict]
 
 _MAX_LAYERS_KEPT = 200
+_MAX_KERNELS_KEPT = 50
 _DATA_DEPENDENT = ("NON_ZERO", "NMS")
 _STATUS_OF = {
     InvalidCase: "invalid",
@@ -70,6 +77,8 @@ class Pipeline:
 
     def _stages(self) -> None:
         self._enter("making the program")
+        if self._task.definition:
+            define(self._task.definition.open())
         *attempts, last = programs_of(self._task.case)
         for program in attempts:
             with suppress(convert.Rejected):
@@ -80,11 +89,16 @@ class Pipeline:
     def _judge(self, program: Program) -> None:
         outcome, options = self._outcome, self._task.options
         self._enter("running the reference")
-        rule = ToleranceRule(program.model, self._config["precision"], options.rtol, options.atol)
+        if self._config["precision"] in QUANTIZED:
+            program = self._quantized(program)
+        if self._task.keep_files:
+            outcome.files |= case_files(program)
+        rule = ToleranceRule(program, self._config["precision"], options.rtol, options.atol)
         judge = Judge(program, rule, options.tolerance, self._task.case.expected)
         outcome.notes += [*program.notes, *judge.notes]
-        if self._task.keep_arrays:
-            outcome.expected = next(iter(judge.expected.values()), [])
+        expected = next(iter(judge.expected.values()), [])
+        outcome.expected_digest = _digest(expected)
+        outcome.expected = expected if self._task.keep_arrays else []
         if options.baseline and judge.expected:
             outcome.ort_cpu_time = judge.reference.cpu_time_ms(program.main_feed)
         definition, network = self._convert(program)
@@ -105,6 +119,14 @@ class Pipeline:
             if judge.verdict(infos, _evaluate(network, program, rounding=False)).status == "passed":
                 outcome.message += "; the layers match without their 16-bit rounding, so this is lost accuracy"
 
+    def _quantized(self, program: Program) -> Program:
+        require(not program.reference, "int8 and fp8 need an op with an ONNX lowering")
+        reference = Reference(program.model)
+        try:
+            return quantize(program, self._config, [reference.run(feed) for feed in program.feeds.values()])
+        except NoReference as error:
+            raise InvalidCase(f"no scales can be taken from the data: {error}") from None
+
     def _convert(self, program: Program) -> tuple[Any, Network]:
         self._enter("converting")
         tensorrt, name = self._tensorrt, self._config["converter"]
@@ -117,6 +139,7 @@ class Pipeline:
         complaints = tensorrt.take_errors()
         self._enter("reading the network")
         self._network = network = read_network(tensorrt.trt, definition)
+        self._outcome.network_digest = network.digest
         while_reading = tensorrt.take_errors()
         if any(network.tensors[index].shape is None for index in network.outputs):
             raise BuildFailed(complaints or while_reading or "TensorRT can infer no shape for an output")
@@ -137,11 +160,30 @@ class Pipeline:
     def _build(self, definition: Any, network: Network, program: Program) -> bytes:
         self._enter("building")
         capturable = self._outcome.depth == "run" and not any(each.type in _DATA_DEPENDENT for each in network.layers)
-        # Classic TensorRT times kernels on the GPU while it builds.
-        with nullcontext() if self._tensorrt.edition == "rtx" else self._gpu("building"):
-            built = build(self._tensorrt, definition, program, self._config, capturable)
-        self._outcome.build_time, self._outcome.engine_size = built.seconds, len(built.plan)
+
+        def build_now() -> Built:
+            # Classic TensorRT times kernels on the GPU while it builds.
+            with nullcontext() if self._tensorrt.edition == "rtx" else self._gpu("building"):
+                return build(self._tensorrt, definition, program, self._config, capturable)
+
+        outcome, folder = self._outcome, self._task.builds
+        # A user's function can set what the reader does not see, such as a tensor's formats.
+        shared = folder and not self._task.converter
+        key = shared and build_key(network, program, self._config, (outcome.depth, outcome.environment.gpu))
+        built = build_once(folder, key, build_now, outcome.depth == "run") if folder and key else build_now()
+        outcome.build_time, outcome.engine_size, outcome.build_reused = built.seconds, built.size, built.reused
+        self._record_kernels(built.kernels)
+        if self._task.keep_files:
+            outcome.files["model.engine"] = built.plan
         return built.plan
+
+    def _record_kernels(self, listed: list[kernels.Kernel] | None) -> None:
+        if listed is None:
+            return
+        outcome, precision = self._outcome, self._config["precision"]
+        launched = kernels.launches(listed)
+        outcome.kernel_count, outcome.kernels = len(launched), launched[:_MAX_KERNELS_KEPT]
+        outcome.ran_quantized = kernels.ran_quantized(launched, precision) if precision in QUANTIZED else None
 
     def _run_engine(self, plan: bytes, program: Program, names: list[str]) -> Outputs:
         assert self._driver
@@ -151,6 +193,7 @@ class Pipeline:
             outcome.compile_time = session.compile_seconds
             # The main point runs last, so that it is the one timed.
             ran = {point: session.run(feed, names) for point, feed in reversed(program.feeds.items())}
+            self._record_kernels(kernels.from_inspector(session.inspect()))
             self._enter("timing")
             launch, outcome.cuda_graph = session.launcher()
             measured = timing.measure(self._driver, launch)
@@ -185,6 +228,13 @@ class Pipeline:
         elif outcome.layers_status == "passed":
             outcome.blame = "builder"
             outcome.message += "; the layers are right, so the builder or a kernel is at fault"
+
+
+def _digest(arrays: list[Array]) -> str:
+    hasher = hashlib.blake2b(repr([each.shape for each in arrays]).encode(), digest_size=8)
+    for array in arrays:
+        hasher.update(array.tobytes())
+    return hasher.hexdigest()
 
 
 def _evaluate(network: Network, program: Program, rounding: bool = True) -> Outputs:

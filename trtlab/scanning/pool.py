@@ -22,7 +22,7 @@ from loky.process_executor import BrokenProcessPool
 from trtlab.engine.environment import Environment
 from trtlab.errors import UnavailableError
 from trtlab.scanning import worker as inside
-from trtlab.scanning.result import Outcome
+from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
 
 MAX_DEFAULT_WORKERS = 8
@@ -46,7 +46,7 @@ class _DiedIdle(Exception):
 
 
 class Worker:
-    def __init__(self, edition: str, driver: str, gpu_index: int) -> None:
+    def __init__(self, edition: str, driver: str, plugins: tuple[str, ...], gpu_index: int) -> None:
         self.gpu_index = gpu_index
         self.alive = True
         self._cases = 0
@@ -54,7 +54,7 @@ class Worker:
         self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
         self._stage_file.write_bytes(b"\0")
         self._log.touch()
-        self._setup = inside.Setup(Path(self._folder.name), os.getpid(), edition, driver, gpu_index)
+        self._setup = inside.Setup(Path(self._folder.name), os.getpid(), edition, driver, plugins, gpu_index)
         self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD)
         self._started = self._executor.submit(inside.environment, self._setup)
 
@@ -111,6 +111,8 @@ class Worker:
     def _lost(self, task: Task, status: str, message: str) -> Outcome:
         outcome = blank_outcome(task, self.environment)
         outcome.status, outcome.message = status, message
+        if stack := inside.stack_dump(self._log):
+            outcome.evidence["traceback"] = stack
         self.stop()
         return outcome
 
@@ -121,10 +123,10 @@ class Worker:
 
 
 class Pool:
-    """The workers of one edition and driver. It grows to as many as are in use at once."""
+    """The workers of one edition, driver and set of plugins. It grows to as many as are in use at once."""
 
-    def __init__(self, edition: str, driver: str) -> None:
-        self._kind = (edition, driver)
+    def __init__(self, edition: str, driver: str, plugins: tuple[str, ...]) -> None:
+        self._kind = (edition, driver, plugins)
         self._lock = threading.Lock()
         self._idle: list[Worker] = []
         self._busy: list[Worker] = []
@@ -161,15 +163,16 @@ class Pool:
                 self._idle.pop().stop()
 
 
-_pools: dict[tuple[str, str], Pool] = {}
+_pools: dict[object, Pool] = {}
 
 
-def pool_for(edition: str, driver: str) -> Pool:
-    return _pools.setdefault((edition, driver), Pool(edition, driver))
+def pool_for(edition: str, driver: str, plugins: tuple[str, ...] = ()) -> Pool:
+    return _pools.setdefault((edition, driver, plugins), Pool(edition, driver, plugins))
 
 
 def run_task(task: Task, cancelled: threading.Event | None = None) -> Outcome:
     assert task.options.edition and task.options.driver
+    pool = pool_for(task.options.edition, task.options.driver, task.options.plugins)
     while True:
-        with suppress(_DiedIdle), pool_for(task.options.edition, task.options.driver).lease() as worker:
+        with suppress(_DiedIdle), pool.lease() as worker:
             return worker.run(task, cancelled or threading.Event())

@@ -35,8 +35,7 @@ class Work(Protocol):
     def title(self) -> str: ...
     @property
     def count(self) -> int: ...
-    @property
-    def archs(self) -> list[str | None]: ...
+    def values(self, setting: str) -> list[Any]: ...
     def tasks(self, options: Options) -> Iterator[Task]: ...
     def describe(self) -> dict[str, Any]: ...
 
@@ -66,9 +65,8 @@ class Request:
         """How many cases there are at most: a sample may run out of valid ones."""
         return min(self.grid_size, self.sample or self.grid_size)
 
-    @property
-    def archs(self) -> list[str | None]:
-        return self.axes.get("arch", [self.fixed.get("arch")])
+    def values(self, setting: str) -> list[Any]:
+        return self.axes.get(setting, [self.fixed.get(setting, self.op.defaults[setting])])
 
     def case_at(self, point: sampling.Point) -> Case:
         varied = {name: values[index] for (name, values), index in zip(self.axes.items(), point, strict=True)}
@@ -87,10 +85,15 @@ class Request:
 
     @cached_property
     def _parcels(self) -> dict[str, Parcel]:
-        return {name: pack(function, f"the converter {name}") for name, function in self.converters.items()}
+        return {name: pack(function, f"the converter {name}", [function]) for name, function in self.converters.items()}
 
-    def task(self, case: Case, options: Options, keep_arrays: bool = False) -> Task:
-        return Task(case, options, self._parcels.get(case.config["converter"]), keep_arrays)
+    @cached_property
+    def _definition(self) -> Parcel | None:
+        definition = self.op.definition
+        return definition and pack(definition, f"the op {self.op.name}", vars(definition).values())
+
+    def task(self, case: Case, options: Options) -> Task:
+        return Task(case, options, self._parcels.get(case.config["converter"]), self._definition)
 
     def tasks(self, options: Options) -> Iterator[Task]:
         return (self.task(case, options) for case in self.cases())
@@ -101,7 +104,11 @@ class Request:
             for name, function in self.converters.items()
         }
         sampled = {"grid_size": self.grid_size, "sample": self.sample, "sample_seed": self.sample_seed}
-        return {"op": self.op.name, "fixed": self.fixed, "axes": self.axes, "converters": origins, **sampled}
+        spec = {"op": self.op.name, "fixed": self.fixed, "axes": self.axes, "converters": origins, **sampled}
+        if self._definition:
+            parts = {key: {"origin": origin_of(v)} if callable(v) else plain(v) for key, v in vars(self.op.definition).items()}
+            spec["definition"] = {"arguments": parts, "digest": self._definition.digest}
+        return spec
 
 
 def make_request(
@@ -136,6 +143,8 @@ def make_request(
     request = Request(op, fixed, axes, arrays, parser.converters, sample and int(sample), int(sample_seed))
     if request.count > MAX_CASES:
         raise UsageError(f"this scan has {request.count:,} cases; the limit is {MAX_CASES:,}. Give a smaller sample.")
+    for converter in request.values("converter"):
+        op.check_converter(converter)
     with suppress(InvalidCase):
         plan(op, request.case_at((0,) * len(axes)))  # a misnamed tensor is the caller's mistake, not a case's
     return request

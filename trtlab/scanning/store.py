@@ -21,7 +21,7 @@ from trtlab.dtypes import Array
 from trtlab.engine.environment import Environment
 from trtlab.errors import TrtlabError, UsageError
 from trtlab.ops.case import Case
-from trtlab.scanning.result import FIGURES, Outcome
+from trtlab.scanning.outcome import DETAILS, FIGURES, Outcome
 
 FORMAT_VERSION = 1
 TRIAGE_MARKS = ("bug", "expected", "fixed")
@@ -171,7 +171,7 @@ class Store:
                 outcome = entry.outcome
                 if id(outcome.environment) not in environments:
                     environments[id(outcome.environment)] = _environment_id(db, outcome.environment)
-                figures = {name: getattr(outcome, name) for name in FIGURES if getattr(outcome, name) is not None}
+                figures = {name: getattr(outcome, name) for name in (*FIGURES, *DETAILS)}
                 row = {
                     "scan": scan,
                     "environment": environments[id(outcome.environment)],
@@ -179,7 +179,7 @@ class Store:
                     "fingerprint": entry.fingerprint,
                     **{name: getattr(outcome, name) for name in ("op", "depth", "status", "message")},
                     "config": _json(outcome.config),
-                    "figures": _json(figures | ({"notes": outcome.notes} if outcome.notes else {})),
+                    "figures": _json({name: value for name, value in figures.items() if value not in (None, "", [])}),
                     "evidence": zlib.compress(_json(outcome.evidence).encode()) if outcome.evidence else None,
                     **{column: _blob_id(db, data) for column, data in entry.blobs.items()},
                 }

@@ -33,9 +33,8 @@ class Models:
     def count(self) -> int:
         return len(self.cases)
 
-    @property
-    def archs(self) -> list[str | None]:
-        return list({case.config["arch"] for case in self.cases})
+    def values(self, setting: str) -> list[Any]:
+        return [case.config[setting] for case in self.cases]
 
     def tasks(self, options: Options) -> Iterator[Task]:
         return (Task(case, options) for case in self.cases)
@@ -75,22 +74,21 @@ class Atlas:
     def count(self) -> int:
         return sum(each.count for each in self.requests)
 
-    @property
-    def archs(self) -> list[str | None]:
-        return self.requests[0].archs
+    def values(self, setting: str) -> list[Any]:
+        return self.requests[0].values(setting)
 
     def tasks(self, options: Options) -> Iterator[Task]:
         return (task for request in self.requests for task in request.tasks(options))
 
     def describe(self) -> dict[str, Any]:
         grids = {request.op.name: request.axes for request in self.requests}
-        precisions = self.requests[0].axes.get("precision", [self.requests[0].fixed.get("precision")])
-        return {"axes": {"op": list(grids), "precision": precisions}, "grids": grids}
+        return {"axes": {"op": list(grids), "precision": self.values("precision")}, "grids": grids}
 
 
 def atlas(ops: Sequence[str] | None, keywords: Mapping[str, Any], sample: int, sample_seed: int) -> Atlas:
     requests = []
-    for name in [ops] if isinstance(ops, str) else ops or op_names(with_grid=True):
+    built_in = [name for name in op_names(with_grid=True) if not get_op(name).definition]
+    for name in [ops] if isinstance(ops, str) else ops or built_in:
         grid = get_op(name).default_grid | {"precision": list(PRECISIONS)}
         axes = {axis: values for axis, values in grid.items() if axis not in keywords}
         requests.append(make_request(name, axes, keywords, None, sample, sample_seed))

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from trtlab.engine.environment import DEPTHS, Environment
 from trtlab.errors import UsageError, unknown
-from trtlab.judge.status import STATUSES
+from trtlab.judge.status import FAILURES, SHOWN_STATUSES
 from trtlab.ops.params import label, plain
+from trtlab.scanning.known import KnownIssue
 from trtlab.scanning.options import Options, check_number
-from trtlab.scanning.result import FIGURES, Outcome
+from trtlab.scanning.outcome import FIGURES, Outcome
 from trtlab.scanning.store import Scan, Store
 
 if TYPE_CHECKING:
     import pandas
 
-_TEXT_FIGURES = ("noisy", "launch_bound", "cuda_graph", "layers_status", "blame")
+_TEXT_FIGURES = ("noisy", "launch_bound", "cuda_graph", "layers_status", "blame", "build_reused", "ran_quantized", "known")
 
 
 def value_of(outcome: Outcome, name: str) -> Any:
@@ -43,12 +44,36 @@ class Table:
     outcomes: list[Outcome] = field(default_factory=list)
     tolerance: float = 1.0
     filters: dict[str, list[str]] = field(default_factory=dict)
+    issues: list[KnownIssue] = field(default_factory=list)
+    heading: str = ""  # stands for the provenance in a table of changes
 
     def refreshed(self) -> "Table":
         """With the results that have reached the file since."""
         new, replaced = self.store.outcomes(after=self.outcomes[-1].id if self.outcomes else 0)
         kept = [each for each in self.outcomes if each.id not in replaced]
-        return Table(self.store, self.store.scans(), kept + new)
+        scans = self.store.scans()
+        issues = [KnownIssue(**each) for scan in scans[-1:] for each in scan.spec.get("known", ())]
+        return Table(self.store, scans, kept + new).with_known(issues)
+
+    def with_known(self, issues: list[KnownIssue]) -> "Table":
+        """With the failures that `issues` cover marked as known, and no others."""
+
+        def marked(outcome: Outcome) -> Outcome:
+            covering = (each.title for each in issues if outcome.status in FAILURES and each.covers(outcome))
+            known = next(covering, None)
+            return outcome if known == outcome.known else replace(outcome, known=known)
+
+        return replace(self, outcomes=[marked(each) for each in self.outcomes], issues=issues)
+
+    @property
+    def stale_issues(self) -> list[KnownIssue]:
+        return [issue for issue in self.issues if issue.is_stale(self.outcomes)]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know about the run as a whole."""
+        stale = [f"Stale known issue, as none of its cases fails so any more: {each.where}" for each in self.stale_issues]
+        return [*(self.scans[-1].spec.get("notes", ()) if self.scans else ()), *stale]
 
     @property
     def title(self) -> str:
@@ -66,16 +91,16 @@ class Table:
     @cached_property
     def provenance(self) -> str:
         """Edition, version, depth and device: what every picture of a run must say."""
-        if not self.outcomes:
-            return "no results"
+        if self.heading or not self.outcomes:
+            return self.heading or "no results"
         titles = " and ".join(dict.fromkeys(each.title for each in self.environments))
         devices = " and ".join(dict.fromkeys(each.gpu or "no GPU" for each in self.environments))
         return f"{titles}, depth {' and '.join(self.depths)}, {devices}"
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        found = Counter(each.status for each in self.outcomes)
-        return {status: found[status] for status in STATUSES if found[status]}
+        found = Counter(each.shown_status for each in self.outcomes)
+        return {status: found[status] for status in (*SHOWN_STATUSES, *found) if found[status]}
 
     @property
     def failures(self) -> list[Outcome]:
@@ -97,6 +122,10 @@ class Table:
         axes: dict[str, dict[str, Any]] = {}
         for scan in self.scans:
             for name, values in scan.spec["axes"].items():
+                axes.setdefault(name, {}).update((label(each), each) for each in values)
+            # Narrowed to one op, an atlas opens into that op's grid.
+            (op, *others) = self.filters.get("op", [""])
+            for name, values in ({} if others else scan.spec.get("grids", {}).get(op, {})).items():
                 axes.setdefault(name, {}).update((label(each), each) for each in values)
         if len(self.scans) > 1 or len(self.environments) > 1:
             names = ["device", *axes, *(name for scan in self.scans for name in scan.spec.get("fixed", ()))]
@@ -138,6 +167,8 @@ class Table:
         """The cases with the given value, or one of the given values, on each axis."""
         filters = dict(self.filters)
         keep = [True] * len(self.outcomes)
+        if "op" in wanted and len(wanted) > 1:  # first, since it may bring further axes
+            return self.where({"op": wanted["op"]}).where({key: each for key, each in wanted.items() if key != "op"})
         for name, values in wanted.items():
             self.check_axis(name)
             several = isinstance(values, list | tuple | set | range) and plain(values) not in self.axes[name]
@@ -152,7 +183,7 @@ class Table:
         if multiplier == 1:
             return self
         outcomes = [_judged(each, multiplier) for each in self.outcomes]
-        return replace(self, outcomes=outcomes, tolerance=self.tolerance * multiplier)
+        return replace(self, outcomes=outcomes, tolerance=self.tolerance * multiplier).with_known(self.issues)
 
     @cached_property
     def _by_id(self) -> dict[int, Outcome]:
@@ -187,7 +218,7 @@ class Table:
 
         for name in self.axes:
             add_parameter(name)
-        for name in ("status", "message", "depth", *FIGURES):
+        for name in ("status", "message", "depth", *FIGURES, "known"):
             numeric = name in FIGURES and name not in _TEXT_FIGURES
             columns[name] = pandas.Series([getattr(each, name) for each in outcomes], index, float if numeric else None)
         for name in (*parameters, "device"):

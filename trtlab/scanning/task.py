@@ -1,11 +1,12 @@
 """What a worker is asked to do."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from trtlab.engine.environment import Environment
 from trtlab.ops.case import Case
 from trtlab.scanning.options import Options
-from trtlab.scanning.result import Outcome
+from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.user_code import Parcel
 
 # A worker tells its stage, so that a crash or timeout can name it. The clock stops in the first two.
@@ -31,11 +32,14 @@ class Task:
     case: Case
     options: Options  # with depth, edition and driver settled
     converter: Parcel | None = None  # the user's function that the config names
+    definition: Parcel | None = None  # of a user's op
     keep_arrays: bool = False
+    keep_files: bool = False
+    builds: Path | None = None  # where a scan's workers share their builds
 
     @property
     def code_digest(self) -> str:
-        return self.converter.digest if self.converter else ""
+        return "".join(parcel.digest for parcel in (self.converter, self.definition) if parcel)
 
 
 def blank_outcome(task: Task, environment: Environment) -> Outcome:

@@ -7,6 +7,7 @@ import pickle
 import site
 import sys
 import sysconfig
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from types import ModuleType
@@ -43,10 +44,11 @@ class Parcel:
         return _open(self)
 
 
-def pack(thing: Any, name: str) -> Parcel:
-    module = sys.modules.get(getattr(thing, "__module__", ""))
-    by_value = is_users(module) and module.__name__ not in cloudpickle.list_registry_pickle_by_value()  # type: ignore[union-attr]
-    if by_value:
+def pack(thing: Any, name: str, functions: Iterable[Any]) -> Parcel:
+    """`functions` are those in `thing` whose own modules must not be imported from disk again."""
+    homes = {getattr(each, "__module__", "") for each in functions} - cloudpickle.list_registry_pickle_by_value()
+    by_value = [sys.modules[home] for home in homes if is_users(sys.modules.get(home))]
+    for module in by_value:
         cloudpickle.register_pickle_by_value(module)
     try:
         payload = cloudpickle.dumps(thing)
@@ -56,7 +58,7 @@ def pack(thing: Any, name: str) -> Parcel:
             "Make that object inside the function, not outside it."
         ) from error
     finally:
-        if by_value:
+        for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
     files = sorted(str(each.__file__) for each in _users_modules().values())
     stamps = [(path, os.stat(path).st_mtime_ns) for path in files if os.path.exists(path)]

@@ -13,10 +13,12 @@ from pathlib import Path
 
 import psutil
 
+from trtlab.edition import load
 from trtlab.engine.driver import open_driver
 from trtlab.engine.environment import Environment, probe
+from trtlab.errors import UsageError
 from trtlab.scanning.pipeline import Pipeline
-from trtlab.scanning.result import Outcome
+from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
 
 _ORPHAN_GRACE_SECONDS = 5
@@ -30,6 +32,7 @@ class Setup:
     parent: int
     edition: str
     driver: str
+    plugins: tuple[str, ...]
     gpu_index: int
 
 
@@ -47,7 +50,9 @@ def _attach(setup: Setup) -> mmap.mmap:
 @cache
 def environment(setup: Setup) -> Environment:
     _attach(setup)
-    return probe(setup.edition, setup.driver, setup.gpu_index)
+    found = probe(setup.edition, setup.driver, setup.gpu_index)
+    load(setup.edition).load_plugins(setup.plugins)
+    return found
 
 
 def _follow(parent: int) -> None:
@@ -73,6 +78,8 @@ def run(setup: Setup, task: Task) -> Outcome:
 
     try:
         Pipeline(task, outcome, driver, enter).run()
+    except UsageError:  # a user's op is at fault, and every other case would say the same
+        raise
     except Exception as error:
         outcome.status = "crashed"
         what = "ran out of memory" if isinstance(error, MemoryError) else f"raised {type(error).__name__}: {error}"
@@ -89,3 +96,8 @@ def last_words(log: Path) -> str:
     """The end of what a worker wrote to stderr during its case, before any dump of its stack."""
     text = log.read_text(errors="replace").partition("Fatal Python error")[0]
     return " ".join(text.split())[-300:]
+
+
+def stack_dump(log: Path) -> str:
+    """Where Python stood when the worker took a fatal signal."""
+    return log.read_text(errors="replace").partition("Current thread")[2].partition("\n")[2].partition("\n\n")[0]

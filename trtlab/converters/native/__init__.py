@@ -22,4 +22,7 @@ NATIVE: dict[str, ConverterFunction] = {
     "reshape": movement.reshape,
     "reshape2": movement.reshape,
     "scale": arithmetic.scale,
+    "conv_bias_relu": windowed.conv_bias_relu,
+    "fc_relu": arithmetic.fc_relu,
+    "quantized_add": arithmetic.quantized_add,
 }

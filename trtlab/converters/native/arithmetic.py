@@ -29,7 +29,7 @@ def mul(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
 
 def fc(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
     net, x, weight, fold = Net(network), inputs["x"], inputs["weight"], attrs["in_num_col_dims"]
-    y = _matmul(net, _fold(net, x, fold), net.constant(weight, dtype_of(x)))
+    y = _matmul(net, _fold(net, x, fold), net.weight(weight, x, attrs, axis=1))
     y = net.binary("SUM", y, net.constant(inputs["bias"].reshape(1, -1), dtype_of(x)))
     if attrs["activation_type"] == "relu":
         y = net.activation("RELU", y)
@@ -69,3 +69,15 @@ def scale(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
     if attrs["bias_after_scale"]:
         return net.binary("SUM", net.binary("PROD", x, attrs["scale"]), attrs["bias"])
     return net.binary("PROD", net.binary("SUM", x, attrs["bias"]), attrs["scale"])
+
+
+def fc_relu(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
+    return fc(network, inputs, attrs | {"activation_type": "relu"})
+
+
+def quantized_add(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
+    net = Net(network)
+    y = net.binary("SUM", inputs["x"], inputs["y"])
+    if attrs["activation"] == "clip":
+        return net.activation("CLIP", y, attrs["clip_min"], attrs["clip_max"])
+    return net.activation("RELU", y) if attrs["activation"] == "relu" else y

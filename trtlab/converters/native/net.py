@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from trtlab.dtypes import FLOAT32, INT64, TENSORRT_DTYPES, Array, DType
+from trtlab.dtypes import FLOAT32, INT64, QUANTIZED, TENSORRT_DTYPES, Array, DType
 from trtlab.edition import module_of, tensorrt_dtype
+from trtlab.ops.params import Config
 
 Tensor = Any
 Size = Any
@@ -17,9 +18,13 @@ Size = Any
 _borrowed: list[Array] = []
 
 
+def release_weights() -> None:
+    """Call before making a network, once the last one is done with."""
+    _borrowed.clear()
+
+
 class Net:
     def __init__(self, network: Any) -> None:
-        _borrowed.clear()
         self.network = network
         self.trt = module_of(network)
 
@@ -46,6 +51,22 @@ class Net:
 
     def widen(self, x: Tensor) -> Tensor:
         return self.network.add_cast(x, tensorrt_dtype(self.trt, FLOAT32)).get_output(0)
+
+    def dequantized(self, x: Tensor, scale: Array, precision: str, axis: int = 0) -> Tensor:
+        """`x` through a quantize and a dequantize layer, or only the latter if it is quantised already."""
+        scales = self.constant(scale, FLOAT32)
+        if dtype_of(x) != QUANTIZED[precision]:
+            layer = self.network.add_quantize(x, scales, tensorrt_dtype(self.trt, QUANTIZED[precision]))
+            layer.axis = axis
+            x = layer.get_output(0)
+        layer = self.network.add_dequantize(x, scales, tensorrt_dtype(self.trt, FLOAT32))
+        layer.axis = axis
+        return layer.get_output(0)
+
+    def weight(self, values: Array, like: Tensor, attrs: Config, axis: int) -> Tensor:
+        """The weight of a product, behind Q/DQ where the program is quantised. `axis` is the output channels'."""
+        tensor = self.constant(values, dtype_of(like))
+        return self.dequantized(tensor, attrs["scales"]["weight"], attrs["precision"], axis) if "scales" in attrs else tensor
 
     def sizes(self, x: Tensor) -> list[Size]:
         sizes = list(x.shape)

@@ -18,7 +18,12 @@ def conv2d(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
     net, x, weight = Net(network), inputs["x"], inputs["weight"]
     channels_last = attrs["data_format"] == "NHWC"
     x = net.transpose(x, [0, 3, 1, 2]) if channels_last else x
-    layer = network.add_convolution_nd(x, weight.shape[0], weight.shape[2:], net.weights(weight, dtype_of(x)))
+    kernel = net.trt.Weights() if "scales" in attrs else net.weights(weight, dtype_of(x))
+    layer = network.add_convolution_nd(x, weight.shape[0], weight.shape[2:], kernel)
+    if "scales" in attrs:
+        layer.set_input(1, net.weight(weight, x, attrs, axis=0))
+    if "bias" in inputs:
+        layer.bias = net.weights(inputs["bias"], dtype_of(x))
     layer.stride_nd = attrs["strides"]
     layer.dilation_nd = [1, 1] if attrs["padding_algorithm"] == "SAME" else attrs["dilations"]
     layer.num_groups = attrs["groups"]
@@ -67,3 +72,8 @@ def pool2d(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
         layer.padding_mode = net.trt.PaddingMode.EXPLICIT_ROUND_UP
     _set_padding(net, layer, attrs)
     return layer.get_output(0)
+
+
+def conv_bias_relu(network: Any, inputs: dict[str, Any], attrs: Config) -> Tensor:
+    plain = {"dilations": [1, 1], "padding_algorithm": "EXPLICIT", "data_format": "NCHW"}
+    return Net(network).activation("RELU", conv2d(network, inputs, plain | attrs))

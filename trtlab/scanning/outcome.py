@@ -25,7 +25,12 @@ FIGURES = (
     "ort_cpu_time",
     "layers_status",
     "blame",
+    "build_reused",
+    "kernel_count",
+    "ran_quantized",
 )
+# Kept in the run file beside the figures.
+DETAILS = ("notes", "kernels", "network_digest", "expected_digest")
 
 
 @dataclass(slots=True, repr=False, eq=False)
@@ -53,7 +58,15 @@ class Outcome:
     ort_cpu_time: float | None = None  # milliseconds
     layers_status: str | None = None  # at depth run, the status that the layers alone earn
     blame: str | None = None  # for wrong outputs at depth run: "converter" or "builder"
+    build_reused: bool | None = None  # the build time is that of an identical network
+    kernel_count: int | None = None
+    ran_quantized: bool | None = None  # at int8 or fp8: the op's kernels read that type
 
+    kernels: list[dict[str, Any]] = field(default_factory=list)
+    network_digest: str = ""
+    expected_digest: str = ""
+    known: str | None = None  # the known issue that covers this failure
+    files: dict[str, bytes] = field(default_factory=dict)  # the case for other tools, when asked for
     evidence: dict[str, Any] = field(default_factory=dict)  # layers, values and traceback, as JSON data
     outputs: list[Array] = field(default_factory=list)
     expected: list[Array] = field(default_factory=list)
@@ -63,7 +76,11 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        return self.status in FAILURES
+        return self.status in FAILURES and self.known is None
+
+    @property
+    def shown_status(self) -> str:
+        return "known" if self.known else self.status
 
     def __repr__(self) -> str:
         return f"<{self.op}: {self.status} at depth {self.depth}{': ' if self.message else ''}{self.message}>"

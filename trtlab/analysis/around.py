@@ -1,0 +1,52 @@
+"""From a model's node to a case of its operator, so that the grid around it can be scanned."""
+
+from typing import Any
+
+import onnx
+
+from trtlab.errors import UsageError
+from trtlab.ops.operators.schema import param_name
+from trtlab.ops.params import Config
+from trtlab.ops.registry import get_op
+from trtlab.scanning.outcome import Outcome
+
+_PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
+
+
+def node_keywords(outcome: Outcome) -> Config:
+    """The keywords that give a lifted node's operator its attributes, shapes and small constants."""
+    node = outcome.config
+    if "attributes" not in node:
+        raise UsageError("only a node of a scanned model has a grid around it")
+    op = get_op(outcome.op)
+    keywords: Config = {param_name(name): value for name, value in node["attributes"].items()}
+    keywords["opset"] = max(node["opset"], op.min_opset)
+    formals = onnx.defs.get_schema(op.name, keywords["opset"]).inputs
+    is_variadic = bool(formals) and formals[-1].option == onnx.defs.OpSchema.FormalParameterOption.Variadic
+    shapes: dict[str, Any] = {}
+    for index, given in enumerate(node["inputs"]):
+        name = f"x{index - len(formals) + 1}" if is_variadic and index >= len(formals) - 1 else formals[index].name
+        if given is None:
+            continue
+        if "value" in given and param_name(name.lower()) in op.params and op.params[param_name(name.lower())].role == "input":
+            keywords[param_name(name.lower())] = given["value"] if given["shape"] != [0] else None
+        elif index:
+            shapes[name] = given["shape"]
+        if not index:
+            keywords["input_shape"] = given["shape"]
+            dtype = given["dtype"]
+            keywords |= {"precision": _PRECISIONS[dtype]} if dtype in _PRECISIONS else {"input_dtype": dtype}
+    extras = {"other_shapes": shapes or None, "num_inputs": len(node["inputs"]) - len(formals) + 1}
+    extras["outputs"] = node["outputs"] if node["outputs"] > 1 and not {"split", "num_outputs"} & keywords.keys() else None
+    if "bias" in op.params and op.params["bias"].role == "size":
+        extras["bias"] = False if isinstance(op.params["bias"].default, bool) else "none"  # other_shapes adds it
+    return {name: op.parse(name, value) for name, value in (extras | keywords).items() if name in op.params}
+
+
+def grid_around(op_name: str, keywords: Config) -> dict[str, list[Any]]:
+    """The operator's attributes as axes, each starting from the node's own value, and the opset."""
+    op = get_op(op_name)
+    axes = {name: list(param.values) for name, param in op.params.items() if param.role == "attribute" and param.values}
+    axes["opset"] = [op.defaults["opset"]]
+    grid = {name: [keywords.get(name), *(v for v in values if v != keywords.get(name))] for name, values in axes.items()}
+    return {name: values for name, values in grid.items() if len(values) > 1}

@@ -1,0 +1,128 @@
+"""From a failing case to the simplest that fails the same way, and to the nearest that passes."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from trtlab.analysis.causes import cause_of
+from trtlab.errors import UsageError
+from trtlab.ops.op import Op
+from trtlab.ops.params import Config, Param
+from trtlab.scanning.outcome import Outcome
+
+Judge = Callable[[Config], Outcome | None]
+"""Judges a config; None for one that is not valid."""
+
+MAX_CHECKS = 400
+# Changing these would make it another question.
+_KEPT = ("converter", "arch")
+
+
+def _weight(value: Any) -> float:
+    if isinstance(value, list):
+        return sum(2 + _weight(each) for each in value)
+    if isinstance(value, int | float) and abs(value) < 2**62:
+        return abs(value) + (0 if value == int(value) else 1) + (0.5 if value < 0 else 0)
+    return 1
+
+
+def complexity(name: str, param: Param, value: Any) -> tuple[bool, float]:
+    """The one ordering of values: smaller is simpler. Sizes go by size, all else starts from its default."""
+    return value != param.default and name != "input_shape", _weight(value)
+
+
+def _smaller(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield value[:index] + value[index + 1 :]
+            yield from ([*value[:index], each, *value[index + 1 :]] for each in _smaller(item))
+    elif isinstance(value, float):
+        yield from (0.0, 1.0)
+    elif isinstance(value, int) and not isinstance(value, bool):
+        # Ever smaller steps down, so that a boundary is found as by bisection.
+        steps = (abs(value) >> shift for shift in range(1, abs(value).bit_length()))
+        yield from (0, 1, *(value - step if value > 0 else value + step for step in steps))
+
+
+def _changeable(op: Op, pinned: set[str]) -> dict[str, Param]:
+    return {name: param for name, param in op.params.items() if name not in _KEPT and name not in pinned}
+
+
+class _Search:
+    def __init__(self, op: Op, judge: Judge) -> None:
+        self._op, self._judge = op, judge
+        self._seen: dict[str, Outcome | None] = {}
+        self._checks = 0
+
+    def attempt(self, config: Config, changes: Config) -> Outcome | None:
+        try:
+            config = config | {name: self._op.parse(name, value) for name, value in changes.items()}
+        except UsageError:
+            return None
+        key = json.dumps(config)
+        if key not in self._seen and self._checks < MAX_CHECKS:
+            self._seen[key] = self._judge(config)
+            self._checks += self._seen[key] is not None
+        return self._seen.get(key)
+
+
+def shrink(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) -> Outcome:
+    """Every step makes one value simpler, so this ends; so does a spent budget."""
+    search, best, improved = _Search(op, judge), failure, True
+    while improved:
+        improved = False
+        for name, param in _changeable(op, pinned).items():
+            now = best.config[name]
+            tries = [param.default, *param.values, *(_smaller(now) if param.role != "setting" else ())]
+            # An empty tensor would fail for reasons of its own, or hide the fault.
+            tries = [each for each in tries if param.role != "size" or not isinstance(each, list) or 0 not in each]
+            simpler = [each for each in tries if complexity(name, param, each) < complexity(name, param, now)]
+            for value in sorted(simpler, key=lambda each: complexity(name, param, each)):  # noqa: B023
+                outcome = search.attempt(best.config, {name: value})
+                if outcome and cause_of(outcome) == cause_of(failure):
+                    best, improved = outcome, True
+                    break
+    return best
+
+
+def _nudged(value: Any) -> Iterator[Any]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from ([*value[:index], each, *value[index + 1 :]] for each in _nudged(item))
+    elif isinstance(value, int) and not isinstance(value, bool):
+        yield from (value - 1, value + 1)
+
+
+def nearest_passing(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) -> Outcome | None:
+    """A passing case that differs in one value, by one step if possible, or else in two values."""
+    search, params = _Search(op, judge), _changeable(op, pinned)
+    config = failure.config
+    # Other data is no fix, and a changed attribute tells more than a changed size.
+    names = sorted(params.keys() - {"data_seed", "distribution"}, key=lambda n: (params[n].role != "attribute", n))
+    steps = [(name, each) for name in names if params[name].role != "setting" for each in _nudged(config[name])]
+    steps += [(name, each) for name in names for each in (params[name].default, *params[name].values) if each != config[name]]
+    pairs = (dict(each) for each in itertools.combinations(steps, 2) if each[0][0] != each[1][0])
+    for changes in itertools.chain(({name: value} for name, value in steps), itertools.islice(pairs, 5000)):
+        outcome = search.attempt(config, changes)
+        if outcome and outcome.status == "passed":
+            return outcome
+    return None
+
+
+def bisect(judge: Callable[[int], Outcome], low: int, high: int) -> tuple[tuple[int, Outcome], tuple[int, Outcome]]:
+    """Two neighbouring values, one whose case fails and one whose case does not, the lower first."""
+
+    def judged(value: int) -> tuple[int, Outcome]:
+        outcome = judge(value)
+        if outcome.status == "invalid":
+            raise UsageError(f"the case at {value} is invalid: {outcome.message}")
+        return value, outcome
+
+    below, above = judged(low), judged(high)
+    if below[1].failed == above[1].failed:
+        raise UsageError(f"there is no boundary to find: {low} gives {below[1].status} and {high} gives {above[1].status}")
+    while above[0] - below[0] > 1:
+        middle = judged((below[0] + above[0]) // 2)
+        below, above = (middle, above) if middle[1].failed == below[1].failed else (below, middle)
+    return below, above

@@ -1,0 +1,85 @@
+"""Tests for an upstream bug report: one file a case, needing only numpy, onnx, onnxruntime and TensorRT."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import onnx
+
+from trtlab.edition import MODULES
+from trtlab.errors import UsageError
+from trtlab.export.files import Files
+from trtlab.export.literals import Call, Code, docstring, source
+from trtlab.export.pytest_files import observation, stem_of
+from trtlab.export.repro import Repro
+from trtlab.judge.tolerance import BASE
+from trtlab.judge.twin import HALVES, fp32_twin
+from trtlab.ops.model import runtime_inputs
+
+_MAX_TEXT = 20_000
+_MAX_INLINE_VALUES = 32
+_LOOSENESS = 2  # the file has no room for the rule on sums, so its tolerance is a plain, wider one
+
+
+def render_standalone(repros: Sequence[Repro]) -> Files:
+    rendered: Files = {}
+    used: Counter[str] = Counter()
+    for repro in repros:
+        stem = f"{stem_of(repro)}_standalone"
+        used[stem] += 1
+        rendered[f"{stem}{f'_{used[stem]}' * (used[stem] > 1)}.py"] = _module(repro)
+    return rendered
+
+
+def _bytes(data: bytes) -> Call:
+    return Call("base64.b64decode", (base64.b64encode(data).decode(),))
+
+
+def _model(model: onnx.ModelProto) -> Call:
+    """As text that a maintainer can read, where ONNX's text syntax gives the model back exactly."""
+    text = onnx.printer.to_text(model)
+    try:
+        exact = len(text) < _MAX_TEXT and onnx.printer.to_text(onnx.parser.parse_model(text)) == text
+    except onnx.parser.ParseError:
+        exact = False
+    if exact:
+        return Call("onnx.parser.parse_model", (text,))
+    return Call("onnx.load_from_string", (_bytes(model.SerializeToString()),))
+
+
+def _array(data: bytes) -> Call:
+    array = np.load(io.BytesIO(data))
+    if 0 < array.size <= _MAX_INLINE_VALUES:
+        return Call("np.array", (array.tolist(), array.dtype.name))
+    return Call("np.load", (Call("io.BytesIO", (_bytes(data),)),))
+
+
+def _module(repro: Repro) -> str:
+    outcome, config = repro.outcome, repro.outcome.config
+    if config["converter"] != "onnx":
+        raise UsageError("a standalone test goes through NVIDIA's ONNX parser; this case has another converter")
+    model = onnx.ModelProto.FromString(outcome.files["model.onnx"])
+    del model.graph.value_info[:]
+    arrays = [data for name, data in outcome.files.items() if name.endswith(".npy")]
+    is_half = any(each.type.tensor_type.elem_type in HALVES for each in (*model.graph.input, *model.graph.output))
+    quantized = {"int8": 1 / 127, "fp8": 1 / 8}.get(config["precision"])
+    values: dict[str, Any] = {
+        "MODEL": _model(model),
+        "REFERENCE_MODEL": _model(fp32_twin(model)) if is_half else Code("MODEL"),
+        "INPUTS": {value.name: _array(data) for value, data in zip(runtime_inputs(model.graph), arrays, strict=True)},
+        "TOLERANCE": quantized or BASE[config["precision"]] * _LOOSENESS,
+        "TF32": config["precision"] == "tf32",
+        "ARCH": config["arch"] if outcome.environment.edition == "rtx" else None,
+        "BUILDER": config.get("builder") or {},
+        "TENSORRT": MODULES[outcome.environment.edition],
+    }
+    data = "\n".join(source(value, f"{name} = ") for name, value in values.items())
+    needs = "Needs numpy, onnx, onnxruntime and TensorRT. Run it with pytest or python."
+    imports, body = (files("trtlab.export") / "templates/standalone.py.txt").read_text().split("# DATA\n")
+    used = [name for name in ("base64", "io") if f"{name}." in data]
+    lines = sorted([f"import {name}" for name in ("ctypes", "importlib", "unittest", *used)])
+    return "\n".join([docstring([*observation([repro]), needs]), "", *lines, "", imports + data + "\n" + body])
