@@ -34,7 +34,11 @@ def _take_options(keywords: dict[str, Any]) -> Options:
 
 
 def check(
-    op: ModelSource, *, tensors: Mapping[str, Any] | None = None, expected: Sequence[Any] | None = None, **keywords: Any
+    op: ModelSource,
+    *,
+    tensors: Mapping[str, Any] | None = None,
+    expected: Sequence[Any] | None = None,
+    **keywords: Any,
 ) -> Result:
     """Judge one case of an op, or an ONNX model (a path or a ModelProto) as one program.
 
@@ -104,7 +108,13 @@ def conformance(**keywords: Any) -> Run:
     return _scan(surveys.conformance, keywords)
 
 
-def atlas(ops: Sequence[str] | None = None, *, sample: int = surveys.ATLAS_SAMPLE, sample_seed: int = 0, **keywords: Any) -> Run:
+def atlas(
+    ops: Sequence[str] | None = None,
+    *,
+    sample: int = surveys.ATLAS_SAMPLE,
+    sample_seed: int = 0,
+    **keywords: Any,
+) -> Run:
     """Scan `sample` cases of every default grid, or of those of `ops`, across the float precisions."""
     return _scan(lambda rest: surveys.atlas(ops, rest, sample, sample_seed), keywords)
 
@@ -122,7 +132,9 @@ def default_grid(op: str) -> dict[str, list[Any]]:
     return copy.deepcopy(registry.get_op(op).default_grid)
 
 
-def bisect(op: str, axis: str | Callable[[int], Mapping[str, Any]], low: int, high: int, **keywords: Any) -> list[Result]:
+def bisect(
+    op: str, axis: str | Callable[[int], Mapping[str, Any]], low: int, high: int, **keywords: Any
+) -> list[Result]:
     """The two neighbouring cases between which an integer parameter starts or stops failing, the lower first.
 
     `axis` names the parameter, or is a function from the integer to keywords, such as
@@ -134,7 +146,7 @@ def bisect(op: str, axis: str | Callable[[int], Mapping[str, Any]], low: int, hi
     def judge(value: int) -> Result:
         return check(op, **keywords | dict(axis(value) if callable(axis) else {axis: value}))
 
-    return [result for _, result in shrink.bisect(judge, int(low), int(high))]  # type: ignore[misc]
+    return [result for _, result in shrink.bisect(judge, int(low), int(high))]
 
 
 def define_op(

@@ -18,8 +18,8 @@ from trtlab.ops.op import Op
 from trtlab.ops.params import Config
 from trtlab.ops.registry import get_op
 from trtlab.scanning.machine import judge_one
-from trtlab.scanning.rerun import Tasks
 from trtlab.scanning.outcome import Outcome
+from trtlab.scanning.rerun import Tasks
 
 PathLike = str | os.PathLike[str]
 

@@ -21,9 +21,9 @@ from trtlab.export.standalone import render_standalone
 from trtlab.result import PathLike, Result
 from trtlab.scanning.known import KnownSource, issues_from_marks, read_known
 from trtlab.scanning.options import Options, check_count
+from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.progress import execute
 from trtlab.scanning.rerun import Replay, Tasks
-from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.store import TRIAGE_MARKS
 from trtlab.scanning.table import Table, read_table
 
@@ -121,7 +121,11 @@ class Run:
         (outcome,) = self._table.select([case])
         keywords = around.node_keywords(outcome)
         grid = around.grid_around(outcome.op, keywords)
-        return {"op": outcome.op, "grid": grid, **{name: v for name, v in keywords.items() if name not in grid}}
+        return {
+            "op": outcome.op,
+            "grid": grid,
+            **{name: v for name, v in keywords.items() if name not in grid},
+        }
 
     def _tests(
         self,
@@ -196,18 +200,31 @@ class Run:
         """Copy the whole run file to a new one, and return the copy."""
         return Run(read_table(self._table.store.copy_to(path)), self._tasks)
 
-    def replay(self, path: PathLike | None = None, *, workers: int | None = None, progress: bool = True, **options: Any) -> "Run":
+    def replay(
+        self,
+        path: PathLike | None = None,
+        *,
+        workers: int | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> "Run":
         """Judge the same cases under this machine's TensorRT, by default at the same depth and tolerances."""
         if not self._table.outcomes:
             raise UsageError("this run has no cases to replay")
         if path is not None and Path(path).absolute() == self._table.store.path:
             raise UsageError("a replay needs a path of its own")
         client = options.pop("client", None)
-        before = asdict(self._table.options_of(self._table.outcomes[-1])) | {"edition": None, "driver": None}
+        before: dict[str, Any] = asdict(self._table.options_of(self._table.outcomes[-1])) | {
+            "edition": None,
+            "driver": None,
+        }
         for name in options.keys() - before.keys():
             raise unknown("option", name, before)
         work = Replay(self._table, self._tasks)
-        return Run(execute(work, Options(**before | options), path, workers, progress, client, self._table.issues), self._tasks)
+        return Run(
+            execute(work, Options(**before | options), path, workers, progress, client, self._table.issues),
+            self._tasks,
+        )
 
     def diff(self, other: "Run") -> "Diff":
         """What changed from this run to `other`, the newer one."""

@@ -28,7 +28,11 @@ def node_keywords(outcome: Outcome) -> Config:
         name = f"x{index - len(formals) + 1}" if is_variadic and index >= len(formals) - 1 else formals[index].name
         if given is None:
             continue
-        if "value" in given and param_name(name.lower()) in op.params and op.params[param_name(name.lower())].role == "input":
+        if (
+            "value" in given
+            and param_name(name.lower()) in op.params
+            and op.params[param_name(name.lower())].role == "input"
+        ):
             keywords[param_name(name.lower())] = given["value"] if given["shape"] != [0] else None
         elif index:
             shapes[name] = given["shape"]
@@ -36,8 +40,10 @@ def node_keywords(outcome: Outcome) -> Config:
             keywords["input_shape"] = given["shape"]
             dtype = given["dtype"]
             keywords |= {"precision": _PRECISIONS[dtype]} if dtype in _PRECISIONS else {"input_dtype": dtype}
-    extras = {"other_shapes": shapes or None, "num_inputs": len(node["inputs"]) - len(formals) + 1}
-    extras["outputs"] = node["outputs"] if node["outputs"] > 1 and not {"split", "num_outputs"} & keywords.keys() else None
+    extras: Config = {"other_shapes": shapes or None, "num_inputs": len(node["inputs"]) - len(formals) + 1}
+    extras["outputs"] = (
+        node["outputs"] if node["outputs"] > 1 and not {"split", "num_outputs"} & keywords.keys() else None
+    )
     if "bias" in op.params and op.params["bias"].role == "size":
         extras["bias"] = False if isinstance(op.params["bias"].default, bool) else "none"  # other_shapes adds it
     return {name: op.parse(name, value) for name, value in (extras | keywords).items() if name in op.params}
@@ -48,5 +54,7 @@ def grid_around(op_name: str, keywords: Config) -> dict[str, list[Any]]:
     op = get_op(op_name)
     axes = {name: list(param.values) for name, param in op.params.items() if param.role == "attribute" and param.values}
     axes["opset"] = [op.defaults["opset"]]
-    grid = {name: [keywords.get(name), *(v for v in values if v != keywords.get(name))] for name, values in axes.items()}
+    grid = {
+        name: [keywords.get(name), *(v for v in values if v != keywords.get(name))] for name, values in axes.items()
+    }
     return {name: values for name, values in grid.items() if len(values) > 1}

@@ -58,7 +58,9 @@ class Change:
 
 def _key(outcome: Outcome) -> str:
     config = outcome.config
-    identity = {"node": config["node"]} if "node" in config else {name: v for name, v in config.items() if v is not None}
+    identity = (
+        {"node": config["node"]} if "node" in config else {name: v for name, v in config.items() if v is not None}
+    )
     return json.dumps([outcome.op, identity], sort_keys=True)
 
 
@@ -74,7 +76,13 @@ def _error_change(old: Outcome, new: Outcome) -> str | None:
     if old.error is None or new.error is None or (old.depth == "run") != (new.depth == "run"):
         return None
     low, high = sorted((old.error, new.error))
-    return None if high <= max(_ERROR_FACTOR * low, _ERROR_FLOOR) else "error up" if new.error > old.error else "error down"
+    return (
+        None
+        if high <= max(_ERROR_FACTOR * low, _ERROR_FLOOR)
+        else "error up"
+        if new.error > old.error
+        else "error down"
+    )
 
 
 def _kind(old: Outcome | None, new: Outcome | None) -> str:

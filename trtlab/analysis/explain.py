@@ -47,7 +47,10 @@ class Finding:
 
     def __str__(self) -> str:
         lines = [f"{self.op}: {self.status} when {self.rule} ({self.coverage})", self.message, self.doubt]
-        lines += [f"The converter ignores {name}: it changes the reference's output but never the network." for name in self.ignored]
+        lines += [
+            f"The converter ignores {name}: it changes the reference's output but never the network."
+            for name in self.ignored
+        ]
         return "\n    ".join(filter(None, [*lines, self.known and f"Known, {self.known}"]))
 
 
@@ -75,10 +78,16 @@ def _parameters(outcome: Outcome) -> Config:
 def _finding(table: Table, cause: Cause, peers: list[Outcome], vary: Vary | None) -> Finding:
     first = cause.cases[0]
     spec = table.spec_of(first)
-    axes = spec.get("grids", {}).get(cause.op) or {name: v for name, v in table.axes.items() if name not in ("op", "device")}
+    axes = spec.get("grids", {}).get(cause.op) or {
+        name: v for name, v in table.axes.items() if name not in ("op", "device")
+    }
     names = list(axes or first.config.get("attributes", ()))
     through = _GOT_THROUGH.get(cause.status, {"passed"})
-    passing = [each for each in peers if each.status in through and (cause.status != "build_failed" or each.depth == first.depth)]
+    passing = [
+        each
+        for each in peers
+        if each.status in through and (cause.status != "build_failed" or each.depth == first.depth)
+    ]
     rule = find_rule([_parameters(each) for each in cause.cases], [_parameters(each) for each in passing], names)
     is_sample = len(peers) < spec.get("grid_size", len(peers) + 1)
     doubt = ""

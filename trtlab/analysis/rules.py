@@ -37,7 +37,9 @@ def _clauses(name: str, values: list[Any], failing: list[Any]) -> Iterator[Claus
         yield from (Clause(name, sign, None) for sign in ("==", "!="))
     if has_lists or len(ordered) > 2:
         if len(ordered) > _MAX_VALUES and (bad := numbers(failing)):
-            ordered = [each for each in ordered if each < min(bad)][-1:] + [each for each in ordered if each > max(bad)][:1]
+            ordered = [each for each in ordered if each < min(bad)][-1:] + [
+                each for each in ordered if each > max(bad)
+            ][:1]
         yield from (Clause(name, ">", each) for each in ordered)
         yield from (Clause(name, "<", each) for each in ordered)
     for sign in ("==", "!="):
@@ -105,7 +107,12 @@ def find_rule(failing: list[Config], passing: list[Config], names: list[str]) ->
             break
         axes = {splits[index][1].name for index in chosen}
         for other, clauses in ranked[1:]:
-            if not rival and other == mask and len(clauses) == len(chosen) and {splits[i][1].name for i in clauses} != axes:
+            if (
+                not rival
+                and other == mask
+                and len(clauses) == len(chosen)
+                and {splits[i][1].name for i in clauses} != axes
+            ):
                 rival = Condition((tuple(splits[index][1] for index in clauses),))
         alternatives.append(tuple(splits[index][1] for index in chosen))
         covered |= mask

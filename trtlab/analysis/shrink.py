@@ -78,7 +78,7 @@ def shrink(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) -> Outcome:
             # An empty tensor would fail for reasons of its own, or hide the fault.
             tries = [each for each in tries if param.role != "size" or not isinstance(each, list) or 0 not in each]
             simpler = [each for each in tries if complexity(name, param, each) < complexity(name, param, now)]
-            for value in sorted(simpler, key=lambda each: complexity(name, param, each)):  # noqa: B023
+            for value in sorted(simpler, key=lambda each: complexity(name, param, each)):
                 outcome = search.attempt(best.config, {name: value})
                 if outcome and cause_of(outcome) == cause_of(failure):
                     best, improved = outcome, True
@@ -101,7 +101,9 @@ def nearest_passing(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) ->
     # Other data is no fix, and a changed attribute tells more than a changed size.
     names = sorted(params.keys() - {"data_seed", "distribution"}, key=lambda n: (params[n].role != "attribute", n))
     steps = [(name, each) for name in names if params[name].role != "setting" for each in _nudged(config[name])]
-    steps += [(name, each) for name in names for each in (params[name].default, *params[name].values) if each != config[name]]
+    steps += [
+        (name, each) for name in names for each in (params[name].default, *params[name].values) if each != config[name]
+    ]
     pairs = (dict(each) for each in itertools.combinations(steps, 2) if each[0][0] != each[1][0])
     for changes in itertools.chain(({name: value} for name, value in steps), itertools.islice(pairs, 5000)):
         outcome = search.attempt(config, changes)
@@ -121,7 +123,9 @@ def bisect(judge: Callable[[int], Outcome], low: int, high: int) -> tuple[tuple[
 
     below, above = judged(low), judged(high)
     if below[1].failed == above[1].failed:
-        raise UsageError(f"there is no boundary to find: {low} gives {below[1].status} and {high} gives {above[1].status}")
+        raise UsageError(
+            f"there is no boundary to find: {low} gives {below[1].status} and {high} gives {above[1].status}"
+        )
     while above[0] - below[0] > 1:
         middle = judged((below[0] + above[0]) // 2)
         below, above = (middle, above) if middle[1].failed == below[1].failed else (below, middle)

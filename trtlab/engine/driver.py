@@ -128,7 +128,13 @@ class PycudaDriver:
         self._stream = self._call(cuda.Stream)
         self.stream = int(self._stream.handle)
         major, minor = device.compute_capability()
-        self.device = Device(device.name(), f"sm{major}{minor}", device.pci_bus_id(), _version(cuda.get_driver_version()), count)
+        self.device = Device(
+            device.name(),
+            f"sm{major}{minor}",
+            device.pci_bus_id(),
+            _version(cuda.get_driver_version()),
+            count,
+        )
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:

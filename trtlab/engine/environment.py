@@ -66,7 +66,12 @@ def probe(edition: str, driver_name: str, gpu_index: int) -> Environment:
         device.cuda_version if device else None,
         archs,
         sorted(tensorrt.trt.BuilderFlag.__members__),
-        {"trtlab": __version__, **packages, "onnxruntime": onnxruntime.__version__, "python": platform.python_version()},
+        {
+            "trtlab": __version__,
+            **packages,
+            "onnxruntime": onnxruntime.__version__,
+            "python": platform.python_version(),
+        },
         caveat,
     )
 
@@ -88,5 +93,8 @@ def _try_an_engine(tensorrt: TensorRT, driver: Driver) -> tuple[str, str]:
         runtime = trt.Runtime(tensorrt.logger)
         validity, _ = runtime.get_engine_validity(bytes(plan)[: runtime.engine_header_size])
         if validity == trt.EngineValidity.INVALID:
-            return "", "TensorRT-RTX runs on this GPU but does not support it; its times are not classic TensorRT's."
+            return (
+                "",
+                "TensorRT-RTX runs on this GPU but does not support it; its times are not classic TensorRT's.",
+            )
     return "", ""

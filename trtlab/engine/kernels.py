@@ -44,7 +44,9 @@ def from_log(message: str | None) -> list[Kernel] | None:
     for line in message.split("\n"):
         if head := re.match(r"Name: (.*?), LayerType: (\w+)", line):
             sections = dict(re.findall(r"\b(Inputs|Outputs): \[(\s*\{.*?\})?\]", line))
-            inputs, outputs = (re.findall(r"Datatype: ([^,}]+)", sections.get(each, "")) for each in ("Inputs", "Outputs"))
+            inputs, outputs = (
+                re.findall(r"Datatype: ([^,}]+)", sections.get(each, "")) for each in ("Inputs", "Outputs")
+            )
             kernels.append(_kernel(head[1], head[2], inputs, outputs, line.partition("Metadata:")[2]))
     return kernels or None
 
@@ -70,7 +72,9 @@ def from_inspector(information: str) -> list[Kernel] | None:
 
 def launches(kernels: list[Kernel]) -> list[Kernel]:
     """Without the entries that run nothing on the GPU."""
-    return [each for each in kernels if each["type"].lower() not in ("noop", "shape_call", "signal", "wait", "constant")]
+    return [
+        each for each in kernels if each["type"].lower() not in ("noop", "shape_call", "signal", "wait", "constant")
+    ]
 
 
 def ran_quantized(kernels: list[Kernel], dtype: str) -> bool:

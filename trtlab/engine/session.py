@@ -138,7 +138,11 @@ class Session:
         def notify_shape(this: Any, _name: str, shape: Any) -> None:
             this.shape = tuple(shape)
 
-        members = {"reallocate_output_async": reallocate, "reallocate_output": reallocate, "notify_shape": notify_shape}
+        members = {
+            "reallocate_output_async": reallocate,
+            "reallocate_output": reallocate,
+            "notify_shape": notify_shape,
+        }
         allocator = type("Allocator", (base,), {**members, "address": 0, "size": 0, "shape": None})()
         self._host_memory.append(allocator)
         return allocator

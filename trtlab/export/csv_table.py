@@ -1,7 +1,11 @@
 """A run's frame as CSV."""
 
+import csv
+import io
+from collections import Counter
 from typing import Any
 
+from trtlab.judge.status import STATUSES
 from trtlab.ops.params import label
 from trtlab.scanning.store import latest_mark
 from trtlab.scanning.table import Table
@@ -22,3 +26,19 @@ def csv_text(table: Table) -> str:
     for name in frame.select_dtypes(exclude="number"):
         frame[name] = frame[name].astype(object).map(_cell, na_action="ignore").astype(object)
     return frame.to_csv(lineterminator="\n")
+
+
+def support_csv(table: Table) -> str:
+    """An atlas in brief: a row for each op, with the statuses that its valid cases earn in each precision."""
+    precisions = [label(each) for each in table.axes["precision"]]
+    counts: dict[str, dict[str, Counter[str]]] = {
+        op: {each: Counter() for each in precisions} for op in table.axes["op"]
+    }
+    for outcome in table.outcomes:
+        counts[outcome.op][outcome.config["precision"]][outcome.status] += 1
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([f"op ({table.provenance})", *precisions])
+    for op, row in counts.items():
+        writer.writerow([op, *("; ".join(f"{c[s]} {s}" for s in STATUSES[:-1] if c[s]) for c in row.values())])
+    return text.getvalue()

@@ -68,7 +68,7 @@ def source(value: Any, prefix: str = "", depth: int = 0, suffix: str = "") -> st
         items = [source(each, before, depth + 1, ",") for before, each in parts[1]]
         return "\n".join([f"{indent}{prefix}{parts[0]}", *items, f"{indent}{parts[2]}{suffix}"])
     room = WIDTH - len(indent) - len(_INDENT) - 2
-    if not isinstance(value, str) or len(_atom(value)) <= room and not prefix:
+    if not isinstance(value, str) or (len(_atom(value)) <= room and not prefix):
         return line
     pieces = [""]
     for character in value:

@@ -78,15 +78,24 @@ class _Module:
         self._imports = {"import pytest"}
         first = repros[0]
         configs = [self._keywords(each) for each in repros]
-        common = {key: value for key, value in configs[0].items() if all(each.get(key, ...) == value for each in configs)}
+        common = {
+            key: value for key, value in configs[0].items() if all(each.get(key, ...) == value for each in configs)
+        }
         cases = []
         for repro, config in zip(repros, configs, strict=True):
             own = {key: value for key, value in config.items() if key not in common}
-            arguments = [self._model(repro)] if first.is_model else []
+            arguments: list[Any] = [self._model(repro)] if first.is_model else []
             arguments += [own, *(_fusion(repro.outcome) if kernels else ())]
             cases.append(Call("pytest.param", tuple(arguments), {"id": _case_id(repro, own)}))
         names = ["model"] * first.is_model + ["config"] + ["most_kernels", "quantized"] * kernels
-        marks = [source(Call("@pytest.mark.parametrize", (names[0] if len(names) == 1 else Code(_tuple(names)), Code("CASES"))))]
+        marks = [
+            source(
+                Call(
+                    "@pytest.mark.parametrize",
+                    (names[0] if len(names) == 1 else Code(_tuple(names)), Code("CASES")),
+                )
+            )
+        ]
         if xfail and first.outcome.status not in ("passed", "disputed"):
             marks.append(f'@pytest.mark.xfail(strict=True, raises=AssertionError, reason="{first.outcome.status}")')
         subject = Code("model") if first.is_model else first.outcome.op
@@ -96,7 +105,11 @@ class _Module:
         definitions = self._op(first.spec.get("definition")) + (self._function(first.origin) if first.origin else [])
         closing = "These tests assert the right behaviour, so they pass once TensorRT or the converter gives it."
         head = docstring(observation(repros) + [closing] * first.outcome.failed) + "\n\n" + self._import_block()
-        rest = [*dict.fromkeys(definitions), source(common, "COMMON = ") + "\n" + source(cases, "CASES = "), test]
+        rest = [
+            *dict.fromkeys(definitions),
+            source(common, "COMMON = ") + "\n" + source(cases, "CASES = "),
+            test,
+        ]
         gap = "\n\n\n" if rest[0].startswith(("def ", "@")) else "\n\n"
         self.files[f"{name}.py"] = head + gap + "\n\n\n".join(rest)
 
@@ -105,7 +118,10 @@ class _Module:
             return line.split()[1].partition(".")[0] in sys.stdlib_module_names
 
         lines = sorted(self._imports - {"import trtlab"}, key=lambda line: (line.startswith("from"), line.split()[1]))
-        sections = [[each for each in lines if is_standard(each)], [each for each in lines if not is_standard(each)]]
+        sections = [
+            [each for each in lines if is_standard(each)],
+            [each for each in lines if not is_standard(each)],
+        ]
         # trtlab is first-party in some projects and third-party in others; the split suits both.
         return "\n\n".join("\n".join(each) for each in [*sections, ["# isort: split", "import trtlab"]] if each)
 
@@ -188,7 +204,9 @@ def _tuple(names: list[str]) -> str:
 
 def _fusion(outcome: Outcome) -> tuple[int, bool]:
     if outcome.kernel_count is None:
-        raise UsageError(f"a {outcome.status} case at depth {outcome.depth} has no engine whose kernels could be asserted")
+        raise UsageError(
+            f"a {outcome.status} case at depth {outcome.depth} has no engine whose kernels could be asserted"
+        )
     return outcome.kernel_count, bool(outcome.ran_quantized)
 
 

@@ -39,7 +39,11 @@ class Repro:
             name: value
             for name, value in self.outcome.config.items()
             if (name in settings or not self.is_model)
-            and (name in _ALWAYS_SPELT or value != (settings[name].default if name in settings else None) or self._overrides(name))
+            and (
+                name in _ALWAYS_SPELT
+                or value != (settings[name].default if name in settings else None)
+                or self._overrides(name)
+            )
         }
         if self.origin:
             config["converter"] = Code(self.origin["name"] if self.origin["name"].isidentifier() else "converter")

@@ -35,7 +35,7 @@ class Comparison:
 
 
 def _number(value: np.generic) -> str:
-    return f"{float(value):.6g}" if is_float(value.dtype) else str(int(value))  # type: ignore[arg-type, call-overload]
+    return f"{float(value):.6g}" if is_float(value.dtype) else str(int(value))
 
 
 def compare(expected: Array, actual: Array, tolerance: Tolerance) -> Comparison:

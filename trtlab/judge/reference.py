@@ -19,8 +19,12 @@ from trtlab.ops.graph import all_graphs
 
 Feed = dict[str, Array]
 
-_RANDOM = frozenset({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"})
-_ORT_NOISE = re.compile(r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?(\) const |\) |\] )")
+_RANDOM = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
+_ORT_NOISE = re.compile(
+    r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?(\) const |\) |\] )"
+)
 _FATAL_ONLY = 4
 _BASELINE_SECONDS = 0.02
 _BASELINE_RUNS = 5
@@ -61,7 +65,10 @@ def compute(model: onnx.ModelProto, feed: Feed) -> list[Array]:
         return outputs
     codes = [each.type.tensor_type.elem_type for each in onnx.shape_inference.infer_shapes(model).graph.output]
     with np.errstate(over="ignore"):
-        return [a.astype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else a for a, code in zip(outputs, codes, strict=True)]
+        return [
+            a.astype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else a
+            for a, code in zip(outputs, codes, strict=True)
+        ]
 
 
 def _constant_value(node: onnx.NodeProto) -> Array | None:
@@ -124,7 +131,8 @@ class Reference:
             if self.objection:
                 raise InvalidCase(self.objection) from None
             raise NoReference(
-                f"neither ONNX Runtime ({_reason(self.ort_refusal)}) nor ONNX's evaluator ({first_line(error)}) can run the program"
+                f"neither ONNX Runtime ({_reason(self.ort_refusal)}) "
+                f"nor ONNX's evaluator ({first_line(error)}) can run the program"
             ) from None
 
     def second_opinion(self, feed: Feed) -> list[Array] | None:

@@ -121,7 +121,10 @@ class ToleranceRule:
     def _in_steps(self, scale: float) -> Tolerance:
         """One quantisation step: a value near the edge between two may fall either way."""
         rtol, atol = (_FP8_STEP, _FP8_SMALLEST * scale) if self._is_fp8 else (0.0, scale)
-        return Tolerance(rtol * _SLACK if self._rtol is None else self._rtol, atol * _SLACK if self._atol is None else self._atol)
+        return Tolerance(
+            rtol * _SLACK if self._rtol is None else self._rtol,
+            atol * _SLACK if self._atol is None else self._atol,
+        )
 
     def _tolerance(self, expected: Array, dtype: DType, terms: Array) -> Tolerance:
         if not is_float(dtype):

@@ -8,7 +8,14 @@ from trtlab.dtypes import BFLOAT16, FLOAT16, Array
 from trtlab.ops.graph import all_graphs
 
 HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-_TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype", "precision", "softmax_precision", "stash_type")
+_TYPE_ATTRIBUTES = (
+    "dtype",
+    "output_dtype",
+    "output_datatype",
+    "precision",
+    "softmax_precision",
+    "stash_type",
+)
 
 
 def widen(array: Array) -> Array:

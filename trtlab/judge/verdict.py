@@ -57,7 +57,10 @@ class Judge:
     def _dtypes(self) -> list[DType | None]:
         if self._program.reference:  # NumPy's own float type says nothing of the op's
             own = next(iter(self._program.main_feed.values())).dtype
-            return [own if is_float(each.dtype) and is_float(own) else None for each in next(iter(self.expected.values()), [])]
+            return [
+                own if is_float(each.dtype) and is_float(own) else None
+                for each in next(iter(self.expected.values()), [])
+            ]
         types = [output.type.tensor_type.elem_type for output in self._program.model.graph.output]
         return [np.dtype(onnx.helper.tensor_dtype_to_np_dtype(each)) if each else None for each in types]
 

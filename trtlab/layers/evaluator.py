@@ -128,13 +128,18 @@ class _Evaluator:
             exempt = not self._rounding and is_float(info.dtype) and info.dtype.itemsize == 2
             arrays.append(np.asarray(result).astype(FLOAT32 if exempt else info.dtype, copy=False))
             known = info.shape or ()
-            if len(known) != arrays[-1].ndim or any(a not in (-1, b) for a, b in zip(known, arrays[-1].shape, strict=True)):
+            if len(known) != arrays[-1].ndim or any(
+                a not in (-1, b) for a, b in zip(known, arrays[-1].shape, strict=True)
+            ):
                 raise Undefined(f"TensorRT infers {info} for a {layer.type} layer, the evaluator {arrays[-1].shape}")
         return arrays
 
     def _run_loop(self, name: str, outer: _Frame) -> None:
         limits = {each.params["kind"]: each.inputs[0] for each in self._members("TRIP_LIMIT", "loop", name)}
-        outputs, recurrences = self._members("LOOP_OUTPUT", "loop", name), self._members("RECURRENCE", "loop", name)
+        outputs, recurrences = (
+            self._members("LOOP_OUTPUT", "loop", name),
+            self._members("RECURRENCE", "loop", name),
+        )
         state = {each.outputs[0]: self.value(each.inputs[0], outer) for each in recurrences}
         count = int(self.value(limits["COUNT"], outer)) if "COUNT" in limits else MAX_LOOP_TRIPS + 1
         gathered: dict[Layer, list[Array]] = {each: [] for each in outputs if each.params["kind"] != "LAST_VALUE"}

@@ -38,7 +38,10 @@ _CLASSES = {
     "NORMALIZATION": ("INormalizationLayer", "axes epsilon num_groups"),
     "ONE_HOT": ("IOneHotLayer", "axis"),
     "PADDING": ("IPaddingLayer", "pre_padding_nd post_padding_nd"),
-    "POOLING": ("IPoolingLayer", f"type window_size_nd {_WINDOW} average_count_excludes_padding blend_factor"),
+    "POOLING": (
+        "IPoolingLayer",
+        f"type window_size_nd {_WINDOW} average_count_excludes_padding blend_factor",
+    ),
     "QUANTIZE": ("IQuantizeLayer", "axis"),
     "RECURRENCE": ("IRecurrenceLayer", "loop"),
     "REDUCE": ("IReduceLayer", "op axes keep_dims"),

@@ -25,7 +25,11 @@ def _layout_holds(trt: Any) -> bool:
     known = np.arange(3).astype(BFLOAT16)
     weights = trt.Weights(trt.DataType.BF16, known.ctypes.data, known.size)
     struct = _struct(weights)
-    return (struct.type, struct.values, struct.count) == (int(trt.DataType.BF16), known.ctypes.data, known.size)
+    return (struct.type, struct.values, struct.count) == (
+        int(trt.DataType.BF16),
+        known.ctypes.data,
+        known.size,
+    )
 
 
 def copy_weights(trt: Any, weights: Any) -> Array | None:

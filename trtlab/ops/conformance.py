@@ -27,7 +27,7 @@ def conformance_cases(settings: Config) -> Iterator[Case]:
         warnings.simplefilter("ignore")
         from onnx.backend.test.case.node import collect_testcases  # takes seconds, as it computes every case
 
-        tests = collect_testcases(None)  # type: ignore[arg-type]
+        tests = collect_testcases(None)
     for test in tests:
         model, (inputs, outputs) = test.model, (test.data_sets or [((), ())])[0]
         values = [array for array in map(_array, (*inputs, *outputs)) if array is not None]

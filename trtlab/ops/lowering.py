@@ -43,7 +43,9 @@ def dims_of(value: onnx.ValueInfoProto) -> Dims | None:
     if not tensor.HasField("shape"):
         return None
     # Some exporters write -1 for a dynamic size.
-    return tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim)
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim
+    )
 
 
 def check_size(name: str, shape: Dims | None) -> None:
@@ -79,7 +81,10 @@ def plan(op: Op, case: Case) -> Plan:
         require(tensor.value is None or tensor.value.shape == tensor.shape, f"{name} does not fit the profile")
     model = infer(_model(op, config, tensors, points))
     for output in model.graph.output:
-        require(all(dim.dim_value >= 0 for dim in output.type.tensor_type.shape.dim), "an output's size is negative")
+        require(
+            all(dim.dim_value >= 0 for dim in output.type.tensor_type.shape.dim),
+            "an output's size is negative",
+        )
         check_size("the output", dims_of(output))
     return Plan(tensors, points, model)
 

@@ -32,7 +32,10 @@ MODEL_SETTINGS = {
 def model_config(keywords: Mapping[str, Any]) -> Config:
     for name in keywords.keys() - MODEL_SETTINGS.keys():
         raise unknown("setting for a model", name, MODEL_SETTINGS)
-    if str(keywords.get("precision", "fp32")).lower() in set(SETTINGS["precision"].choices) - {"fp32", "tf32"}:
+    if str(keywords.get("precision", "fp32")).lower() in set(SETTINGS["precision"].choices) - {
+        "fp32",
+        "tf32",
+    }:
         raise UsageError("a model is judged in the types that it was saved with; precision only turns tf32 on")
     return {name: param.parse(name, keywords.get(name, param.default)) for name, param in MODEL_SETTINGS.items()}
 
@@ -73,7 +76,9 @@ def check_names(model: onnx.ModelProto, config: Config, tensors: Mapping[str, Ar
         if name not in inputs:
             raise unknown("model input", name, inputs)
         dims = dims_of(inputs[name])
-        fits = dims is None or (len(dims) == array.ndim and all(a in (None, b) for a, b in zip(dims, array.shape, strict=True)))
+        fits = dims is None or (
+            len(dims) == array.ndim and all(a in (None, b) for a, b in zip(dims, array.shape, strict=True))
+        )
         if not fits:
             raise UsageError(f"the model's input {name} has shape {dims}, but the given tensor has {array.shape}")
     _symbol_sizes(list(inputs.values()), config, tensors)
@@ -151,7 +156,13 @@ def model_programs(case: Case) -> list[Program]:
     return [_program(model, feed, names, notes, case.expected is not None) for names in frozen]
 
 
-def _program(original: onnx.ModelProto, feed: dict[str, Array], frozen: list[str], notes: list[str], is_known_valid: bool) -> Program:
+def _program(
+    original: onnx.ModelProto,
+    feed: dict[str, Array],
+    frozen: list[str],
+    notes: list[str],
+    is_known_valid: bool,
+) -> Program:
     model = onnx.ModelProto()
     model.CopyFrom(original)
     graph = model.graph
@@ -161,7 +172,10 @@ def _program(original: onnx.ModelProto, feed: dict[str, Array], frozen: list[str
     # What the file says of shapes is often stale; only what ONNX infers may serve as a second opinion.
     del graph.value_info[:]
     for output in graph.output:
-        require(output.type.WhichOneof("value") in (None, "tensor_type"), f"the output {output.name} is not a tensor")
+        require(
+            output.type.WhichOneof("value") in (None, "tensor_type"),
+            f"the output {output.name} is not a tensor",
+        )
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
     notes = [*notes, f"Frozen to constants: {', '.join(frozen)}."] if frozen else notes

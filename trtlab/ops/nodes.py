@@ -106,7 +106,13 @@ class _Lifter:
         signature = repr([node.domain, node.op_type, attributes, inputs, [each in outputs for each in node.output]])
         if signature not in self._by_signature:
             opset = next((each.version for each in lifted.opset_import if each.domain in ("", "ai.onnx")), None)
-            about = {"node": name, "nodes": [], "attributes": attributes_of(node), "inputs": inputs, "opset": opset}
+            about = {
+                "node": name,
+                "nodes": [],
+                "attributes": attributes_of(node),
+                "inputs": inputs,
+                "opset": opset,
+            }
             config = self._settings | {"dims": None} | about | {"outputs": len(outputs)}
             self._by_signature[signature] = Case(node.op_type, config, feed, lifted.SerializeToString())
         self._by_signature[signature].config["nodes"].append(name)

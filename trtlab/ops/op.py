@@ -54,7 +54,10 @@ class Op:
 
     @cached_property
     def params(self) -> dict[str, Param]:
-        return {**self.declared, **{name: each for name, each in SETTINGS.items() if name not in self.declared}}
+        return {
+            **self.declared,
+            **{name: each for name, each in SETTINGS.items() if name not in self.declared},
+        }
 
     @cached_property
     def defaults(self) -> Config:

@@ -42,7 +42,9 @@ class _Rewriter:
 
     def _nodes(self, name: str, source: str, result: str, scale: Array, axis: int | None) -> list[onnx.NodeProto]:
         settings = [f"{name}/scale", f"{name}/zero"]
-        self._graph.initializer.extend(map(numpy_helper.from_array, (scale, np.zeros(scale.shape, self._dtype)), settings))
+        self._graph.initializer.extend(
+            map(numpy_helper.from_array, (scale, np.zeros(scale.shape, self._dtype)), settings)
+        )
         along = {} if axis is None else {"axis": axis}
         return [
             helper.make_node("QuantizeLinear", [source, *settings], [f"{name}/steps"], **along),  # type: ignore[arg-type]
@@ -97,4 +99,11 @@ def quantize(program: Program, config: Config, float_outputs: list[list[Array]])
         if steps[-1]:
             rewriter.after(position, np.asarray(steps[-1], np.float32))
     attrs = program.attrs | {"precision": precision, "scales": scales}
-    return replace(program, model=infer(rewriter.model), feeds=feeds, constants=constants, attrs=attrs, output_steps=steps)
+    return replace(
+        program,
+        model=infer(rewriter.model),
+        feeds=feeds,
+        constants=constants,
+        attrs=attrs,
+        output_steps=steps,
+    )

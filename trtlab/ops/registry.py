@@ -26,7 +26,11 @@ def define(definition: Definition) -> Op:
 
 def op_names(with_grid: bool = False) -> list[str]:
     """Users' ops, the catalog, then ONNX's operators: all, or those that have a default grid."""
-    return [*_DEFINED, *CATALOG, *sorted(name for name in schema.versions() if name in operators.DECLARED or not with_grid)]
+    return [
+        *_DEFINED,
+        *CATALOG,
+        *sorted(name for name in schema.versions() if name in operators.DECLARED or not with_grid),
+    ]
 
 
 @cache

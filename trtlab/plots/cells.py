@@ -11,7 +11,16 @@ from trtlab.analysis.influence import axes_by_influence
 from trtlab.errors import UsageError
 from trtlab.ops.params import label
 from trtlab.plots.marks import MARKS, RANKS
-from trtlab.plots.metrics import ERROR_METRICS, GPU_METRICS, Metric, Scale, get_metric, number, scale_for, why_none
+from trtlab.plots.metrics import (
+    ERROR_METRICS,
+    GPU_METRICS,
+    Metric,
+    Scale,
+    get_metric,
+    number,
+    scale_for,
+    why_none,
+)
 from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.table import Table, value_of
 
@@ -76,10 +85,12 @@ class Heatmap:
         if cell.value is not None:
             lines.append(f"worst {self.unit}: {cell.value:.4g}")
         worst = next((each for each in cell.cases if each.shown_status == cell.mark), None)
-        return "\n".join(filter(None, [*lines, worst and worst.message[:200]]))
+        return "\n".join(filter(None, [*lines, worst.message[:200] if worst else ""]))
 
 
-def default_axes(table: Table, x: str | None, y: str | None, taken: Sequence[str | None] = ()) -> tuple[str | None, str | None]:
+def default_axes(
+    table: Table, x: str | None, y: str | None, taken: Sequence[str | None] = ()
+) -> tuple[str | None, str | None]:
     if x is None or y is None:
         free = (name for name in axes_by_influence(table) if name not in (x, y, *taken))
         both_free = x is None and y is None
@@ -109,11 +120,13 @@ def make_heatmap(
     facets, rows, columns = ([label(each) for each in table.axes[n]] if n else [""] for n in (facet, y, x))
     if len(facets) * len(rows) * len(columns) > MAX_CELLS:
         raise UsageError(f"this heatmap would have more than {MAX_CELLS:,} cells; filter an axis or choose others")
-    groups: dict[Place, list[Outcome]] = {place: [] for place in itertools.product(facets, rows, columns)}  # type: ignore[misc]
+    groups: dict[Place, list[Outcome]] = {place: [] for place in itertools.product(facets, rows, columns)}
     places = zip(*(table.labels(name) if name else itertools.repeat("") for name in (facet, y, x)), strict=False)
     for outcome, place in zip(table.outcomes, places, strict=False):
         groups.get(place, []).append(outcome)
-    cells = {place: _ratio_cell(cases, metric, *pair) if pair else _cell(cases, metric) for place, cases in groups.items()}
+    cells = {
+        place: _ratio_cell(cases, metric, *pair) if pair else _cell(cases, metric) for place, cases in groups.items()
+    }
     values = [cell.value for cell in cells.values() if cell.value is not None]
     scale = None if metric.name == "status" else scale_for(metric.name, values, bool(pair))
     for place, cell in cells.items():
@@ -198,7 +211,15 @@ def _remarks(table: Table, metric: Metric, cells: dict[Place, Cell], is_ratio: b
     if metric.name in ERROR_METRICS and table.depths != ["run"]:
         remarks.append("Layers evaluated in NumPy: shows the rounding of tensors, not a kernel's accumulation.")
     flags = "".join(cell.figure for cell in cells.values())
-    remarks += [text for flag, text in (("~", "~ noisy."), ("†", "† bound by launch cost."), ("*", "* reused from an identical network.")) if flag in flags]
+    remarks += [
+        text
+        for flag, text in (
+            ("~", "~ noisy."),
+            ("†", "† bound by launch cost."),
+            ("*", "* reused from an identical network."),
+        )
+        if flag in flags
+    ]
     if metric.name in GPU_METRICS:
         remarks += dict.fromkeys(each.caveat for each in table.environments if each.caveat)
     if table.tolerance != 1:

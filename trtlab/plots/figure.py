@@ -43,7 +43,9 @@ def draw(heatmap: Heatmap) -> Figure:
     cell_height = min(_CELL_HEIGHT, _MAX_HEIGHT / rows)
     across = max(1, min(len(heatmap.facets), int(12 / (columns * cell_width + 0.3))))
     down = math.ceil(len(heatmap.facets) / across)
-    longest_x, longest_y = (min(max(map(len, each)), _MAX_LABEL) * _CHARACTER for each in (heatmap.columns, heatmap.rows))
+    longest_x, longest_y = (
+        min(max(map(len, each)), _MAX_LABEL) * _CHARACTER for each in (heatmap.columns, heatmap.rows)
+    )
     slanted = longest_x > cell_width
     width = max(_MIN_WIDTH, across * (columns * cell_width + 0.2) + longest_y + 3)
     footer = textwrap.fill(" ".join(heatmap.remarks), int(width * 16.5))
@@ -57,7 +59,7 @@ def draw(heatmap: Heatmap) -> Figure:
     for index, (axes, facet) in enumerate(zip(panels, heatmap.facets, strict=False)):
         _draw_cells(axes, heatmap, facet, roomy=cell_width > 0.5 and cell_height > 0.35)
         _label(axes, heatmap, facet, slanted, leftmost=index % across == 0)
-    if heatmap.scale:
+    if heatmap.scale and heatmap.scale.has_bar:
         _colour_bar(figure, panels, heatmap.scale, heatmap.unit)
     if heatmap.legend:
         handles = [
@@ -74,8 +76,15 @@ def _draw_cells(axes: Axes, heatmap: Heatmap, facet: str, roomy: bool) -> None:
     for row, y in enumerate(heatmap.rows):
         for column, x in enumerate(heatmap.columns):
             cell = heatmap.cells[facet, y, x]
-            by_hatch.setdefault(cell.hatch, []).append(Rectangle((column - 0.5, row - 0.5), 1, 1, facecolor=cell.colour))
-            style: dict[str, Any] = {"ha": "center", "va": "center", "color": ink_on(cell.colour), "in_layout": False}
+            by_hatch.setdefault(cell.hatch, []).append(
+                Rectangle((column - 0.5, row - 0.5), 1, 1, facecolor=cell.colour)
+            )
+            style: dict[str, Any] = {
+                "ha": "center",
+                "va": "center",
+                "color": ink_on(cell.colour),
+                "in_layout": False,
+            }
             style["bbox"] = {"facecolor": cell.colour, "linewidth": 0, "pad": 0.8} if cell.hatch else None
             if roomy:
                 size = 11 if cell.value is None else 8.5
@@ -95,7 +104,8 @@ def _label(axes: Axes, heatmap: Heatmap, facet: str, slanted: bool, leftmost: bo
         return shown, [labels[i] if len(labels[i]) <= _MAX_LABEL else labels[i][: _MAX_LABEL - 1] + "…" for i in shown]
 
     tilt: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    axes.set_xticks(*ticks(heatmap.columns, 60), fontsize=8, **tilt, **_PLAIN)
+    places, names = ticks(heatmap.columns, 60)
+    axes.set_xticks(places, names, fontsize=8, **tilt, **_PLAIN)
     axes.set_yticks(*(ticks(heatmap.rows, 250) if leftmost else ([], [])), fontsize=8, **_PLAIN)
     axes.set_xlabel(heatmap.x or "", fontsize=9, **_PLAIN)
     axes.set_ylabel((heatmap.y or "") * leftmost, fontsize=9, **_PLAIN)

@@ -53,7 +53,8 @@ def why_none(table: Table, metric: str) -> str | None:
     if metric in GPU_METRICS and "run" not in table.depths:
         obstacle = table.environments[0].obstacle
         cause = f"On the machine that made this run, {obstacle}." if obstacle else "Scan again at depth run."
-        return f"No {metric.replace('_', ' ')}: it is measured only at depth run, on a GPU, and never estimated. {cause}"
+        name = metric.replace("_", " ")
+        return f"No {name}: it is measured only at depth run, on a GPU, and never estimated. {cause}"
     if metric == "ort_cpu_time":
         measured = any(each.ort_cpu_time is not None for each in table.outcomes)
         return None if measured else "No ONNX Runtime CPU time: scan with baseline=True to measure it."
@@ -67,7 +68,10 @@ def why_none(table: Table, metric: str) -> str | None:
 @cache
 def _anchored() -> Colormap:
     """Blues up to the middle and oranges beyond, with a visible step between."""
-    below, above = colormaps["Blues"](np.linspace(0.05, 0.5, 128)), colormaps["Oranges"](np.linspace(0.5, 1, 128))
+    below, above = (
+        colormaps["Blues"](np.linspace(0.05, 0.5, 128)),
+        colormaps["Oranges"](np.linspace(0.5, 1, 128)),
+    )
     return ListedColormap(np.vstack([below, above]))
 
 
@@ -78,6 +82,10 @@ class Scale:
     log: bool
     colours: Colormap
     anchor: str = ""  # what 1, in the middle, means
+
+    @property
+    def has_bar(self) -> bool:
+        return self.colours.N > 2  # yes and no need none
 
     def colour(self, value: float) -> str:
         value = min(max(value, self.low), self.high)

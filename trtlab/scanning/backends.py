@@ -15,8 +15,8 @@ from trtlab.engine.environment import DEPTHS, Environment
 from trtlab.errors import TrtlabError, UnavailableError
 from trtlab.scanning import machine
 from trtlab.scanning.options import Options, check_count
-from trtlab.scanning.pool import default_workers, run_task
 from trtlab.scanning.outcome import Outcome
+from trtlab.scanning.pool import default_workers, run_task
 from trtlab.scanning.task import Task, blank_outcome
 from trtlab.version import __version__
 
@@ -107,7 +107,9 @@ class Cluster:
         self.environments = sorted(found.values(), key=lambda each: (DEPTHS.index(each.deepest), repr(each)))
         versions = {f"{each.title} with trtlab {each.packages['trtlab']}" for each in self.environments}
         if len(versions) > 1 or self.environments[0].packages["trtlab"] != __version__:
-            raise UnavailableError(f"every worker needs one TensorRT and trtlab {__version__}; found {sorted(versions)}")
+            raise UnavailableError(
+                f"every worker needs one TensorRT and trtlab {__version__}; found {sorted(versions)}"
+            )
 
     @contextmanager
     def open(self, arrivals: Arrivals, cancelled: threading.Event) -> Iterator[Submit]:
@@ -123,7 +125,9 @@ class Cluster:
                 outcome.status, outcome.message = "crashed", "every Dask worker that took this case died"
                 arrivals.put((task, outcome))
             except BaseException as error:
-                lost = error if isinstance(error, TrtlabError) else UnavailableError(f"the cluster lost a case: {error!r}")
+                lost = (
+                    error if isinstance(error, TrtlabError) else UnavailableError(f"the cluster lost a case: {error!r}")
+                )
                 if not cancelled.is_set():
                     arrivals.put((task, lost))
             running.discard(future)

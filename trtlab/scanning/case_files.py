@@ -24,7 +24,10 @@ def case_files(program: Program) -> dict[str, bytes]:
     files = {"model.onnx": program.model.SerializeToString()} if not program.reference else {}
     for name, value in feed.items():
         files |= {f"{stems[name]}.bin": to_bytes(value).tobytes(), f"{stems[name]}.npy": _npy(value)}
-    encoded = {name: {"array": base64.b64encode(_npy(value)).decode(), "polygraphy_class": "ndarray"} for name, value in feed.items()}
+    encoded = {
+        name: {"array": base64.b64encode(_npy(value)).decode(), "polygraphy_class": "ndarray"}
+        for name, value in feed.items()
+    }
     files["inputs.json"] = json.dumps([encoded]).encode()
     trtexec = ["trtexec", "--onnx=model.onnx", "--stronglyTyped", "--noTF32"]
     trtexec += ["--loadInputs=" + ",".join(f"'{name}':{stem}.bin" for name, stem in stems.items())] if feed else []

@@ -7,11 +7,11 @@ from functools import cache
 from typing import Any
 
 from trtlab.errors import UsageError
-from trtlab.ops.params import Config, plain
+from trtlab.ops.params import Config
+from trtlab.ops.typed import literal
 
 _SIGNS = {ast.Eq: "==", ast.NotEq: "!=", ast.Gt: ">", ast.GtE: ">=", ast.Lt: "<", ast.LtE: "<=", ast.In: "in"}
 _ORDERINGS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
-_WORDS = {"true": True, "false": False, "unset": None, "none": None}
 _MAX_LENGTH = 10_000
 
 
@@ -83,15 +83,7 @@ def _parts(node: ast.expr, joiner: type[ast.boolop]) -> list[ast.expr]:
 def _clause(node: ast.expr) -> Clause:
     if not (isinstance(node, ast.Compare) and isinstance(node.left, ast.Name) and len(node.ops) == 1):
         raise ValueError
-    sign, value = _SIGNS[type(node.ops[0])], _literal(node.comparators[0])
+    sign, value = _SIGNS[type(node.ops[0])], literal(node.comparators[0])
     if not isinstance(value, list if sign == "in" else int | float if sign in _ORDERINGS else object):
         raise ValueError
     return Clause(node.left.id, sign, value)
-
-
-def _literal(node: ast.expr) -> Any:
-    if isinstance(node, ast.Name):  # a bare word, as in precision == fp16
-        return _WORDS.get(node.id.lower(), node.id)
-    if isinstance(node, ast.List | ast.Tuple):
-        return [_literal(each) for each in node.elts]
-    return plain(ast.literal_eval(node))

@@ -52,7 +52,11 @@ class KnownIssue:
 
     def toml(self) -> str:
         # A JSON string is a TOML string, but for DEL.
-        pairs = [(name, json.dumps(value, ensure_ascii=False).replace("\x7f", "")) for name, value in vars(self).items() if value]
+        pairs = [
+            (name, json.dumps(value, ensure_ascii=False).replace("\x7f", ""))
+            for name, value in vars(self).items()
+            if value
+        ]
         return "\n".join(["[[issue]]", *(f"{name} = {value}" for name, value in pairs), ""])
 
 

@@ -11,8 +11,8 @@ from trtlab.edition import HOW_TO_INSTALL, TITLES, installed
 from trtlab.engine.environment import DEPTHS, Environment
 from trtlab.errors import UnavailableError, unknown
 from trtlab.scanning.options import Options
-from trtlab.scanning.pool import pool_for, run_task
 from trtlab.scanning.outcome import Outcome
+from trtlab.scanning.pool import pool_for, run_task
 from trtlab.scanning.task import Task
 
 # The settings that not every machine can meet.

@@ -41,7 +41,7 @@ Outputs = dict[str, list[Array] | Verdict]
 _MAX_LAYERS_KEPT = 200
 _MAX_KERNELS_KEPT = 50
 _DATA_DEPENDENT = ("NON_ZERO", "NMS")
-_STATUS_OF = {
+_STATUS_OF: dict[type[Exception], str] = {
     InvalidCase: "invalid",
     convert.Rejected: "rejected",
     BuildFailed: "build_failed",
@@ -53,7 +53,9 @@ _STATUS_OF = {
 class Pipeline:
     """Fills in an outcome. `driver` is needed only at depth run, and to build with classic TensorRT."""
 
-    def __init__(self, task: Task, outcome: Outcome, driver: Driver | None, enter: Callable[[str], None]) -> None:
+    def __init__(
+        self, task: Task, outcome: Outcome, driver: Driver | None, enter: Callable[[str], None]
+    ) -> None:
         self._task, self._outcome, self._driver, self._enter = task, outcome, driver, enter
         self._config = task.case.config
         self._tensorrt = edition.load(outcome.environment.edition)
@@ -115,9 +117,9 @@ class Pipeline:
         self._record(verdict, judge, outputs)
         if outcome.depth == "run":
             self._place_blame()
-        elif verdict.status == "mismatch" and any(each.dtype.itemsize == 2 for each in network.tensors):
-            if judge.verdict(infos, _evaluate(network, program, rounding=False)).status == "passed":
-                outcome.message += "; the layers match without their 16-bit rounding, so this is lost accuracy"
+        elif verdict.status == "mismatch" and _only_rounding_fails(network, program, judge):
+            outcome.message += "; the layers match without their 16-bit rounding, so this is lost accuracy"
+                )
 
     def _quantized(self, program: Program) -> Program:
         require(not program.reference, "int8 and fp8 need an op with an ONNX lowering")
@@ -159,7 +161,9 @@ class Pipeline:
 
     def _build(self, definition: Any, network: Network, program: Program) -> bytes:
         self._enter("building")
-        capturable = self._outcome.depth == "run" and not any(each.type in _DATA_DEPENDENT for each in network.layers)
+        capturable = self._outcome.depth == "run" and not any(
+            each.type in _DATA_DEPENDENT for each in network.layers
+        )
 
         def build_now() -> Built:
             # Classic TensorRT times kernels on the GPU while it builds.
@@ -171,7 +175,11 @@ class Pipeline:
         shared = folder and not self._task.converter
         key = shared and build_key(network, program, self._config, (outcome.depth, outcome.environment.gpu))
         built = build_once(folder, key, build_now, outcome.depth == "run") if folder and key else build_now()
-        outcome.build_time, outcome.engine_size, outcome.build_reused = built.seconds, built.size, built.reused
+        outcome.build_time, outcome.engine_size, outcome.build_reused = (
+            built.seconds,
+            built.size,
+            built.reused,
+        )
         self._record_kernels(built.kernels)
         if self._task.keep_files:
             outcome.files["model.engine"] = built.plan
@@ -215,7 +223,9 @@ class Pipeline:
         if self._keeps_evidence and verdict.worst:
             outcome.evidence |= evidence.of_comparison(verdict.worst)
         elif self._keeps_evidence:
-            outcome.evidence |= evidence.of_arrays(judge.expected.get(verdict.point, []), arrays[verdict.point])
+            outcome.evidence |= evidence.of_arrays(
+                judge.expected.get(verdict.point, []), arrays[verdict.point]
+            )
 
     def _place_blame(self) -> None:
         outcome = self._outcome
@@ -247,3 +257,10 @@ def _evaluate(network: Network, program: Program, rounding: bool = True) -> Outp
         except LayerError as error:
             outputs[point] = Verdict("wrong_shape", f"the network can't run on these inputs: {error}")
     return outputs
+
+
+def _only_rounding_fails(network: Network, program: Program, judge: Judge) -> bool:
+    if not any(each.dtype.itemsize == 2 for each in network.tensors):
+        return False
+    infos = [network.tensors[index] for index in network.outputs]
+    return judge.verdict(infos, _evaluate(network, program, rounding=False)).status == "passed"

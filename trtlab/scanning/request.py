@@ -28,6 +28,10 @@ from trtlab.scanning.user_code import Parcel, pack
 DEFAULT_GRID_SAMPLE = 1000  # a larger default grid is sampled unless the call gives `sample`
 
 
+def grid_size(axes: Mapping[str, list[Any]]) -> int:
+    return math.prod(map(len, axes.values()))
+
+
 class Work(Protocol):
     """Cases to judge."""
 
@@ -58,7 +62,7 @@ class Request:
 
     @property
     def grid_size(self) -> int:
-        return math.prod(map(len, self.axes.values()))
+        return grid_size(self.axes)
 
     @property
     def count(self) -> int:
@@ -106,7 +110,10 @@ class Request:
         sampled = {"grid_size": self.grid_size, "sample": self.sample, "sample_seed": self.sample_seed}
         spec = {"op": self.op.name, "fixed": self.fixed, "axes": self.axes, "converters": origins, **sampled}
         if self._definition:
-            parts = {key: {"origin": origin_of(v)} if callable(v) else plain(v) for key, v in vars(self.op.definition).items()}
+            parts = {
+                key: {"origin": origin_of(v)} if callable(v) else plain(v)
+                for key, v in vars(self.op.definition).items()
+            }
             spec["definition"] = {"arguments": parts, "digest": self._definition.digest}
         return spec
 
@@ -138,7 +145,7 @@ def make_request(
     fixed = {name: value for name, value in implied.items() if name not in axes} | fixed
     if grid is None:
         axes = {name: values for name, values in op.default_grid.items() if name not in fixed}
-        if sample is None and math.prod(map(len, axes.values())) > DEFAULT_GRID_SAMPLE:
+        if sample is None and grid_size(axes) > DEFAULT_GRID_SAMPLE:
             sample = DEFAULT_GRID_SAMPLE
     request = Request(op, fixed, axes, arrays, parser.converters, sample and int(sample), int(sample_seed))
     if request.count > MAX_CASES:
@@ -182,7 +189,9 @@ class _Parser:
             raise UsageError(f"the axis {name} has no values")
         # A lone value, even one that is itself a list, is an axis of one.
         is_one_list = isinstance(values, list) and self._op.param(name).kind in LIST_KINDS
-        if not isinstance(values, list) or (is_one_list and all(isinstance(each, int | float | str) for each in values)):
+        if not isinstance(values, list) or (
+            is_one_list and all(isinstance(each, int | float | str) for each in values)
+        ):
             values = [values]
         parsed = (self.value(name, each) for each in values)
         return list({json.dumps(each): each for each in parsed}.values())

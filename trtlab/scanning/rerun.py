@@ -46,7 +46,7 @@ class Replay:
 
     @property
     def title(self) -> str:
-        return self.table.title
+        return self.table.scans[-1].title
 
     @property
     def count(self) -> int:
@@ -59,7 +59,9 @@ class Replay:
         return (self.maker.of(self.table.store.case(each), options) for each in self.table.outcomes)
 
     def describe(self) -> dict[str, Any]:
-        for outcome in {(each.op, each.config["converter"], each.status): each for each in self.table.outcomes}.values():
+        for outcome in {
+            (each.op, each.config["converter"], each.status): each for each in self.table.outcomes
+        }.values():
             self.maker.of(self.table.store.case(outcome), Options())  # refuses before anything is written
         spec = self.table.scans[-1].spec
         code = self.maker.request(spec["op"]).describe() if "op" in spec else {}

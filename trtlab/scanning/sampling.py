@@ -72,7 +72,9 @@ class _Sampler:
         for attempt in range(_TRIES_PER_PAIR):
             near = self._rng.choice(self._chosen) if self._chosen and attempt % 3 == 2 else [0] * len(self._sizes)
             stray = 1 if attempt % 3 == 0 else self._rng.choice((0, 0.15, 0.3))
-            point = [new if self._rng.random() < stray else old for old, new in zip(near, self._random_point(), strict=True)]
+            point = [
+                new if self._rng.random() < stray else old for old, new in zip(near, self._random_point(), strict=True)
+            ]
             point[a], point[b] = first, second
             if self._is_valid(tuple(point)):
                 return tuple(point)

@@ -14,8 +14,8 @@ from trtlab.scanning.backends import Arrivals, Backend, Cluster, Local
 from trtlab.scanning.keys import Keys
 from trtlab.scanning.known import KnownIssue
 from trtlab.scanning.options import Options
-from trtlab.scanning.request import Work
 from trtlab.scanning.outcome import Outcome
+from trtlab.scanning.request import Work
 from trtlab.scanning.store import Entry, Store
 from trtlab.scanning.task import Task
 
@@ -28,10 +28,15 @@ class Scanner:
     """One scan. Making it checks the machine; `run` may then be called on any thread."""
 
     def __init__(
-        self, work: Work, options: Options, workers: int | None = None, client: Any = None, known: Sequence[KnownIssue] = ()
+        self,
+        work: Work,
+        options: Options,
+        workers: int | None = None,
+        client: Any = None,
+        known: Sequence[KnownIssue] = (),
     ) -> None:
         self._work = work
-        self._spec = work.describe() | {"known": [asdict(each) for each in known]}
+        self._spec: dict[str, Any] = work.describe() | {"known": [asdict(each) for each in known]}
         self._backend: Backend = Local(options, workers, work.count) if client is None else Cluster(options, client)
         demands = {name: work.values(name) for name in machine.DEMANDS}
         self.options = [machine.settle(options, each, demands) for each in self._backend.environments][0]  # noqa: RUF015
@@ -47,7 +52,9 @@ class Scanner:
                 raise UsageError(f"{store.path} holds a scan of {scan.title}; choose another path")
         mine = self._backend.environments[0].title
         for theirs in {each.title for each in store.environments()} - {mine}:
-            raise UsageError(f"{store.path} holds results of {theirs}, and this is {mine}; choose another path, then diff the two")
+            raise UsageError(
+                f"{store.path} holds results of {theirs}, and this is {mine}; choose another path, then diff the two"
+            )
 
     def run(self, store: Store, on_progress: Callable[[], None] = lambda: None, preview: bool = False) -> None:
         """Whatever ends it, the results that arrived are in the store.
@@ -88,7 +95,12 @@ class Scanner:
             store.finish_scan(scan)
 
     def _pass(
-        self, tasks: Iterator[Task], submit: Callable[[Task], None], arrivals: Arrivals, arrived: list[Entry], commit: Callable[[], None]
+        self,
+        tasks: Iterator[Task],
+        submit: Callable[[Task], None],
+        arrivals: Arrivals,
+        arrived: list[Entry],
+        commit: Callable[[], None],
     ) -> None:
         pending, committed = 0, 0.0
         while not self.cancelled.is_set():
@@ -116,7 +128,9 @@ class Scanner:
                 self.done += 1
                 self.reused += 1
             else:
-                yield task if depth == self.options.depth else replace(task, options=replace(self.options, depth=depth))
+                yield (
+                    task if depth == self.options.depth else replace(task, options=replace(self.options, depth=depth))
+                )
 
     def _retire_stale(self, store: Store) -> None:
         """Results of a converter or op that has since been edited must not stand beside the new ones."""
@@ -129,4 +143,6 @@ class Scanner:
                 stale_scans.add(scan.id)
         if stale_converters or stale_scans:
             outcomes = store.outcomes()[0]
-            store.retire([o.id for o in outcomes if o.scan in stale_scans or (o.scan, o.config["converter"]) in stale_converters])
+            store.retire(
+                [o.id for o in outcomes if o.scan in stale_scans or (o.scan, o.config["converter"]) in stale_converters]
+            )

@@ -26,7 +26,7 @@ def read_spec(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         if not isinstance(spec.get("op"), str):
             strays = [key for key in spec if key.lower().startswith("op") and key not in ("op", "opset")]
-            raise unknown("key", strays[0], ["op"]) if strays else UsageError('it needs an op, such as op = "conv2d"')
+            raise (unknown("key", strays[0], ["op"]) if strays else UsageError('it needs an op, such as op = "conv2d"'))
         valid = [*_CALL_KEYS, *(each.name for each in fields(Options)), *get_op(spec["op"]).params]
         for key in spec.keys() - set(valid):
             raise unknown("key", key, valid)

@@ -151,7 +151,9 @@ class Store:
             if application != _APPLICATION_ID:
                 raise StoreError(f"{self.path} is no trtlab run")
             if version > FORMAT_VERSION:
-                raise StoreError(f"{self.path} has format {version}, from a newer trtlab; this one reads {FORMAT_VERSION}")
+                raise StoreError(
+                    f"{self.path} has format {version}, from a newer trtlab; this one reads {FORMAT_VERSION}"
+                )
             if self.path.stat().st_size < pages * page_size:
                 raise StoreError(f"{self.path} is damaged: its end is missing")
 
@@ -184,7 +186,10 @@ class Store:
                     **{column: _blob_id(db, data) for column, data in entry.blobs.items()},
                 }
                 db.execute("UPDATE cases SET current = 0 WHERE identity = ?", (entry.identity,))
-                db.execute(f"INSERT INTO cases ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+                db.execute(
+                    f"INSERT INTO cases ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})",
+                    [*row.values()],
+                )
 
     def retire(self, ids: Sequence[int]) -> None:
         with self._connect(write=True) as db:
@@ -199,7 +204,10 @@ class Store:
     def scans(self) -> list[Scan]:
         with self._connect() as db:
             rows = db.execute("SELECT id, started, title, spec, finished FROM scans ORDER BY id")
-            return [Scan(number, started, title, json.loads(spec), bool(done)) for number, started, title, spec, done in rows]
+            return [
+                Scan(number, started, title, json.loads(spec), bool(done))
+                for number, started, title, spec, done in rows
+            ]
 
     def environments(self) -> list[Environment]:
         with self._connect() as db:
@@ -216,7 +224,17 @@ class Store:
                 (after,),
             )
             outcomes = [
-                Outcome(op, json.loads(config), depth, environments[place], status, message, **json.loads(figures), id=number, scan=scan)
+                Outcome(
+                    op,
+                    json.loads(config),
+                    depth,
+                    environments[place],
+                    status,
+                    message,
+                    **json.loads(figures),
+                    id=number,
+                    scan=scan,
+                )
                 for number, scan, place, op, config, depth, status, message, figures in rows
             ]
         return outcomes, replaced

@@ -19,7 +19,16 @@ from trtlab.scanning.store import Scan, Store
 if TYPE_CHECKING:
     import pandas
 
-_TEXT_FIGURES = ("noisy", "launch_bound", "cuda_graph", "layers_status", "blame", "build_reused", "ran_quantized", "known")
+_TEXT_FIGURES = (
+    "noisy",
+    "launch_bound",
+    "cuda_graph",
+    "layers_status",
+    "blame",
+    "build_reused",
+    "ran_quantized",
+    "known",
+)
 
 
 def value_of(outcome: Outcome, name: str) -> Any:
@@ -72,12 +81,15 @@ class Table:
     @property
     def notes(self) -> list[str]:
         """What a reader must know about the run as a whole."""
-        stale = [f"Stale known issue, as none of its cases fails so any more: {each.where}" for each in self.stale_issues]
+        stale = [
+            f"Stale known issue, as none of its cases fails so any more: {each.where}" for each in self.stale_issues
+        ]
         return [*(self.scans[-1].spec.get("notes", ()) if self.scans else ()), *stale]
 
     @property
     def title(self) -> str:
-        return self.scans[-1].title if self.scans else "empty run"
+        title = self.scans[-1].title if self.scans else "empty run"
+        return f"{title}, {' '.join(self.filters['op'])}" if "op" in self.filters else title
 
     @cached_property
     def environments(self) -> list[Environment]:
@@ -109,12 +121,16 @@ class Table:
     @property
     def summary(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
-        last = self.scans[-1] if self.scans else None
+        return f"{self.size}: {counts}" if counts else self.size
+
+    @property
+    def size(self) -> str:
+        last = self.scans[-1] if self.scans and not self.heading else None
         grid = last.spec.get("grid_size", 0) if last and last.spec.get("sample") and not self.filters else 0
         sampled = f" sampled from {grid:,}" if grid > len(self.outcomes) else ""
         unfinished = " (unfinished)" if last and not last.finished else ""
         cases = f"{len(self.outcomes):,} case{'' if len(self.outcomes) == 1 else 's'}"
-        return f"{cases}{sampled}{unfinished}{': ' if counts else ''}{counts}"
+        return f"{cases}{sampled}{unfinished}"
 
     @cached_property
     def axes(self) -> dict[str, list[Any]]:
@@ -189,6 +205,9 @@ class Table:
     def _by_id(self) -> dict[int, Outcome]:
         return {each.id: each for each in self.outcomes}
 
+    def has(self, case: int) -> bool:
+        return case in self._by_id
+
     def select(self, ids: Iterable[int]) -> list[Outcome]:
         try:
             return [self._by_id[each] for each in ids]
@@ -196,7 +215,7 @@ class Table:
             raise UsageError(f"this run has no case {error}; case ids are the index of run.frame") from None
 
     def spec_of(self, outcome: Outcome) -> dict[str, Any]:
-        return next(scan.spec for scan in self.scans if scan.id == outcome.scan)
+        return next(scan.spec for scan in reversed(self.scans) if scan.id == outcome.scan)
 
     def options_of(self, outcome: Outcome) -> Options:
         """The options that give this result again."""

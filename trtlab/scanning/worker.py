@@ -17,8 +17,8 @@ from trtlab.edition import load
 from trtlab.engine.driver import open_driver
 from trtlab.engine.environment import Environment, probe
 from trtlab.errors import UsageError
-from trtlab.scanning.pipeline import Pipeline
 from trtlab.scanning.outcome import Outcome
+from trtlab.scanning.pipeline import Pipeline
 from trtlab.scanning.task import STAGES, UNTIMED_STAGES, Task, blank_outcome
 
 _ORPHAN_GRACE_SECONDS = 5

@@ -7,7 +7,15 @@ import numpy as np
 from trtlab.converters.native.net import Net, Tensor, dtype_of
 from trtlab.ops.params import Config
 
-_OPERATIONS = {"add": "SUM", "sub": "SUB", "mul": "PROD", "div": "DIV", "pow": "POW", "min": "MIN", "max": "MAX"}
+_OPERATIONS = {
+    "add": "SUM",
+    "sub": "SUB",
+    "mul": "PROD",
+    "div": "DIV",
+    "pow": "POW",
+    "min": "MIN",
+    "max": "MAX",
+}
 
 
 def _fold(net: Net, x: Tensor, count: int) -> Tensor:

@@ -66,7 +66,11 @@ class Net:
     def weight(self, values: Array, like: Tensor, attrs: Config, axis: int) -> Tensor:
         """The weight of a product, behind Q/DQ where the program is quantised. `axis` is the output channels'."""
         tensor = self.constant(values, dtype_of(like))
-        return self.dequantized(tensor, attrs["scales"]["weight"], attrs["precision"], axis) if "scales" in attrs else tensor
+        return (
+            self.dequantized(tensor, attrs["scales"]["weight"], attrs["precision"], axis)
+            if "scales" in attrs
+            else tensor
+        )
 
     def sizes(self, x: Tensor) -> list[Size]:
         sizes = list(x.shape)

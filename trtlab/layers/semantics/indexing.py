@@ -15,7 +15,7 @@ def _in_range(indices: Array, length: Any) -> Array:
 
 
 def _element_index(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = _in_range(indices, x.shape[axis])
     return tuple(index)
 

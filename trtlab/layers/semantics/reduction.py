@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from trtlab.dtypes import Array
-from trtlab.layers.semantics.base import Call, LayerError, Undefined, along, axes_of, computes, no_nan, no_overflow
+from trtlab.layers.semantics.base import (
+    Call,
+    LayerError,
+    Undefined,
+    along,
+    axes_of,
+    computes,
+    no_nan,
+    no_overflow,
+)
 
 
 @computes("REDUCE")
@@ -15,7 +24,9 @@ def reduce(call: Call) -> Array:
     if op in ("MAX", "MIN"):
         no_nan(f"a {op} reduction", x)
         lowest, highest = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if x.dtype.kind in "iu" else (-np.inf, np.inf)
-        return x.max(axes, None, keep, lowest) if op == "MAX" else x.min(axes, None, keep, highest)
+        return (
+            x.max(axes, keepdims=keep, initial=lowest) if op == "MAX" else x.min(axes, keepdims=keep, initial=highest)
+        )
     combine = np.prod if op == "PROD" else np.sum
     no_overflow(np.asarray(combine(x, axes, np.float64)), call.dtype)
     total = combine(x, axes, keepdims=keep)

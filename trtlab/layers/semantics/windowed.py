@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -26,6 +27,11 @@ class _Axis:
     @property
     def span(self) -> int:
         return (self.count - 1) * self.stride + self.dilation * (self.window - 1) + 1
+
+
+def _last(index: Sequence[Any]) -> Any:
+    """An index into the last axes."""
+    return (..., *index)
 
 
 def _split(total: int, mode: str) -> tuple[int, int]:
@@ -59,7 +65,7 @@ def _place(x: Array, offsets: Sequence[int], lengths: Sequence[int], fill: float
         last = max(min(n, length - offset), first)
         source.append(slice(first, last))
         target.append(slice(first + offset, last + offset))
-    canvas[(..., *target)] = x[(..., *source)]
+    canvas[_last(target)] = x[_last(source)]
     return canvas
 
 
@@ -67,8 +73,9 @@ def _windows(x: Array, axes: list[_Axis], fill: float) -> Array:
     """A view with the window's positions, then its taps, as last axes."""
     padded = _place(x, [axis.before for axis in axes], [axis.span for axis in axes], fill)
     extents = [axis.dilation * (axis.window - 1) + 1 for axis in axes]
-    view = sliding_window_view(padded, extents, tuple(range(-len(axes), 0)))  # type: ignore[call-overload]
-    return view[(..., *(slice(None, None, a.stride) for a in axes), *(slice(None, None, a.dilation) for a in axes))]
+    view = sliding_window_view(padded, extents, tuple(range(-len(axes), 0)))
+    steps = [axis.stride for axis in axes] + [axis.dilation for axis in axes]
+    return view[_last([slice(None, None, step) for step in steps])]
 
 
 def _taps(windows: Sequence[int]) -> Iterator[tuple[int, ...]]:
@@ -96,7 +103,7 @@ def convolution(call: Call) -> Array:
     view = _windows(call.x, axes, 0)
     y = np.zeros((*batch, groups, maps // groups, math.prod(counts)))
     for tap in _taps(windows):
-        y += kernel[(..., *tap)] @ view[(..., *tap)].reshape(*batch, groups, per_group, math.prod(counts))
+        y += kernel[_last(tap)] @ view[_last(tap)].reshape(*batch, groups, per_group, math.prod(counts))
     return _with_bias(call, y.reshape(*batch, maps, *counts), spatial)
 
 
@@ -113,7 +120,7 @@ def deconvolution(call: Call) -> Array:
     for tap in _taps(windows):
         places = zip(tap, dilations, lengths, strides, strict=True)
         target = [slice(t * dilation, t * dilation + (n - 1) * s + 1, s) for t, dilation, n, s in places]
-        y[(..., *target)] += (kernel[(..., *tap)].swapaxes(-1, -2) @ x).reshape(*batch, maps, *lengths)
+        y[_last(target)] += (kernel[_last(tap)].swapaxes(-1, -2) @ x).reshape(*batch, maps, *lengths)
     pads = list(zip(call["pre_padding"], call["post_padding"], strict=True))
     if call["padding_mode"].startswith("SAME"):
         pads = [_split(extent - s, call["padding_mode"]) for extent, s in zip(extents, strides, strict=True)]

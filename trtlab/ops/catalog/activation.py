@@ -113,7 +113,10 @@ OPS = [
     Op(
         "softmax",
         "Softmax along one axis",
-        {"axis": axis(-1, 0, 1, 2, -2), "input_shape": size((2, 3, 4), (7,), (3, 5), (2, 3, 4, 5), (2, 1000))},
+        {
+            "axis": axis(-1, 0, 1, 2, -2),
+            "input_shape": size((2, 3, 4), (7,), (3, 5), (2, 3, 4, 5), (2, 1000)),
+        },
         lambda g, c: g.node("Softmax", "x", axis=c["axis"]),
         rule=_softmax_rule,
     ),

@@ -28,7 +28,10 @@ def _extents(c: Config, weight: Sequence[Any]) -> list[int]:
 def _tensors(c: Config) -> dict[str, Tensor]:
     require(c["groups"] >= 1, "groups must be positive")
     per_filter = (_as_nchw(c, c["input_shape"])[1] // c["groups"], *c["kernel_size"])
-    return {"x": Tensor(c["input_shape"]), "weight": weights((c["out_channels"], *per_filter), math.prod(per_filter))}
+    return {
+        "x": Tensor(c["input_shape"]),
+        "weight": weights((c["out_channels"], *per_filter), math.prod(per_filter)),
+    }
 
 
 def _rule(c: Config, shapes: Shapes) -> None:

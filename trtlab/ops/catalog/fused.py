@@ -13,7 +13,7 @@ from trtlab.ops.params import Config, axis, size
 (_CONV2D,) = conv.OPS
 _FC = next(op for op in linear.OPS if op.name == "fc")
 _PRECISIONS = setting("precision", "fp32", "fp16", "int8")
-_QUANTIZATION = setting("quantization", "per_channel", "per_tensor")
+_QUANTIZATION = setting("quantization", "per_tensor", "per_channel")
 
 
 def _plain_conv(c: Config) -> Config:
@@ -26,9 +26,10 @@ def _conv_rule(c: Config, shapes: Shapes) -> None:
 
 
 def _lower_conv(g: Graph, c: Config) -> str:
-    y = _CONV2D.lower(g, _plain_conv(c))
-    g.nodes[-1].input.append("bias")
-    return g.node("Relu", y)
+    _CONV2D.lower(g, _plain_conv(c))
+    convolution = g.nodes[-1]
+    convolution.input.append("bias")
+    return g.node("Relu", convolution.output[0])
 
 
 def _add_rule(c: Config, shapes: Shapes) -> None:

@@ -1,6 +1,15 @@
 """ONNX's operators. Any can be checked by name; those declared here also have a default grid."""
 
-from trtlab.ops.operators import indexing, pointwise, products, recurrent, reductions, sampling, shaping, windowed
+from trtlab.ops.operators import (
+    indexing,
+    pointwise,
+    products,
+    recurrent,
+    reductions,
+    sampling,
+    shaping,
+    windowed,
+)
 from trtlab.ops.operators.declaration import Declaration
 
 _FAMILIES = {

@@ -12,6 +12,7 @@ from trtlab.ops.data import Tensor
 from trtlab.ops.op import Shapes, always_valid
 from trtlab.ops.params import Config
 
+Axes = dict[str, list[Any]]
 Tensors = Mapping[str, Tensor | None]
 
 # Values that many grids share.

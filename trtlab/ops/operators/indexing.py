@@ -45,7 +45,10 @@ def _element_rule(c: Config, shapes: Shapes) -> None:
 
 def _nd_tensors(c: Config) -> Tensors:
     x, shared, depth = c["input_shape"], given(c, "batch_dims", 0), c["index_depth"]
-    require(shared >= 0 and depth >= 1 and shared + depth <= len(x), "the indices have more coordinates than data has axes")
+    require(
+        shared >= 0 and depth >= 1 and shared + depth <= len(x),
+        "the indices have more coordinates than data has axes",
+    )
     return {"indices": _indices(c, [*x[:shared], 2, depth]), "updates": Tensor((2, *x[depth:]))}
 
 
@@ -95,14 +98,29 @@ GATHERS = {
         batch_may_shrink=False,
     ),
     "GatherElements": Declaration(
-        ANY_RANK, {"axis": _AXIS, **_COMMON}, {"smaller": [0, 1], **_INDEX_TYPE}, _element_tensors, _element_rule, batch_may_shrink=False
+        ANY_RANK,
+        {"axis": _AXIS, **_COMMON},
+        {"smaller": [0, 1], **_INDEX_TYPE},
+        _element_tensors,
+        _element_rule,
+        batch_may_shrink=False,
     ),
     "GatherND": Declaration(
-        ANY_RANK, {"batch_dims": [None, 1, 2], **_COMMON}, {"index_depth": [1, 2, 3]}, _nd_tensors, batch_may_shrink=False
+        ANY_RANK,
+        {"batch_dims": [None, 1, 2], **_COMMON},
+        {"index_depth": [1, 2, 3]},
+        _nd_tensors,
+        batch_may_shrink=False,
     ),
     "OneHot": Declaration(
         [(5,), (2, 3)],
-        {"depth_": [4, 1, 9], "values": [(0, 1), (-2, 5)], "axis": _AXIS, "input_dtype": NUMERIC, "other_inputs": FEEDING},
+        {
+            "depth_": [4, 1, 9],
+            "values": [(0, 1), (-2, 5)],
+            "axis": _AXIS,
+            "input_dtype": NUMERIC,
+            "other_inputs": FEEDING,
+        },
         {"negative_indices": [False, True], **_INDEX_TYPE},
         _one_hot_tensors,
     ),
@@ -135,7 +153,11 @@ SCATTERS = {
         batch_may_shrink=False,
     ),
     "ScatterND": Declaration(
-        ANY_RANK, {"reduction": _REDUCTION, **_COMMON}, {"index_depth": [1, 2, 3]}, _nd_tensors, batch_may_shrink=False
+        ANY_RANK,
+        {"reduction": _REDUCTION, **_COMMON},
+        {"index_depth": [1, 2, 3]},
+        _nd_tensors,
+        batch_may_shrink=False,
     ),
     "TensorScatter": Declaration(
         [(2, 2, 6, 4), (2, 6, 4)],

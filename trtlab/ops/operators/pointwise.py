@@ -15,6 +15,7 @@ from trtlab.ops.operators.declaration import (
     FLAG,
     NUMERIC,
     VALUES,
+    Axes,
     Declaration,
     Tensors,
     each,
@@ -30,7 +31,13 @@ _TYPES = ["float32", "float16", "int32", "int64", "int8", "uint8", "bool"]
 def broadcast_shape(c: Config) -> tuple[int, ...]:
     """A shape that broadcasts against the main input in the way that `broadcast` names."""
     x = tuple(c["input_shape"])
-    shapes = {"none": x, "scalar": (), "row": x[-1:], "column": (*x[:-1], 1), "higher_rank": (2, *[1] * len(x))}
+    shapes = {
+        "none": x,
+        "scalar": (),
+        "row": x[-1:],
+        "column": (*x[:-1], 1),
+        "higher_rank": (2, *[1] * len(x)),
+    }
     return shapes[c["broadcast"]]
 
 
@@ -38,7 +45,7 @@ def _unary(**axes: list[Any]) -> Declaration:
     return Declaration(_SHAPES, {"distribution": VALUES, "opset": [22, 13], **axes})
 
 
-def _binary(second: str = "B", **axes: list[Any]) -> Declaration:
+def _binary(second: str = "B", /, **axes: list[Any]) -> Declaration:
     return Declaration(
         _SHAPES,
         {"input_dtype": NUMERIC, "distribution": VALUES, "other_inputs": FEEDING[::-1], **axes},
@@ -85,9 +92,7 @@ ACTIVATIONS = {
     "Gelu": _unary(approximate=[None, "none", "tanh"], opset=[22]),
     "Swish": _unary(alpha=[None, 0.5, 2.0], opset=[24]),
     "Shrink": _unary(lambd=[None, 1.5], bias=[None, 0.7], input_dtype=NUMERIC),
-    "Clip": _unary(
-        min=[None, -1, 2], max=[None, 1, 6], input_dtype=NUMERIC, opset=[22, 11, 10], other_inputs=FEEDING
-    ),
+    "Clip": _unary(min=[None, -1, 2], max=[None, 1, 6], input_dtype=NUMERIC, opset=[22, 11, 10], other_inputs=FEEDING),
     "PRelu": Declaration(
         ANY_RANK,
         {"input_dtype": NUMERIC, "distribution": VALUES, "other_inputs": FEEDING},
@@ -96,7 +101,7 @@ ACTIVATIONS = {
         _prelu_rule,
     ),
 }
-_VARIADIC = {"num_inputs": [2, 1, 3], "distribution": VALUES}
+_VARIADIC: Axes = {"num_inputs": [2, 1, 3], "distribution": VALUES}
 BINARY = {
     **each("Add Sub Mul Div Greater GreaterOrEqual Less LessOrEqual", _binary()),
     "Equal": _binary(input_dtype=ANY_TYPE),

@@ -5,7 +5,17 @@ import numpy as np
 from trtlab.dtypes import BOOL, INT64
 from trtlab.errors import require
 from trtlab.ops.data import Tensor, between, indices, weights
-from trtlab.ops.operators.declaration import ANY_RANK, FEEDING, FLAG, Declaration, Tensors, checked_axis, fixed, given
+from trtlab.ops.operators.declaration import (
+    ANY_RANK,
+    FEEDING,
+    FLAG,
+    Axes,
+    Declaration,
+    Tensors,
+    checked_axis,
+    fixed,
+    given,
+)
 from trtlab.ops.params import Config
 
 _COLUMNS = 5
@@ -16,7 +26,12 @@ _POSITIONS = 8
 def _matmul_tensors(c: Config) -> Tensors:
     x = c["input_shape"]
     require(x, "A must not be a scalar")
-    shapes = {"matrix": (x[-1], _COLUMNS), "vector": (x[-1],), "batched": (*x[:-2], x[-1], _COLUMNS), "higher_rank": (2, 1, 1, x[-1], _COLUMNS)}
+    shapes = {
+        "matrix": (x[-1], _COLUMNS),
+        "vector": (x[-1],),
+        "batched": (*x[:-2], x[-1], _COLUMNS),
+        "higher_rank": (2, 1, 1, x[-1], _COLUMNS),
+    }
     return {"B": Tensor(shapes[c["second"]])}
 
 
@@ -41,7 +56,10 @@ def _attention_tensors(c: Config) -> Tensors:
     require(len(c["input_shape"]) == 4, "Q must be [batch, heads, length, size]; give other ranks as tensors")
     batch, heads, length, size = c["input_shape"]
     require(c["kv_heads"] and heads % c["kv_heads"] == 0, "kv_heads must divide the heads")
-    masks = {"added": Tensor((length, _KEYS)), "bool": fixed(np.tri(length, _KEYS, 1, dtype=bool)[::-1], BOOL)}
+    masks = {
+        "added": Tensor((length, _KEYS)),
+        "bool": fixed(np.tri(length, _KEYS, 1, dtype=bool)[::-1], BOOL),
+    }
     keys = Tensor((batch, c["kv_heads"], _KEYS, size), domain=between(-1, 1))
     return {"K": keys, "V": Tensor(keys.shape), "attn_mask": masks.get(c["mask"])}
 
@@ -54,7 +72,11 @@ def _rotary_tensors(c: Config) -> Tensors:
     leading = (_POSITIONS,) if c["with_positions"] else (batch, length)
     cache = Tensor((*leading, rotated // 2), domain=between(-1, 1))
     positions = Tensor((batch, length), domain=indices(0, _POSITIONS), dtype=INT64)
-    return {"cos_cache": cache, "sin_cache": cache, "position_ids": positions if c["with_positions"] else None}
+    return {
+        "cos_cache": cache,
+        "sin_cache": cache,
+        "position_ids": positions if c["with_positions"] else None,
+    }
 
 
 def _quantization_tensors(c: Config, prefix: str) -> Tensors:
@@ -77,14 +99,29 @@ PRODUCTS = {
     ),
     "Gemm": Declaration(
         [(3, 4), (1, 64)],
-        {"alpha": [None, 0.5], "beta": [None, 0.0, 2.0], "transA": FLAG, "transB": FLAG, "other_inputs": FEEDING},
+        {
+            "alpha": [None, 0.5],
+            "beta": [None, 0.0, 2.0],
+            "transA": FLAG,
+            "transB": FLAG,
+            "other_inputs": FEEDING,
+        },
         {"bias": ["row", "none", "scalar", "column", "full"]},
         _gemm_tensors,
     ),
     "Einsum": Declaration(
         axes={
             "equation": [
-                *("ij,jk->ik", "ij,jk", "bij,bjk->bki", "i,i->", "i,j->ij", "...ij,...jk->...ik", "kj,ji", "Ij,jA"),
+                *(
+                    "ij,jk->ik",
+                    "ij,jk",
+                    "bij,bjk->bki",
+                    "i,i->",
+                    "i,j->ij",
+                    "...ij,...jk->...ik",
+                    "kj,ji",
+                    "Ij,jA",
+                ),
                 *("ij->ji", "ji", "ij->i", "ii->i", "ii", "...i->...", "ij,jk,kl->il"),
             ],
             "num_inputs": [2, 1, 3],
@@ -107,7 +144,7 @@ ATTENTION = {
         _rotary_tensors,
     ),
 }
-_QUANTIZED = {"quantized_dtype": ["int8", "uint8"], "zero_point": [0, None, 3], "per_channel": [False, True]}
+_QUANTIZED: Axes = {"quantized_dtype": ["int8", "uint8"], "zero_point": [0, None, 3], "per_channel": [False, True]}
 QUANTIZATION = {
     "QuantizeLinear": Declaration(
         ANY_RANK,
@@ -116,6 +153,9 @@ QUANTIZATION = {
         lambda c: _quantization_tensors(c, "y"),
     ),
     "DequantizeLinear": Declaration(
-        ANY_RANK, {"axis": [None, 0, -1], "opset": [22, 13]}, _QUANTIZED, lambda c: _quantization_tensors(c, "x")
+        ANY_RANK,
+        {"axis": [None, 0, -1], "opset": [22, 13]},
+        _QUANTIZED,
+        lambda c: _quantization_tensors(c, "x"),
     ),
 }

@@ -9,7 +9,7 @@ from trtlab.dtypes import BOOL, INT64
 from trtlab.errors import require
 from trtlab.ops.data import Tensor, indices, weights
 from trtlab.ops.op import Shapes
-from trtlab.ops.operators.declaration import FLAG, Declaration, Tensors, fixed, given
+from trtlab.ops.operators.declaration import FLAG, Axes, Declaration, Tensors, fixed, given
 from trtlab.ops.params import Config
 
 _HIDDEN = 4
@@ -30,7 +30,9 @@ def _tensors(c: Config, gates: int) -> Tensors:
         "W": weights((ways, gates * hidden, size), size),
         "R": weights((ways, gates * hidden, hidden), hidden),
         "B": weights((ways, 2 * gates * hidden), 4) if c["bias"] else None,
-        "sequence_lens": Tensor((batch,), domain=indices(1, length + 1), dtype=np.dtype(np.int32)) if c["lengths"] else None,
+        "sequence_lens": Tensor((batch,), domain=indices(1, length + 1), dtype=np.dtype(np.int32))
+        if c["lengths"]
+        else None,
         "initial_h": state,
         "initial_c": state,
         "P": weights((ways, 3 * hidden), 4) if c.get("peepholes") else None,
@@ -44,7 +46,7 @@ def _rule(c: Config, shapes: Shapes, functions: int) -> None:
 
 
 def _recurrent(gates: int, activations: tuple[str, ...], sizes: dict[str, Any], **axes: list[Any]) -> Declaration:
-    common = {
+    common: Axes = {
         "hidden_size": [_HIDDEN],
         "direction": [None, "reverse", "bidirectional"],
         "activations": [None, activations, activations * 2],
@@ -68,7 +70,9 @@ def _loop_tensors(c: Config) -> Tensors:
 RECURRENT = {
     "RNN": _recurrent(1, ("Relu",), {}),
     "GRU": _recurrent(3, ("HardSigmoid", "Softsign"), {}, linear_before_reset=FLAG),
-    "LSTM": _recurrent(4, ("Sigmoid", "Softsign", "Tanh"), {"peepholes": [False, True]}, input_forget=FLAG, outputs=[None, 3]),
+    "LSTM": _recurrent(
+        4, ("Sigmoid", "Softsign", "Tanh"), {"peepholes": [False, True]}, input_forget=FLAG, outputs=[None, 3]
+    ),
 }
 _DOUBLE = "(int64 i, bool go, float[N] x) => (bool on, float[N] y)"
 CONTROL = {

@@ -15,6 +15,7 @@ from trtlab.ops.operators.declaration import (
     FLAG,
     NUMERIC,
     VALUES,
+    Axes,
     Declaration,
     Tensors,
     axis_rule,
@@ -34,7 +35,7 @@ _SIGNS = ["signed", "positive", "large"]
 
 
 def _reduce(**axes: list[Any]) -> Declaration:
-    common = {
+    common: Axes = {
         "axes": [None, (0,), (-1,), (1, 2), (2, 0)],
         "keepdims": FLAG,
         "noop_with_empty_axes": [None, 1],
@@ -90,20 +91,39 @@ REDUCTIONS = {
         "ArgMax ArgMin",
         Declaration(
             ANY_RANK,
-            {"axis": _AXIS, "keepdims": FLAG, "select_last_index": FLAG, "input_dtype": NUMERIC, "opset": [22, 11]},
+            {
+                "axis": _AXIS,
+                "keepdims": FLAG,
+                "select_last_index": FLAG,
+                "input_dtype": NUMERIC,
+                "opset": [22, 11],
+            },
             rule=axis_rule(0),
         ),
     ),
     "TopK": Declaration(
         [*ANY_RANK, (2, 300)],
-        {"k": [1, 2, 3], "axis": _AXIS, "largest": FLAG, "sorted": [None, 1], "input_dtype": NUMERIC, "other_inputs": FEEDING},
+        {
+            "k": [1, 2, 3],
+            "axis": _AXIS,
+            "largest": FLAG,
+            "sorted": [None, 1],
+            "input_dtype": NUMERIC,
+            "other_inputs": FEEDING,
+        },
         tensors=lambda c: {"K": fixed(np.ravel(given(c, "k", 1)), INT64)},
         rule=_top_k_rule,
         batch_may_shrink=False,
     ),
     "CumSum": Declaration(
         ANY_RANK,
-        {"axis": [0, 1, -1], "exclusive": FLAG, "reverse": FLAG, "input_dtype": NUMERIC, "distribution": VALUES},
+        {
+            "axis": [0, 1, -1],
+            "exclusive": FLAG,
+            "reverse": FLAG,
+            "input_dtype": NUMERIC,
+            "distribution": VALUES,
+        },
         rule=axis_rule(0),
     ),
 }
@@ -134,7 +154,13 @@ NORMALISATIONS = {
     ),
     "LayerNormalization": Declaration(
         ANY_RANK,
-        {"axis": _AXIS, "epsilon": _EPSILON, "outputs": [None, 3], "distribution": _SIGNS, "other_inputs": FEEDING},
+        {
+            "axis": _AXIS,
+            "epsilon": _EPSILON,
+            "outputs": [None, 3],
+            "distribution": _SIGNS,
+            "other_inputs": FEEDING,
+        },
         {"bias": [True, False], "scale_broadcasts": [False, True]},
         _constants(_normalised_shape, "Scale", "B"),
     ),
@@ -144,7 +170,9 @@ NORMALISATIONS = {
         {"scale_broadcasts": [False, True]},
         _constants(_normalised_shape, "scale"),
     ),
-    "LpNormalization": Declaration(ANY_RANK, {"axis": _AXIS, "p": [None, 1, 2], "distribution": _SIGNS}, rule=axis_rule(-1)),
+    "LpNormalization": Declaration(
+        ANY_RANK, {"axis": _AXIS, "p": [None, 1, 2], "distribution": _SIGNS}, rule=axis_rule(-1)
+    ),
     "MeanVarianceNormalization": Declaration(
         _IMAGES, {"axes": [None, (1,), (0, 2), (-1,)], "distribution": _SIGNS}, rule=_variance_rule
     ),

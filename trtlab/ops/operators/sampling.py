@@ -25,14 +25,23 @@ def _resize_rule(c: Config, shapes: Shapes) -> None:
     used = [name for name in ("scales", "sizes") if shapes.get(name, (0,)) != (0,)]
     require(len(used) == 1, "give one of scales and sizes")
     require(shapes[used[0]] == (len(axes),), f"{used[0]} must have {len(axes)} entries")
-    require(c["sizes"] is not None or c["keep_aspect_ratio_policy"] is None, "keep_aspect_ratio_policy needs sizes")
-    require(all(x[axis] * scale >= 1 for axis, scale in zip(axes, c["scales"] or (), strict=False)), "the result is empty")
+    require(
+        c["sizes"] is not None or c["keep_aspect_ratio_policy"] is None,
+        "keep_aspect_ratio_policy needs sizes",
+    )
+    require(
+        all(x[axis] * scale >= 1 for axis, scale in zip(axes, c["scales"] or (), strict=False)),
+        "the result is empty",
+    )
     mode = c["coordinate_transformation_mode"]
     require((mode == "tf_crop_and_resize") == (c["roi"] is not None), "roi and tf_crop_and_resize go together")
     require(mode != "tf_half_pixel_for_nn" or c["opset"] < 13, "tf_half_pixel_for_nn ends with opset 12")
     require(mode != "half_pixel_symmetric" or c["opset"] >= 19, "half_pixel_symmetric needs opset 19")
     require(c["mode"] != "cubic" or c["opset"] >= 11, "cubic needs opset 11")
-    require(not c["exclude_outside"] or c["mode"] == "cubic" or c["antialias"], "exclude_outside needs cubic or antialias")
+    require(
+        not c["exclude_outside"] or c["mode"] == "cubic" or c["antialias"],
+        "exclude_outside needs cubic or antialias",
+    )
     require(not c["antialias"] or c["mode"] in ("linear", "cubic"), "antialias needs linear or cubic")
 
 
@@ -44,8 +53,14 @@ def _grid_tensors(c: Config) -> Tensors:
 
 def _grid_rule(c: Config, shapes: Shapes) -> None:
     names = ("linear", "cubic") if c["opset"] >= 20 else ("bilinear", "bicubic")
-    require(c["mode"] in (None, "nearest", *names), f"at opset {c['opset']} the modes are nearest, {' and '.join(names)}")
-    require(len(shapes["X"]) == 4 or (c["opset"] >= 20 and c["mode"] != "cubic"), "this mode and opset need rank 4")
+    require(
+        c["mode"] in (None, "nearest", *names),
+        f"at opset {c['opset']} the modes are nearest, {' and '.join(names)}",
+    )
+    require(
+        len(shapes["X"]) == 4 or (c["opset"] >= 20 and c["mode"] != "cubic"),
+        "this mode and opset need rank 4",
+    )
 
 
 def _boxes(values: Array, rng: Rng) -> Array:
@@ -88,7 +103,11 @@ SAMPLING = {
     ),
     "Upsample": Declaration(
         _IMAGES,
-        {"scales": [(1, 1, 2, 2), (1, 1, 1, 3), (1, 1, 1.5, 2)], "mode": [None, "nearest", "linear"], "opset": [9, 7]},
+        {
+            "scales": [(1, 1, 2, 2), (1, 1, 1, 3), (1, 1, 1.5, 2)],
+            "mode": [None, "nearest", "linear"],
+            "opset": [9, 7],
+        },
         tensors=lambda c: {"scales": fixed(given(c, "scales", []), FLOAT32)},
     ),
     "GridSample": Declaration(

@@ -99,6 +99,10 @@ def _sentence(text: str | None) -> str:
     return " ".join((text or "").split()).split(". ")[0][:140]
 
 
+def _kind_code(attribute: Any) -> int:
+    return int(attribute.type)
+
+
 def _schema_default(attribute: Any) -> Any:
     if attribute.default_value.type == AttributeProto.UNDEFINED:
         return None
@@ -116,7 +120,7 @@ def _params(history: list[OpSchema], declaration: Declaration | None, opset: int
     params, required = {}, set()
     for schema in in_use:
         for key, attribute in sorted(schema.attributes.items()):
-            kind = _ELEMENT_TYPE if key in _TYPE_ATTRIBUTES else _KINDS.get(int(attribute.type))
+            kind = _ELEMENT_TYPE if key in _TYPE_ATTRIBUTES else _KINDS.get(_kind_code(attribute))
             default = _schema_default(attribute)
             doc = _sentence(attribute.description) + ("" if default is None else f" (ONNX's default: {default})")
             if kind:
@@ -164,7 +168,15 @@ def _input_dtype(config: Config, allowed: frozenset[str], is_main: bool, tensor:
     preferred = [own.name] if is_float(own) else []
     if tensor.value is not None and not is_float(tensor.value.dtype) and "tensor(int64)" in allowed:
         preferred = []
-    for name in [*preferred, "float32" if preferred else "int64", "int64", "float32", "int32", "uint8", "bool"]:
+    for name in [
+        *preferred,
+        "float32" if preferred else "int64",
+        "int64",
+        "float32",
+        "int32",
+        "uint8",
+        "bool",
+    ]:
         if _TYPE_STRINGS.get(name, f"tensor({name})") in allowed:
             return np.dtype(name)
     raise InvalidCase("an input is no numeric tensor, and TensorRT has no other kind")
@@ -196,7 +208,10 @@ def _tensors(name: str, declaration: Declaration, config: Config) -> dict[str, T
                 domain=tensor.domain or domain_for(name, index, config, data),
                 dtype=tensor.dtype or _input_dtype(config, *allowed[index], tensor),
             )
-    require(not other_shapes, f"{name} has no input {', '.join(other_shapes)}; its inputs are {', '.join(tensors)}")
+    require(
+        not other_shapes,
+        f"{name} has no input {', '.join(other_shapes)}; its inputs are {', '.join(tensors)}",
+    )
     return tensors
 
 
@@ -214,7 +229,7 @@ def _attribute(graph: Graph, key: str, value: Any, kind: int) -> AttributeProto:
     elif kind == AttributeProto.FLOAT:
         value = float(np.asarray(value).item())
     try:
-        return helper.make_attribute(key, value, attr_type=kind)  # type: ignore[arg-type]
+        return helper.make_attribute(key, value, attr_type=kind)
     except (TypeError, ValueError) as error:
         raise InvalidCase(f"{key}: {first_line(error)}") from None
 
@@ -240,7 +255,7 @@ def _lower(name: str, own_params: tuple[str, ...], graph: Graph, config: Config)
         value = config.get(param_name(key))
         require(value is not None or not attribute.required, f"{name} needs the attribute {key}")
         if value is not None:
-            node.attribute.append(_attribute(graph, key, value, int(attribute.type)))
+            node.attribute.append(_attribute(graph, key, value, _kind_code(attribute)))
     graph.nodes.append(node)
     return outputs
 

@@ -45,7 +45,10 @@ def _reshape_rule(c: Config, shapes: Shapes) -> None:
 
 def _squeeze_rule(c: Config, shapes: Shapes) -> None:
     x = shapes["data"]
-    require(all(x[axis] == 1 for axis in checked_axes(given(c, "axes", ()), len(x))), "a squeezed axis must have length 1")
+    require(
+        all(x[axis] == 1 for axis in checked_axes(given(c, "axes", ()), len(x))),
+        "a squeezed axis must have length 1",
+    )
 
 
 def _unsqueeze_rule(c: Config, shapes: Shapes) -> None:
@@ -95,13 +98,22 @@ def _concat_tensors(c: Config) -> Tensors:
 def _pad_rule(c: Config, shapes: Shapes) -> None:
     x, pads = shapes["data"], np.ravel(given(c, "pads", [])).tolist()
     axes = checked_axes(given(c, "axes", range(len(x))), len(x))
-    require("pads" in shapes and c["pads"] is None or len(pads) == 2 * len(axes), f"pads must be {2 * len(axes)} numbers")
+    require(
+        ("pads" in shapes and c["pads"] is None) or len(pads) == 2 * len(axes),
+        f"pads must be {2 * len(axes)} numbers",
+    )
     require(c["mode"] != "wrap" or c["opset"] >= 19, "wrap needs opset 19")
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         kept = x[axis] + min(before, 0) + min(after, 0)
         require(kept >= 1, "the negative pads leave nothing")
-        require(c["mode"] != "wrap" or before * after >= 0, "ONNX leaves open whether wrapping or cropping comes first")
-        require(c["mode"] != "reflect" or max(before, after) < kept, "a reflected pad must be shorter than its axis")
+        require(
+            c["mode"] != "wrap" or before * after >= 0,
+            "ONNX leaves open whether wrapping or cropping comes first",
+        )
+        require(
+            c["mode"] != "reflect" or max(before, after) < kept,
+            "a reflected pad must be shorter than its axis",
+        )
 
 
 def _matrix_rule(c: Config, shapes: Shapes) -> None:
@@ -118,14 +130,24 @@ SHAPING = {
     ),
     "Flatten": _moving(axis=[None, 0, 2, -1, 3]),
     "Squeeze": _moving(
-        [(1, 3, 1), (1,), (2, 1, 1, 4)], _squeeze_rule, axes=[None, (0,), (-1,), (2, 1), (0, 2)], opset=[22, 11]
+        [(1, 3, 1), (1,), (2, 1, 1, 4)],
+        _squeeze_rule,
+        axes=[None, (0,), (-1,), (2, 1), (0, 2)],
+        opset=[22, 11],
     ),
     "Unsqueeze": _moving([*ANY_RANK, ()], _unsqueeze_rule, axes=[(0,), (-1,), (2, 0), (-1, -3)], opset=[22, 11]),
     "Transpose": _moving(rule=_rank_sized("perm"), perm=[None, (1, 0), (0, 2, 1), (1, 2, 0), (3, 0, 2, 1)]),
     "Expand": _moving(
-        [(3, 1), (1,), (2, 1, 4), ()], _expand_rule, shape=[(3, 4), (1,), (2, 3, 1), (2, 1, 1, 4)], other_inputs=FEEDING
+        [(3, 1), (1,), (2, 1, 4), ()],
+        _expand_rule,
+        shape=[(3, 4), (1,), (2, 3, 1), (2, 1, 1, 4)],
+        other_inputs=FEEDING,
     ),
-    "Tile": _moving(rule=_rank_sized("repeats"), repeats=[(1, 2, 2), (3,), (2, 1), (0, 2), (2, 1, 1, 3)], other_inputs=FEEDING),
+    "Tile": _moving(
+        rule=_rank_sized("repeats"),
+        repeats=[(1, 2, 2), (3,), (2, 1), (0, 2), (2, 1, 1, 3)],
+        other_inputs=FEEDING,
+    ),
     "DepthToSpace": _moving([(1, 8, 2, 4), (2, 36, 6, 6)], _block_rule, blocksize=[2, 1, 3], mode=[None, "DCR", "CRD"]),
     "SpaceToDepth": _moving([(1, 4, 2, 4), (2, 36, 6, 6)], _block_rule, blocksize=[2, 1, 3]),
     "Concat": Declaration(
@@ -135,7 +157,13 @@ SHAPING = {
     ),
     "Shape": Declaration([*ANY_RANK, ()], {"start": [None, 1, -1, -9, 9], "end": [None, 2, -1, -9, 9]}),
     "Size": _moving([*ANY_RANK, (), (0, 3)]),
-    "Trilu": _moving([(4, 5), (2, 3, 3), (5, 2), (1, 4)], _matrix_rule, upper=FLAG, k=[None, 0, 1, -2, 7], other_inputs=FEEDING),
+    "Trilu": _moving(
+        [(4, 5), (2, 3, 3), (5, 2), (1, 4)],
+        _matrix_rule,
+        upper=FLAG,
+        k=[None, 0, 1, -2, 7],
+        other_inputs=FEEDING,
+    ),
 }
 SLICES = {
     "Slice": _moving(
@@ -173,9 +201,17 @@ PADS = {
 }
 GENERATORS = {
     "ConstantOfShape": Declaration(axes={"input": [(2, 3), (5,), (2, 0)], "value": [None, 1.5, 7, 2**40 + 1, True]}),
-    "EyeLike": Declaration([(3, 3), (2, 5), (4, 2)], {"k": [None, 1, -1, 6], "dtype": _OUTPUT_TYPES, "input_dtype": NUMERIC}),
+    "EyeLike": Declaration(
+        [(3, 3), (2, 5), (4, 2)], {"k": [None, 1, -1, 6], "dtype": _OUTPUT_TYPES, "input_dtype": NUMERIC}
+    ),
     "Range": Declaration(
-        axes={"start": [0, 5, -3], "limit": [10, -7, 5], "delta": [1, 3, -2], "input_dtype": NUMERIC, "other_inputs": FEEDING},
+        axes={
+            "start": [0, 5, -3],
+            "limit": [10, -7, 5],
+            "delta": [1, 3, -2],
+            "input_dtype": NUMERIC,
+            "other_inputs": FEEDING,
+        },
         tensors=lambda c: {"start": fixed(given(c, "start", 0))},
     ),
     **each(

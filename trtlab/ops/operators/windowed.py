@@ -6,12 +6,12 @@ from functools import partial
 from trtlab.errors import require
 from trtlab.ops.data import Tensor, weights
 from trtlab.ops.op import Shapes
-from trtlab.ops.operators.declaration import FEEDING, Declaration, Tensors, each, given
+from trtlab.ops.operators.declaration import FEEDING, Axes, Declaration, Tensors, each, given
 from trtlab.ops.params import Config
 
 _AUTO_PAD = [None, "SAME_UPPER", "SAME_LOWER", "VALID"]
 _POOL_SHAPES = [(1, 2, 5, 5), (2, 3, 6, 7), (1, 2, 9), (1, 2, 4, 5, 4)]
-_POOL = {
+_POOL: Axes = {
     "kernel_shape": [(2, 2), (3, 3), (1, 2), (3,), (2, 2, 2)],
     "strides": [None, (2, 2), (1, 3), (3, 3), (2,), (2, 1, 2)],
     "pads": [None, (1, 1, 1, 1), (0, 0, 1, 1), (0, 1, 0, 0), (1, 0, 1, 1), (1, 2)],
@@ -32,7 +32,10 @@ def _geometry(c: Config, shape: tuple[int, ...], kernel: list[int]) -> list[tupl
     """Length, stride, extent, and padding before and after, for each spatial axis."""
     count = len(shape) - 2
     require(count >= 1, "X must have a batch, a channel and a spatial axis")
-    require(len(kernel) == count and min(kernel) >= 1, f"the kernel must be {count} positive numbers for this rank")
+    require(
+        len(kernel) == count and min(kernel) >= 1,
+        f"the kernel must be {count} positive numbers for this rank",
+    )
     require(c["pads"] is None or c["auto_pad"] in (None, "NOTSET"), "pads and auto_pad exclude each other")
     strides, dilations = _per_axis(c, "strides", count, 1, 1), _per_axis(c, "dilations", count, 1, 1)
     pads = _per_axis(c, "pads", 2 * count, 0, 0)
@@ -53,7 +56,10 @@ def _check_fit(c: Config, shape: tuple[int, ...], kernel: list[int]) -> None:
 def _pool_rule(c: Config, shapes: Shapes) -> None:
     kernel = given(c, "kernel_shape", [])
     _check_fit(c, shapes["X"], kernel)
-    require(all(pad < window for pad, window in zip(c["pads"] or (), kernel * 2, strict=False)), "a pad fills the window")
+    require(
+        all(pad < window for pad, window in zip(c["pads"] or (), kernel * 2, strict=False)),
+        "a pad fills the window",
+    )
 
 
 def _conv_tensors(c: Config, transposed: bool) -> Tensors:
@@ -96,7 +102,7 @@ def _transposed_rule(c: Config, shapes: Shapes) -> None:
         require(1 <= size <= full, f"an output length of {size} can't be cropped from {full}")
 
 
-_CONV = {
+_CONV: Axes = {
     "kernel_shape": [None, (2, 2), (3, 2), (2,)],
     "strides": [None, (2, 2), (1, 3), (2,)],
     "dilations": [None, (1, 1), (2, 2), (1, 2)],
@@ -104,7 +110,7 @@ _CONV = {
     "auto_pad": _AUTO_PAD,
     "group": [None, 2],
 }
-_CONV_SIZES = {"out_channels": [4], "bias": [False, True]}
+_CONV_SIZES: Axes = {"out_channels": [4], "bias": [False, True]}
 
 POOLS = {
     "MaxPool": Declaration(_POOL_SHAPES, _POOL | {"outputs": [None, 1, 2]}, rule=_pool_rule),

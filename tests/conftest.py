@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+import trtlab
+from trtlab.scanning import machine
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        found = machine.environment()
+        if found.deepest != "run":
+            pytest.skip(found.obstacle)
+
+
+@pytest.fixture(scope="session")
+def deconv_run(tmp_path_factory):
+    """A small run with passes, mismatches, wrong shapes and build failures. Tests that write must copy it."""
+    grid = {
+        "output_shape": [None, [8, 8]],
+        "dilations": [None, [2, 2]],
+        "auto_pad": [None, "VALID"],
+        "bias": [False, True],
+    }
+    path = tmp_path_factory.mktemp("run") / "deconv.trtlab"
+    return trtlab.scan("ConvTranspose", grid, strides=[2, 2], depth="build", path=path, progress=False)
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a fresh interpreter in the test's folder."""
+
+    def run(*arguments, **environment):
+        command = [sys.executable, *map(str, arguments)]
+        env = os.environ | environment
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
+
+    return run

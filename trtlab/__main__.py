@@ -1,0 +1,5 @@
+import sys
+
+from trtlab.cli import main
+
+sys.exit(main())

@@ -1,0 +1,101 @@
+"""The commands and their flags."""
+
+from argparse import ArgumentParser
+from typing import Any
+
+from trtlab.version import __version__
+
+
+def _judging(command: ArgumentParser) -> None:
+    command.add_argument("--depth", help="convert, build or run (default: the deepest that this machine allows)")
+    command.add_argument("--edition", help="rtx or tensorrt")
+    command.add_argument("--driver", help="cuda-bindings or pycuda")
+    command.add_argument("--plugins", action="append", metavar="LIBRARY", help="a plugin library for classic TensorRT")
+    command.add_argument("--timeout", type=float, metavar="SECONDS", help="for each case")
+    command.add_argument("--rtol", type=float)
+    command.add_argument("--atol", type=float)
+
+
+def _scanning(command: ArgumentParser) -> None:
+    _judging(command)
+    command.set_defaults(resumes=True)
+    command.add_argument("-o", "--output", metavar="RUN", help="the run file; the same command resumes it")
+    command.add_argument("--workers", type=int)
+    command.add_argument("--scheduler", dest="client", metavar="ADDRESS", help="run on this Dask scheduler")
+    command.add_argument("--baseline", action="store_true", default=None, help="also time ONNX Runtime on the CPU")
+    command.add_argument("--report", metavar="FILE.html", help="also write a report")
+
+
+def _sampling(command: ArgumentParser) -> None:
+    command.add_argument("--sample", type=int, metavar="N")
+    command.add_argument("--sample-seed", type=int, metavar="SEED")
+
+
+def _model_inputs(command: ArgumentParser) -> None:
+    command.add_argument("--dims", default="", metavar="NAME=SIZE,...", help="sizes of a model's symbolic dimensions")
+    command.add_argument("--inputs", metavar="FILE.npz", help="a model's inputs by name")
+
+
+def _known(command: ArgumentParser) -> None:
+    command.add_argument("--known", metavar="FILE.toml", help="known issues, which don't count as failures")
+
+
+def parser() -> ArgumentParser:
+    root = ArgumentParser(
+        prog="trtlab",
+        description="Find out what TensorRT does with an operator.",
+        epilog="Exit status: 0 no failure, 1 failures found, 2 bad usage or input.",
+    )
+    root.add_argument("--version", action="version", version=f"trtlab {__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, *groups: Any) -> ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        for group in groups:
+            group(command)
+        return command
+
+    lab = add("lab", "open JupyterLab on a copy of the notebooks")
+    lab.add_argument("folder", nargs="?", default="trtlab-notebooks")
+    lab.add_argument("--no-browser", action="store_true")
+    lab.add_argument("--port", type=int)
+    check = add("check", "judge ONNX models, each as one program", _judging, _model_inputs)
+    check.add_argument("models", nargs="+", metavar="MODEL.onnx")
+    check.add_argument("--json", action="store_true", help="JSON Lines with file, status, message and depth")
+    scan = add("scan", "scan an op's grid, a spec, or a model's nodes", _scanning, _sampling, _model_inputs, _known)
+    scan.add_argument("subject", metavar="OP|SPEC.toml|MODEL.onnx")
+    scan.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUES",
+        help="one value fixes a parameter, several make an axis",
+    )
+    add("conformance", "judge ONNX's own node cases", _scanning, _known)
+    atlas = add("atlas", "scan every default grid across the precisions", _scanning, _sampling, _known)
+    atlas.add_argument("ops", nargs="*", metavar="OP", help="only these")
+    atlas.add_argument("--summary", metavar="FILE.csv", help="also write the counts by op and precision")
+    add("replay", "judge a run's cases again under this TensorRT", _scanning).add_argument("run", metavar="RUN")
+    add("explain", "give each cause of failure a short rule", _known).add_argument("run", metavar="RUN")
+    export = add("export", "write a run's failures as pytest files", _known)
+    export.add_argument("run", metavar="RUN")
+    export.add_argument("-o", "--output", required=True, metavar="DIR")
+    export.add_argument("--cases", type=int, nargs="+", metavar="ID", help="these cases, failing or not")
+    export.add_argument("--per-cause", type=int, metavar="N", help="at most N cases of each cause")
+    export.add_argument("--shrink", action="store_true", help="the simplest case of each cause")
+    export.add_argument("--xfail", action="store_true", help="mark failures as strictly expected")
+    export.add_argument("--kernels", action="store_true", help="also assert the fusion that was seen")
+    export.add_argument("--standalone", action="store_true", help="tests that need no trtlab, for a bug report")
+    export.add_argument("--overwrite", action="store_true")
+    report = add("report", "write a run as one offline HTML file", _known)
+    report.add_argument("run", metavar="RUN")
+    report.add_argument("-o", "--output", required=True, metavar="FILE.html")
+    for name in ("x", "y", "facet"):
+        report.add_argument(f"--{name}", metavar="AXIS")
+    diff = add("diff", "show what changed between two runs; exits with 1 if a case newly fails")
+    diff.add_argument("old", metavar="OLD")
+    diff.add_argument("new", metavar="NEW")
+    diff.add_argument("-o", "--output", metavar="FILE.html", help="also write a report")
+    add("ops", "list the ops, or one op's parameters").add_argument("op", nargs="?")
+    add("doctor", "say what this machine can do, and how to get further")
+    return root

@@ -1,0 +1,206 @@
+"""What each command does. Each returns the exit status."""
+
+import json
+import sys
+import zipfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtlab import api
+from trtlab.analysis.diff import QUIET_CHANGES
+from trtlab.cli import BAD_USAGE, FAILURES_FOUND, NO_FAILURE
+from trtlab.cli.doctor import diagnose
+from trtlab.cli.notebooks import launch
+from trtlab.errors import UsageError
+from trtlab.export.csv_table import support_csv
+from trtlab.export.files import write_file
+from trtlab.export.html import case_title
+from trtlab.ops.model_file import is_model
+from trtlab.ops.params import label
+from trtlab.ops.registry import get_op, op_names
+from trtlab.ops.typed import typed_sizes, typed_values
+from trtlab.run import Run
+from trtlab.scanning.request import DEFAULT_GRID_SAMPLE, grid_size
+from trtlab.scanning.spec import read_spec
+
+_JUDGING = ("depth", "edition", "driver", "plugins", "timeout", "rtol", "atol")
+_SCANNING = (*_JUDGING, "workers", "client", "baseline", "known", "sample", "sample_seed")
+_MAX_LINES = 40
+
+
+def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def _model_keywords(arguments: Namespace) -> dict[str, Any]:
+    keywords: dict[str, Any] = {"dims": typed_sizes(arguments.dims)}
+    if arguments.inputs:
+        try:
+            keywords["tensors"] = dict(np.load(arguments.inputs).items())
+        except (ValueError, AttributeError, EOFError, zipfile.BadZipFile):
+            raise UsageError(f"{arguments.inputs} must be named arrays, as numpy.savez writes them") from None
+    return keywords
+
+
+def _print_some(lines: list[str]) -> None:
+    more = [f"... and {len(lines) - _MAX_LINES} more; a report has them all"] * (len(lines) > _MAX_LINES)
+    for line in lines[:_MAX_LINES] + more:
+        print(line)
+
+
+def _finish(run: Run, arguments: Namespace) -> int:
+    table = run._table
+    print(f"{table.title} ({table.provenance})", table.summary, *table.notes, sep="\n")
+    if any("nodes" in each.config for each in table.outcomes):
+        wanting = [each for each in table.outcomes if each.status != "passed"]
+        _print_some([f"{case_title(table, each)}: {each.shown_status}: {each.message}" for each in wanting])
+    elif "op" not in table.axes:
+        _print_some([str(each) for each in run.explain()])
+    written = [run.path, arguments.report and run.report(arguments.report)]
+    for path in filter(None, written):
+        print(f"Wrote {path}")
+    if set(table.counts) == {"invalid"}:
+        raise UsageError(f"no case is valid: {table.outcomes[0].message}")
+    return FAILURES_FOUND if run.failures else NO_FAILURE
+
+
+def _load(arguments: Namespace) -> Run:
+    run = api.load(arguments.run)
+    return run.with_known(arguments.known) if getattr(arguments, "known", None) else run
+
+
+def check(arguments: Namespace) -> int:
+    status = NO_FAILURE
+    keywords = _given(arguments, _JUDGING) | _model_keywords(arguments)
+    for file in arguments.models:
+        try:
+            result = api.check(Path(file), **keywords)
+        except UsageError as error:  # the other files are still worth judging
+            print(f"trtlab: {error}", file=sys.stderr)
+            status = BAD_USAGE
+            continue
+        if arguments.json:
+            line = {
+                "file": file,
+                **{name: getattr(result, name) for name in ("status", "message", "depth", "notes")},
+            }
+            print(json.dumps(line), flush=True)
+        else:
+            print(
+                " ".join(
+                    filter(
+                        None,
+                        [f"{file}: {result.status} at depth {result.depth}.", result.message, *result.notes],
+                    )
+                )
+            )
+        status = max(status, BAD_USAGE if result.status == "invalid" else FAILURES_FOUND * result.failed)
+    return status
+
+
+def _with_settings(keywords: dict[str, Any], assignments: list[str]) -> dict[str, Any]:
+    op = get_op(keywords["op"])
+    for name, _, text in (each.partition("=") for each in assignments):
+        values = typed_values(text, op.param(name))
+        if len(values) > 1 and "grid" not in keywords:
+            keywords["grid"] = {axis: each for axis, each in op.default_grid.items() if axis not in keywords}
+            keywords.setdefault("sample", DEFAULT_GRID_SAMPLE)
+        keywords.get("grid", {}).pop(name, None)
+        keywords.pop(name, None)
+        (keywords["grid"] if len(values) > 1 else keywords)[name] = values if len(values) > 1 else values[0]
+    return keywords
+
+
+def scan(arguments: Namespace) -> int:
+    subject, flags = arguments.subject, _given(arguments, _SCANNING) | {"path": arguments.output}
+    is_spec = subject.lower().endswith(".toml")
+    if is_model(subject) and not is_spec:
+        if arguments.set or arguments.sample:
+            raise UsageError("--set and --sample are for an op's grid; a model's nodes are all checked as they are")
+        return _finish(api.scan_model(subject, **flags | _model_keywords(arguments)), arguments)
+    if arguments.dims or arguments.inputs:
+        raise UsageError("--dims and --inputs are for a model")
+    keywords = _with_settings(read_spec(subject) if is_spec else {"op": subject}, arguments.set)
+    return _finish(api.scan(**keywords | flags), arguments)
+
+
+def conformance(arguments: Namespace) -> int:
+    return _finish(api.conformance(path=arguments.output, **_given(arguments, _SCANNING)), arguments)
+
+
+def atlas(arguments: Namespace) -> int:
+    if arguments.summary and Path(arguments.summary).exists():
+        raise UsageError(f"{arguments.summary} exists already")
+    run = api.atlas(arguments.ops, path=arguments.output, **_given(arguments, _SCANNING))
+    if arguments.summary:
+        print(f"Wrote {write_file(Path(arguments.summary), support_csv(run._table), overwrite=False)}")
+    return _finish(run, arguments)
+
+
+def replay(arguments: Namespace) -> int:
+    return _finish(_load(arguments).replay(arguments.output, **_given(arguments, _SCANNING)), arguments)
+
+
+def explain(arguments: Namespace) -> int:
+    run = _load(arguments)
+    print(run, run.explain(), sep="\n")
+    return FAILURES_FOUND if run.failures else NO_FAILURE
+
+
+def export(arguments: Namespace) -> int:
+    options = _given(arguments, ("cases", "per_cause", "shrink", "xfail", "kernels", "standalone", "overwrite"))
+    paths = _load(arguments).export_pytest(arguments.output, **options)
+    print("\n".join(f"Wrote {path}" for path in paths) or "No failures to export.")
+    return NO_FAILURE
+
+
+def report(arguments: Namespace) -> int:
+    print(f"Wrote {_load(arguments).report(arguments.output, **_given(arguments, ('x', 'y', 'facet')))}")
+    return NO_FAILURE
+
+
+def diff(arguments: Namespace) -> int:
+    changes = api.load(arguments.old).diff(api.load(arguments.new))
+    table = changes._table
+    print(table.provenance, ", ".join(f"{count:,} {kind}" for kind, count in changes.counts.items()), sep="\n")
+    _print_some(
+        [
+            f"{each.status}: {case_title(table, each)}: {each.message}"
+            for each in table.outcomes
+            if each.status not in QUIET_CHANGES
+        ]
+    )
+    if arguments.output:
+        print(f"Wrote {changes.report(arguments.output)}")
+    return FAILURES_FOUND if "newly failing" in changes.counts else NO_FAILURE
+
+
+def ops(arguments: Namespace) -> int:
+    if arguments.op:
+        op = get_op(arguments.op)
+        print(f"{op.name}: {op.summary}")
+        for name, param in op.params.items():
+            values = f"; scans {' '.join(map(label, param.values))}" if param.values else ""
+            print(
+                f"  {name} ({param.role}) = {label(param.default)}{values}",
+                *filter(None, [param.doc]),
+                sep="\n      ",
+            )
+        return NO_FAILURE
+    with_grid = op_names(with_grid=True)
+    for op in map(get_op, with_grid):
+        print(f"{op.name:27}{op.family:15}{grid_size(op.default_grid):>9,} cases")
+    print("\nWith no default grid:", ", ".join(name for name in op_names() if name not in with_grid))
+    return NO_FAILURE
+
+
+def doctor(arguments: Namespace) -> int:
+    print("\n".join(diagnose()))
+    return NO_FAILURE
+
+
+def lab(arguments: Namespace) -> int:
+    return launch(Path(arguments.folder), not arguments.no_browser, arguments.port)

@@ -1,0 +1,39 @@
+"""Starting JupyterLab on a copy of the notebooks."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def copy_notebooks(folder: Path) -> list[Path]:
+    """Add the notebooks that `folder` lacks, and return all of them. A user's copy is never touched."""
+    # A wheel carries them inside the package; a checkout has them beside it.
+    source = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
+    folder.mkdir(parents=True, exist_ok=True)
+    copies = {folder / each.name: each for each in sorted(source.glob("*.ipynb"))}
+    for copy, original in copies.items():
+        if not copy.exists():
+            shutil.copyfile(original, copy)
+    return list(copies)
+
+
+def launch(folder: Path, browser: bool, port: int | None) -> int:
+    first = copy_notebooks(folder)[0]
+    command = [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        "--ip=127.0.0.1",
+        f"--ServerApp.root_dir={folder.absolute()}",
+    ]
+    command += [f"--LabApp.default_url=/lab/tree/{first.name}", *["--no-browser"] * (not browser)]
+    command += [f"--port={port}"] if port else []
+    # GPU containers run as root, which Jupyter otherwise refuses. Its token stays on.
+    command += ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    if os.name == "posix":
+        os.execv(sys.executable, command)  # so that Ctrl-C and kill reach Jupyter itself
+    return subprocess.call(command)

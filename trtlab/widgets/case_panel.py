@@ -1,0 +1,89 @@
+"""One opened case, with what can be done about it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from trtlab.errors import TrtlabError
+from trtlab.export import html
+from trtlab.judge.status import FAILURES
+from trtlab.ops.params import label
+from trtlab.result import Result
+from trtlab.run import Run
+from trtlab.scanning.store import TRIAGE_MARKS
+from trtlab.widgets.basics import Panel, View, button, dropdown, path_in, row, show_if, text_field
+
+
+class CasePanel(Panel):
+    def __init__(self, on_note: Callable[[], None], on_around: Callable[[dict[str, Any]], None] | None) -> None:
+        super().__init__()
+        self._on_note, self._on_around = on_note, on_around
+        self.run: Run
+        self.result: Result | None = None
+        self.view, self._found, self.messages = View(), View(), View()
+        self.text = text_field("Note", width=400)
+        self.mark = dropdown("Mark", [("as it is", None), *((each, each) for each in TRIAGE_MARKS), ("clear", "")])
+        self._folder = text_field("Folder", "case", 170)
+        self._shrink = button("Shrink", self.shrink, self.messages)
+        self._around = button("Scan around this node", self._scan_around, self.messages)
+        self._save = button("Save ONNX, inputs and engine", self._save_files, self.messages)
+        notes = row(self.text, self.mark, button("Add note", self.add_note, self.messages))
+        self.children = [
+            self.view,
+            notes,
+            row(self._shrink, self._around, self._save, self._folder),
+            self.messages,
+            self._found,
+        ]
+        show_if(self, False)
+
+    def open(self, run: Run, case: int | None) -> None:
+        self.run, self.result = run, None if case is None else run.result(case)
+        self._found.html = self.messages.html = ""
+        show_if(self, self.result)
+        if self.result is None:
+            return
+        if self.result.status == "passed" or not self.result.evidence:
+            # A run keeps no layers for a passing case, but converting it again takes milliseconds.
+            with suppress(TrtlabError):
+                again = self.result._again(depth="convert").evidence if self.result.status == "passed" else {}
+                self.result.evidence = again if self.result.depth != "run" else {"layers": again.get("layers")}
+        show_if(self._shrink, self.result.status in FAILURES and not self.result._repro.is_model)
+        show_if(self._around, self._on_around and "attributes" in self.result.config)
+        self._draw()
+
+    def _draw(self) -> None:
+        assert self.result
+        notes = self.run._table.store.notes().get(self.result.id, [])
+        self.view.html = str(html.case_html(self.result._repro, self.result.evidence, notes))
+
+    def add_note(self) -> None:
+        assert self.result
+        self.run.note(self.result.id, self.text.value, mark=self.mark.value)
+        self.text.value, self.mark.value = "", None
+        self._draw()
+        self._on_note()
+        if self.run.path is None:
+            self.messages.say(
+                "This run has no file yet. Save it under Share, or the note goes with the kernel.", "warning"
+            )
+
+    def shrink(self) -> None:
+        assert self.result
+        self.messages.say("Shrinking…")
+        small = self.result.shrink()
+        passing = small.nearest_passing()
+        changes = {
+            name: value for name, value in (passing.config if passing else {}).items() if value != small.config[name]
+        }
+        nearest = f"It passes with {label(changes)}." if passing else "No case within two changes of it passes."
+        self.messages.say(f"The simplest case found that fails the same way is below. {nearest}")
+        self._found.html = str(html.case_html(small._repro, small.evidence, []))
+
+    def _scan_around(self) -> None:
+        assert self.result and self._on_around
+        self._on_around(self.run.around(self.result.id))
+
+    def _save_files(self) -> None:
+        assert self.result
+        self.messages.say(f"Wrote {self.result.save(path_in(self._folder))}.")
