@@ -40,7 +40,7 @@ def summarize(gpu_ms: Sequence[float], host_ms: Sequence[float]) -> Timing:
 
 
 @cache
-def _events(driver: Any) -> list[tuple[Any, Any]]:
+def _events(driver: Driver) -> list[tuple[Any, Any]]:
     return [(driver.new_event(), driver.new_event()) for _ in range(QUEUE_DEPTH)]
 
 

@@ -174,9 +174,9 @@ def _cell(cases: list[Outcome], metric: Metric) -> Cell:
         return Cell(cases, _worst_status(cases))
     figures = [(value, each) for each in cases if (value := _figure(each, metric)) is not None]
     if metric.name in ERROR_METRICS:
-        numberless = [each for each in cases if each.failed and _figure(each, metric) is None]
-        if numberless:
-            return Cell(cases, _worst_status(numberless))
+        worst_status = _worst_status(cases)
+        if any(each.failed and each.status == worst_status and _figure(each, metric) is None for each in cases):
+            return Cell(cases, worst_status)
     if not figures:
         return Cell(cases, _worst_status(cases))
     value, worst = (min if metric.name == "ran_quantized" else max)(figures, key=lambda each: each[0])

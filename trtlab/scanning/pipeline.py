@@ -53,9 +53,7 @@ _STATUS_OF: dict[type[Exception], str] = {
 class Pipeline:
     """Fills in an outcome. `driver` is needed only at depth run, and to build with classic TensorRT."""
 
-    def __init__(
-        self, task: Task, outcome: Outcome, driver: Driver | None, enter: Callable[[str], None]
-    ) -> None:
+    def __init__(self, task: Task, outcome: Outcome, driver: Driver | None, enter: Callable[[str], None]) -> None:
         self._task, self._outcome, self._driver, self._enter = task, outcome, driver, enter
         self._config = task.case.config
         self._tensorrt = edition.load(outcome.environment.edition)
@@ -119,7 +117,6 @@ class Pipeline:
             self._place_blame()
         elif verdict.status == "mismatch" and _only_rounding_fails(network, program, judge):
             outcome.message += "; the layers match without their 16-bit rounding, so this is lost accuracy"
-                )
 
     def _quantized(self, program: Program) -> Program:
         require(not program.reference, "int8 and fp8 need an op with an ONNX lowering")
@@ -161,9 +158,7 @@ class Pipeline:
 
     def _build(self, definition: Any, network: Network, program: Program) -> bytes:
         self._enter("building")
-        capturable = self._outcome.depth == "run" and not any(
-            each.type in _DATA_DEPENDENT for each in network.layers
-        )
+        capturable = self._outcome.depth == "run" and not any(each.type in _DATA_DEPENDENT for each in network.layers)
 
         def build_now() -> Built:
             # Classic TensorRT times kernels on the GPU while it builds.
@@ -223,9 +218,7 @@ class Pipeline:
         if self._keeps_evidence and verdict.worst:
             outcome.evidence |= evidence.of_comparison(verdict.worst)
         elif self._keeps_evidence:
-            outcome.evidence |= evidence.of_arrays(
-                judge.expected.get(verdict.point, []), arrays[verdict.point]
-            )
+            outcome.evidence |= evidence.of_arrays(judge.expected.get(verdict.point, []), arrays[verdict.point])
 
     def _place_blame(self) -> None:
         outcome = self._outcome

@@ -13,6 +13,8 @@ from trtlab.run import Run
 from trtlab.scanning.store import TRIAGE_MARKS
 from trtlab.widgets.basics import Panel, View, button, dropdown, path_in, row, show_if, text_field
 
+_KEEP, _CLEAR = "as it is", "clear"
+
 
 class CasePanel(Panel):
     def __init__(self, on_note: Callable[[], None], on_around: Callable[[dict[str, Any]], None] | None) -> None:
@@ -22,7 +24,7 @@ class CasePanel(Panel):
         self.result: Result | None = None
         self.view, self._found, self.messages = View(), View(), View()
         self.text = text_field("Note", width=400)
-        self.mark = dropdown("Mark", [("as it is", None), *((each, each) for each in TRIAGE_MARKS), ("clear", "")])
+        self.mark = dropdown("Mark", [_KEEP, *TRIAGE_MARKS, _CLEAR])
         self._folder = text_field("Folder", "case", 170)
         self._shrink = button("Shrink", self.shrink, self.messages)
         self._around = button("Scan around this node", self._scan_around, self.messages)
@@ -37,7 +39,7 @@ class CasePanel(Panel):
         ]
         show_if(self, False)
 
-    def open(self, run: Run, case: int | None) -> None:
+    def show(self, run: Run, case: int | None) -> None:
         self.run, self.result = run, None if case is None else run.result(case)
         self._found.html = self.messages.html = ""
         show_if(self, self.result)
@@ -59,8 +61,8 @@ class CasePanel(Panel):
 
     def add_note(self) -> None:
         assert self.result
-        self.run.note(self.result.id, self.text.value, mark=self.mark.value)
-        self.text.value, self.mark.value = "", None
+        self.run.note(self.result.id, self.text.value, mark={_KEEP: None, _CLEAR: ""}.get(self.mark.value, self.mark.value))
+        self.text.value, self.mark.value = "", _KEEP
         self._draw()
         self._on_note()
         if self.run.path is None:

@@ -39,7 +39,7 @@ class Explore(Panel):
         self.export = ExportPanel(lambda: (self.shown, [each.id for each in self.listed], self._opened))
         self.share = SharePanel(self)
         self._summary, self._messages = View(), View()
-        self._cases, self._causes = View(self.open), View(self._cause_picked)
+        self._cases, self._causes = View(self.open_case), View(self._cause_picked)
         causes = ipywidgets.VBox([button("Explain the failures", self.explain, self._causes), self._causes])
         self._tools = ipywidgets.Tab([self.export, causes, self.share], titles=["Export", "Explain", "Share"])
         self._body = ipywidgets.VBox([self.maps, self._cases, self._messages, self._tools, self.case])
@@ -84,7 +84,7 @@ class Explore(Panel):
     def _start_over(self, older: Run | None) -> None:
         self._older, self._cause, self._causes.html = older, None, ""
         self._base = older.diff(self.whole)._table if older is not None else None
-        self.case.open(self.whole, None)
+        self.case.show(self.whole, None)
         self.maps.reset(self._base or self.whole._table)
 
     def compare(self, older: Run | None) -> None:
@@ -111,7 +111,7 @@ class Explore(Panel):
                 opened.shown_status,
                 opened.error,
             ):
-                self.case.open(self.shown, now.id if now else None)
+                self.case.show(self.shown, now.id if now else None)
             self.case.run = self.shown
 
     def _list(self) -> None:
@@ -143,13 +143,13 @@ class Explore(Panel):
 
     def _open_first(self) -> None:
         self._list()
-        self.open(self.listed[0].id if self.listed and (self.maps.picked or self._cause) else None)
+        self.open_case(self.listed[0].id if self.listed and (self.maps.picked or self._cause) else None)
 
-    def open(self, case: int | None) -> None:
+    def open_case(self, case: int | None) -> None:
         """Open a case by its id."""
         with self._lock, self._messages.reporting():
             if self._older is None:
-                self.case.open(self.shown, case)
+                self.case.show(self.shown, case)
                 self._list()
             elif case is not None:
                 self._messages.say(self.table.select([case])[0].message)

@@ -36,7 +36,7 @@ class Lab(Panel):
         self.dims = text_field("Sizes", width=280, placeholder="batch=1, sequence=128")
         self._per_op = text_field("Cases per op", str(_ATLAS_SAMPLE), 150)
         sources = [
-            row(self.file, self.dims, button("Open", self.open, messages, primary=True)),
+            row(self.file, self.dims, button("Open", self.open_file, messages, primary=True)),
             row(self._per_op, button("Scan the atlas of all ops", self._atlas, messages)),
             messages,
         ]
@@ -64,7 +64,7 @@ class Lab(Panel):
         self.assemble.select(**arguments)
         self.scanning.path.value, self.tabs.selected_index = "", _ASSEMBLE
 
-    def open(self) -> None:
+    def open_file(self) -> None:
         """Show the run, or scan the nodes of the model, that `file` names."""
         path = path_in(self.file)
         if path.suffix.lower() != ".onnx":

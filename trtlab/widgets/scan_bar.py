@@ -44,8 +44,8 @@ class ScanBar(Panel):
         self._cancelled = threading.Event()
         self._scanner: Scanner | None = None
         self.messages, self._status = View(), View()
-        self.depth = dropdown("Depth", [("deepest", None), *((each, each) for each in DEPTHS)])
-        self.depth.value = self._options.depth
+        self.depth = dropdown("Depth", [("deepest", ""), *((each, each) for each in DEPTHS)])
+        self.depth.value = self._options.depth or ""
         self.path = text_field("Run file", width=270, placeholder="optional, such as pool.trtlab")
         self._progress = ipywidgets.IntProgress(layout={"width": "140px"})
         self._scan = button("Scan", lambda: self.start(assemble.request()), self.messages, primary=True)
@@ -97,7 +97,7 @@ class ScanBar(Panel):
         self._show_running(False)
 
     def _follow(self, work: Work) -> str:
-        options = Options(**vars(self._options) | {"depth": self.depth.value})
+        options = Options(**vars(self._options) | {"depth": self.depth.value or None})
         self._scanner = scanner = Scanner(work, options, self._workers, self._client)
         if self._cancelled.is_set():
             return "Cancelled."

@@ -51,7 +51,7 @@ def _graph_text(value: Any) -> str:
 
 
 _ELEMENT_TYPE = Kind("an ONNX type code or a NumPy type name", _element_type)
-_KINDS = {
+_KINDS: dict[int, Kind] = {
     AttributeProto.INT: kinds.INT,
     AttributeProto.INTS: kinds.INTS,
     AttributeProto.FLOAT: kinds.FLOAT,

@@ -1,0 +1,73 @@
+"""A real JupyterLab and a real Chromium for the browser tests."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+
+TOKEN = "trtlab-tests"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+
+
+@contextmanager
+def chromium_page(height=900, **context):
+    path = shutil.which("chromium")
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
+        page = browser.new_context(viewport={"width": 1280, "height": height}, **context).new_page()
+        page.set_default_timeout(60_000)
+        yield page
+        browser.close()
+
+
+@contextmanager
+def trtlab_lab(folder):
+    """Serves `folder` through `trtlab lab`, and gives the address."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    private = folder.parent / f"{folder.name}-jupyter"
+    settings = private / "lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false", "checkForUpdates": false}')
+    (private / "jupyter_server_config.json").write_text('{"LabApp": {"extension_manager": "readonly"}}')
+    env = os.environ | {"JUPYTER_TOKEN": TOKEN, "JUPYTER_CONFIG_DIR": str(private), "JUPYTER_RUNTIME_DIR": str(private)}
+    command = [sys.executable, "-m", "trtlab", "lab", str(folder), "--no-browser", "--port", str(port)]
+    with (private / "log").open("w") as log:
+        server = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + 60
+        while not _listens(port):
+            assert server.poll() is None and time.monotonic() < deadline, (private / "log").read_text()
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def open_the_tour(page, address):
+    """Open the first notebook and run its first code cell, which shows the lab."""
+    page.goto(f"{address}/?token={TOKEN}")
+    page.get_by_text("| Idle").wait_for()
+    page.locator(".jp-CodeCell .cm-content").first.click()
+    page.keyboard.press("Control+Enter")
+    page.locator(".trt-param").first.wait_for()
+
+
+def chip(page, parameter, value):
+    return page.locator(f'[data-param="{parameter}"]').get_by_role("button", name=value, exact=True)
