@@ -52,7 +52,7 @@ class Panel(ipywidgets.VBox):
 
 
 def row(*children: ipywidgets.Widget) -> ipywidgets.HBox:
-    return ipywidgets.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center", "gap": "2px 6px"})
+    return ipywidgets.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center", "grid_gap": "2px 10px"})
 
 
 def button(text: str, action: Callable[[], Any], messages: View, primary: bool = False) -> ipywidgets.Button:

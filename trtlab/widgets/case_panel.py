@@ -61,7 +61,9 @@ class CasePanel(Panel):
 
     def add_note(self) -> None:
         assert self.result
-        self.run.note(self.result.id, self.text.value, mark={_KEEP: None, _CLEAR: ""}.get(self.mark.value, self.mark.value))
+        self.run.note(
+            self.result.id, self.text.value, mark={_KEEP: None, _CLEAR: ""}.get(self.mark.value, self.mark.value)
+        )
         self.text.value, self.mark.value = "", _KEEP
         self._draw()
         self._on_note()

@@ -42,7 +42,7 @@ class Explore(Panel):
         self._cases, self._causes = View(self.open_case), View(self._cause_picked)
         causes = ipywidgets.VBox([button("Explain the failures", self.explain, self._causes), self._causes])
         self._tools = ipywidgets.Tab([self.export, causes, self.share], titles=["Export", "Explain", "Share"])
-        self._body = ipywidgets.VBox([self.maps, self._cases, self._messages, self._tools, self.case])
+        self._body = ipywidgets.VBox([self.maps, self._cases, self._messages, self.case, self._tools])
         self.children = [self._summary, self._body]
         self._summary.say("No results yet. Press Scan.")
         show_if(self._body, False)

@@ -29,7 +29,7 @@ class Maps(Panel):
         self.picked: Place | None = None
         self.x, self.y, self.facet = (dropdown(name) for name in ("x", "y", "Facet"))
         metrics = [(each.title.partition(" (")[0], each.name) for each in METRICS.values()]
-        self.left, self.right = dropdown("Left", metrics, 190), dropdown("Right", metrics, 190)
+        self.left, self.right = dropdown("Left", metrics, 170), dropdown("Right", metrics, 170)
         self.ratio, self.top, self.bottom = dropdown("Ratio along"), dropdown(""), dropdown("over")
         self.tolerance = text_field("Tolerance factor", "1", 170)
         self.tolerance.continuous_update = False

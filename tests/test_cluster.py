@@ -1,0 +1,51 @@
+import os
+import signal
+import threading
+import time
+
+import pytest
+from distributed import Client, LocalCluster
+from test_faults import failing_by, hang_holding_the_gil, segfault
+
+import trtlab
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**settings) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def statuses(run):
+    return {repr(run.result(case).config): status for case, status in run.frame.status.items()}
+
+
+def test_a_cluster_gives_the_local_statuses_even_if_a_worker_dies(client, tmp_path):
+    path, victim = tmp_path / "run.trtlab", next(iter(client.run(os.getpid).values()))
+    when_killed = []
+
+    def kill_midway():
+        while not (path.exists() and path.stat().st_size > 60_000):
+            time.sleep(0.05)
+        os.kill(victim, signal.SIGKILL)
+        when_killed.append(len(trtlab.load(path)))
+
+    threading.Thread(target=kill_midway, daemon=True).start()
+    remote = trtlab.scan("ConvTranspose", sample=80, depth="build", client=client, path=path)
+    assert 0 < when_killed[0] < 80
+    assert statuses(remote) == statuses(trtlab.scan("ConvTranspose", sample=80, depth="build"))
+
+
+@pytest.mark.parametrize(("how", "status"), [(segfault, "crashed"), (hang_holding_the_gil, "timeout")])
+def test_a_fault_costs_one_case_there_too(client, how, status):
+    run = trtlab.scan("scale", {"bias": range(4)}, converter=failing_by(how), depth="convert", timeout=2, client=client)
+    assert list(run.frame.sort_values("bias").status) == ["passed", "passed", status, "passed"]
+
+
+def test_a_machine_with_no_tensorrt_drives_a_scheduler(client, python):
+    arguments = ["scan", "scale", "--sample", "5", "--scheduler", client.scheduler.address]
+    done = python(
+        "-c", f"import sys; sys.modules['tensorrt_rtx'] = None; import trtlab.cli; trtlab.cli.main({arguments})"
+    )
+    assert "5 passed" in done.stdout, done.stderr

@@ -1,0 +1,67 @@
+"""ONNX operators through NVIDIA's parser. The faults asserted here are those of the pinned TensorRT-RTX."""
+
+import csv
+from pathlib import Path
+
+import pytest
+
+import trtlab
+from trtlab.ops.operators import DECLARED
+from trtlab.ops.registry import op_names
+
+MODELS = Path(__file__).parent / "data/onnx"
+
+
+@pytest.mark.parametrize(
+    "row", csv.DictReader((MODELS / "expected.csv").read_text().splitlines()), ids=lambda row: row["file"]
+)
+def test_known_models_get_their_status(row):
+    result = trtlab.check(MODELS / row["file"], depth="build")
+    assert result.status == row["status"], result.message
+    assert not any(noise in result.message for noise in ("cudaError", "Error Code", ".cpp", "\n"))
+
+
+@pytest.mark.parametrize(
+    ("op", "status"),
+    [
+        ("MaxPool", "wrong_shape"),
+        ("ConvTranspose", "mismatch"),
+        ("Trilu", "mismatch"),
+        ("GlobalLpPool", "mismatch"),
+        *((f"Reduce{kind}", "mismatch") for kind in ("L1", "L2", "SumSquare", "LogSum")),
+    ],
+)
+def test_default_grids_find_the_real_faults(op, status):
+    assert status in set(trtlab.scan(op, sample=200, depth="convert").frame.status)
+
+
+def test_every_default_grid_scans():
+    frame = trtlab.atlas(sample=8, precision="fp32", depth="convert").frame
+    assert len(DECLARED) >= 120
+    assert set(frame[frame.status != "invalid"].op) >= set(DECLARED)
+    assert not {"crashed", "timeout"} & set(frame.status)
+
+
+def test_any_operator_can_be_checked_by_name():
+    results = [trtlab.check(name, depth="convert") for name in op_names() if name not in DECLARED and name[0].isupper()]
+    assert len(results) > 40
+    assert [each for each in results if each.status in ("crashed", "timeout")] == []
+
+
+def test_a_name_that_trtlab_uses_gets_an_underscore():
+    assert trtlab.check("OneHot", depth_=6, depth="convert").outputs[0].shape == (5, 6)
+
+
+def test_an_input_becomes_an_attribute_in_an_old_opset():
+    shapes = {trtlab.check("ReduceSum", axes=[1], opset=each, depth="convert").outputs[0].shape for each in (11, 22)}
+    assert shapes == {(2, 1, 4)}
+
+
+def test_conformance_cases_match_or_are_classed():
+    frame = trtlab.conformance(depth="convert").frame
+    findings = (Path(__file__).parents[1] / "docs/findings.md").read_text()
+    assert (frame.status == "passed").sum() >= 1250
+    assert not {"crashed", "timeout", "invalid"} & set(frame.status)
+    wrong = frame[frame.status.isin(["mismatch", "wrong_shape"])]
+    assert {"test_triu", "test_selu_default", "test_maxpool_2d_ceil_output_size_reduce_by_one"} <= set(wrong.node)
+    assert [op for op in set(wrong.op) if op not in findings] == []
