@@ -24,14 +24,13 @@ class Built:
     reused: bool = False
 
 
-def build(tensorrt: TensorRT, network: Any, program: Program, settings: Config, capturable: bool = False) -> Built:
-    """`capturable` asks for an engine whose launches can be recorded in a CUDA graph."""
+def build(tensorrt: TensorRT, network: Any, program: Program, settings: Config) -> Built:
+    """Raises BuildFailed."""
     trt, builder = tensorrt.trt, tensorrt.builder
     config = builder.create_builder_config()
     if settings["precision"] != "tf32":
         config.clear_flag(trt.BuilderFlag.TF32)
-    if capturable and hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):
-        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
+    # No REQUIRE_USER_ALLOCATION: with it, TensorRT-RTX 1.6 segfaults on dynamic shapes, and graphs work without it.
     if settings["arch"] and tensorrt.edition == "rtx":
         config.num_compute_capabilities = 1
         config.set_compute_capability(getattr(trt.ComputeCapability, settings["arch"].upper()), 0)

@@ -1,6 +1,6 @@
 """From outputs to a status."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Verdict:
     message: str = ""
     comparisons: tuple[Comparison, ...] = ()
     point: str = ""
+    is_final: bool = False  # unchecked, and an engine's values would not settle it either
 
     @property
     def worst(self) -> Comparison | None:
@@ -73,12 +74,12 @@ class Judge:
             if message and len(outputs) > 1:
                 shapes = ", ".join(str(list(each.shape)) for each in self._program.feeds[point].values())
                 message = f"at the {point} shape {shapes}: {message}"
-            verdicts.append(Verdict(verdict.status, message, verdict.comparisons, point))
+            verdicts.append(replace(verdict, message=message, point=point))
         first = min(verdicts, key=lambda each: _PRECEDENCE.index(each.status))
         peers = [each for each in verdicts if each.status == first.status]
         chosen = max(peers, key=lambda each: each.worst.ratio if each.worst else 0)
         comparisons = tuple(each for verdict in peers for each in verdict.comparisons)
-        return Verdict(chosen.status, chosen.message, comparisons, chosen.point)
+        return replace(chosen, comparisons=comparisons)
 
     def _at(self, point: str, infos: list[TensorInfo], actual: list[Array] | Verdict) -> Verdict:
         feed, expected = self._program.feeds[point], self.expected.get(point)

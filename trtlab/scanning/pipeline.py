@@ -1,6 +1,7 @@
 """One case through every stage. This runs in a worker."""
 
 import hashlib
+import math
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -21,12 +22,12 @@ from trtlab.errors import InvalidCase, require
 from trtlab.judge import evidence
 from trtlab.judge.reference import NoReference, Reference
 from trtlab.judge.status import SILENT_FAULTS
-from trtlab.judge.tolerance import ToleranceRule
+from trtlab.judge.tolerance import BASE, ToleranceRule
 from trtlab.judge.verdict import Judge, Verdict
 from trtlab.layers.evaluator import evaluate
 from trtlab.layers.network import Network
 from trtlab.layers.reader import read_network
-from trtlab.layers.semantics.base import LayerError, Undefined
+from trtlab.layers.semantics.base import LayerError, Meaningless, Undefined
 from trtlab.ops.case import Program
 from trtlab.ops.programs import programs_of
 from trtlab.ops.quantized import quantize
@@ -40,7 +41,7 @@ Outputs = dict[str, list[Array] | Verdict]
 
 _MAX_LAYERS_KEPT = 200
 _MAX_KERNELS_KEPT = 50
-_DATA_DEPENDENT = ("NON_ZERO", "NMS")
+_TF32_SIZED_ERROR = BASE["tf32"] / BASE["fp32"]
 _STATUS_OF: dict[type[Exception], str] = {
     InvalidCase: "invalid",
     convert.Rejected: "rejected",
@@ -108,10 +109,11 @@ class Pipeline:
         outputs = _evaluate(network, program)
         verdict = judge.verdict(infos, outputs)
         if outcome.depth == "run" and plan is not None:
-            outcome.layers_status = verdict.status
+            outcome.layers_status, by_layers = verdict.status, verdict
             outputs = self._run_engine(plan, program, [info.name for info in infos])
             self._enter("comparing")
             verdict = judge.verdict(infos, outputs)
+            verdict = by_layers if by_layers.is_final and verdict.status in ("mismatch", "disputed") else verdict
         self._record(verdict, judge, outputs)
         if outcome.depth == "run":
             self._place_blame()
@@ -158,12 +160,11 @@ class Pipeline:
 
     def _build(self, definition: Any, network: Network, program: Program) -> bytes:
         self._enter("building")
-        capturable = self._outcome.depth == "run" and not any(each.type in _DATA_DEPENDENT for each in network.layers)
 
         def build_now() -> Built:
             # Classic TensorRT times kernels on the GPU while it builds.
             with nullcontext() if self._tensorrt.edition == "rtx" else self._gpu("building"):
-                return build(self._tensorrt, definition, program, self._config, capturable)
+                return build(self._tensorrt, definition, program, self._config)
 
         outcome, folder = self._outcome, self._task.builds
         # A user's function can set what the reader does not see, such as a tensor's formats.
@@ -231,6 +232,8 @@ class Pipeline:
         elif outcome.layers_status == "passed":
             outcome.blame = "builder"
             outcome.message += "; the layers are right, so the builder or a kernel is at fault"
+            if self._config["precision"] == "fp32" and (outcome.error or math.inf) < _TF32_SIZED_ERROR:
+                outcome.notes.append("The error is as small as TF32's would be, although TF32 is off.")
 
 
 def _digest(arrays: list[Array]) -> str:
@@ -246,7 +249,7 @@ def _evaluate(network: Network, program: Program, rounding: bool = True) -> Outp
         try:
             outputs[point] = evaluate(network, feed, rounding)
         except Undefined as reason:
-            outputs[point] = Verdict("unchecked", str(reason))
+            outputs[point] = Verdict("unchecked", str(reason), is_final=isinstance(reason, Meaningless))
         except LayerError as error:
             outputs[point] = Verdict("wrong_shape", f"the network can't run on these inputs: {error}")
     return outputs

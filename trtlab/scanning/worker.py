@@ -41,6 +41,7 @@ def _attach(setup: Setup) -> mmap.mmap:
     """Returns the byte in which the worker tells its stage. The parent can read it even after a crash."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     threading.Thread(target=_follow, args=(setup.parent,), daemon=True).start()
+    os.dup2(2, 1)  # the builder also prints warnings to stdout, which may be carrying JSON
     # Some builder failures print past the logger, and the parent wants last words after a crash.
     os.dup2(os.open(setup.folder / "stderr", os.O_WRONLY | os.O_APPEND), 2)
     with (setup.folder / "stage").open("r+b") as file:

@@ -14,6 +14,10 @@ class Undefined(TrtlabError):
     """The network has no one documented result for these inputs, or the evaluator lacks a layer."""
 
 
+class Meaningless(Undefined):
+    """No one defines the result, so the reference's is as arbitrary as an engine's."""
+
+
 class LayerError(TrtlabError):
     """By TensorRT's documentation, running the network on these inputs is an error."""
 
@@ -82,4 +86,4 @@ def no_overflow(estimate: Array, dtype: DType) -> None:
     if dtype.kind in "iu" and estimate.size:
         limits = np.iinfo(dtype)
         if estimate.min() < float(limits.min) or estimate.max() > float(limits.max):
-            raise Undefined(f"an {dtype.name} result overflows, which TensorRT leaves undefined")
+            raise Meaningless(f"a result overflows {dtype.name}, which TensorRT leaves undefined")

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from trtlab.dtypes import BOOL, Array, is_float
-from trtlab.layers.semantics.base import Call, Undefined, along, computes, moves, no_nan, no_overflow
+from trtlab.layers.semantics.base import Call, Meaningless, Undefined, along, computes, moves, no_nan, no_overflow
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -81,10 +81,10 @@ def elementwise(call: Call) -> Array:
         return _BINARY[op](a, b)
     if op in ("DIV", "FLOOR_DIV"):
         if (b == 0).any():
-            raise Undefined("an integer is divided by zero")
+            raise Meaningless("an integer is divided by zero")
         return a // b if op == "FLOOR_DIV" else (a - np.fmod(a, b)) // b
     if op == "POW" and (b < 0).any():
-        raise Undefined("an integer is raised to a negative power")
+        raise Meaningless("an integer is raised to a negative power")
     if op in ("SUM", "SUB", "PROD", "POW"):
         no_overflow(_BINARY[op](a.astype(np.float64), b.astype(np.float64)), call.dtype)
     return _BINARY[op](a, b)
@@ -124,7 +124,8 @@ def cast(call: Call) -> Array:
             raise Undefined(f"TensorRT does not document whether a cast to {call.dtype.name} saturates")
         return x
     if x.dtype.kind == "f":
-        no_nan("a cast to an integer", x)
+        if np.isnan(x).any():
+            raise Meaningless("NaN is cast to an integer")
         x = np.trunc(x)
     no_overflow(x.astype(np.float64), call.dtype)
     return x

@@ -8,7 +8,7 @@ from trtlab.dtypes import Array
 from trtlab.layers.semantics.base import (
     Call,
     LayerError,
-    Undefined,
+    Meaningless,
     along,
     axes_of,
     computes,
@@ -33,7 +33,7 @@ def reduce(call: Call) -> Array:
     if op != "AVG":
         return total
     if x.dtype.kind in "iu" and (not count or np.any(total % count)):
-        raise Undefined("TensorRT does not document how an integer average is rounded")
+        raise Meaningless("neither TensorRT nor ONNX says how an integer average is rounded")
     return total // count if x.dtype.kind in "iu" else total / count
 
 
