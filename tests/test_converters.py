@@ -108,7 +108,7 @@ def test_an_op_with_a_numpy_reference():
 
 
 def test_builder_settings_are_an_axis():
-    builders = [None, {"optimization_level": 0}, {"workspace": 2**20, "flags": ["strict_nans"]}]
+    builders = [None, {"optimization_level": 0}, {"workspace": 2**30, "flags": ["strict_nans"]}]
     frame = trtlab.scan("conv2d", {"builder": builders}, depth="build").frame
     assert list(frame.status) == ["passed"] * 3
     assert not frame.build_reused.any()

@@ -62,7 +62,8 @@ def test_a_custom_op_is_named_and_holds_up_only_what_follows():
 
 def test_a_branch_that_reads_outer_values():
     branch = """g (float[3] x, bool c) => (float[3] y) { a = Neg(x)
-        y = If(c) <then_branch = t () => (float[3] p) {p = Relu(a)}, else_branch = e () => (float[3] q) {q = Abs(x)}> }"""
+        y = If(c) <then_branch = t () => (float[3] p) {p = Relu(a)},
+                   else_branch = e () => (float[3] q) {q = Abs(x)}> }"""
     for condition in (True, False):
         assert set(trtlab.scan_model(model(branch), tensors={"c": condition}).frame.status) == {"passed"}
 

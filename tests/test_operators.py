@@ -13,7 +13,7 @@ MODELS = Path(__file__).parent / "data/onnx"
 
 
 @pytest.mark.parametrize(
-    "row", csv.DictReader((MODELS / "expected.csv").read_text().splitlines()), ids=lambda row: row["file"]
+    "row", list(csv.DictReader((MODELS / "expected.csv").read_text().splitlines())), ids=lambda row: row["file"]
 )
 def test_known_models_get_their_status(row):
     result = trtlab.check(MODELS / row["file"], depth="build")

@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from test_models import MASKED, model
 
 import trtlab
-from trtlab.ops.registry import op_names
+from trtlab.ops.catalog import CATALOG
+from trtlab.ops.operators import DECLARED
 from trtlab.widgets import Assemble, Explore
 
 
@@ -23,7 +24,7 @@ def scanned(lab):
 def test_every_op_gets_controls_from_its_declaration(monkeypatch):
     monkeypatch.setattr("trtlab.scanning.preview._BUDGET_SECONDS", 0)
     panel = Assemble()
-    for name in op_names(with_grid=True):
+    for name in [*CATALOG, *DECLARED]:
         panel.picker.value = name
         assert panel.request().axes == trtlab.default_grid(name), name
 

@@ -58,6 +58,8 @@ def call(tensorrt: TensorRT, program: Program, function: ConverterFunction) -> A
     try:
         inputs = _Inputs(_add_inputs(tensorrt, network, program) | _copies(program.constants))
         returned = function(network, inputs, copy.deepcopy(program.attrs))
+    except MemoryError:
+        raise
     except (Exception, SystemExit) as error:
         own_frames = error.__traceback__.tb_next if error.__traceback__ else None
         trace = "".join(traceback.format_exception(type(error), error, own_frames))

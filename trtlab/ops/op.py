@@ -48,6 +48,8 @@ class Op:
     # Constant indices into the first axis forbid a smaller batch.
     batch_may_shrink: bool = True
     note: Callable[[Config, Shapes], str | None] | None = None
+    # The attributes that have no effect in a config. A sample spends fewer cases on varying them.
+    idle: Callable[[Config], list[str]] | None = None
     # For a user's op: its NumPy reference if it has no lowering, and how it was declared.
     reference: Callable[..., Any] | None = None
     definition: Any = None

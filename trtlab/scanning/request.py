@@ -25,6 +25,7 @@ from trtlab.scanning.source import origin_of
 from trtlab.scanning.task import Task
 from trtlab.scanning.user_code import Parcel, pack
 
+_IDLE_CHANCE = 0.25  # of sampling a case, for each attribute that it varies to no effect
 DEFAULT_GRID_SAMPLE = 1000  # a larger default grid is sampled unless the call gives `sample`
 
 
@@ -83,9 +84,17 @@ class Request:
             return False
         return True
 
+    def _interest(self, point: sampling.Point) -> float:
+        if not self.op.idle:
+            return 1
+        config = self.case_at(point).config
+        return _IDLE_CHANCE ** sum(
+            name in self.axes and config[name] != self.axes[name][0] for name in self.op.idle(config)
+        )
+
     def cases(self) -> Iterator[Case]:
         sizes = [len(values) for values in self.axes.values()]
-        return map(self.case_at, sampling.sample(sizes, self.count, self.sample_seed, self.is_valid))
+        return map(self.case_at, sampling.sample(sizes, self.count, self.sample_seed, self.is_valid, self._interest))
 
     @cached_property
     def _parcels(self) -> dict[str, Parcel]:

@@ -17,15 +17,22 @@ _MAX_MISSES_IN_A_ROW = 20_000
 _INVALID_SHOWN = 10
 
 
-def sample(sizes: Sequence[int], count: int, seed: int, is_valid: Callable[[Point], bool]) -> Iterator[Point]:
+def sample(
+    sizes: Sequence[int],
+    count: int,
+    seed: int,
+    is_valid: Callable[[Point], bool],
+    interest: Callable[[Point], float] = lambda point: 1,
+) -> Iterator[Point]:
     """Up to `count` distinct valid points: first to cover every pair of axis values, then at random.
 
+    `interest` is the chance that a point drawn at random is taken at once, and not after all the others.
     A grid of no more than `count` points is given whole. One with no valid point gives a few invalid ones,
     whose messages tell why.
     """
     if math.prod(sizes) <= count:
         return itertools.product(*map(range, sizes))
-    return itertools.islice(_Sampler(sizes, seed, is_valid).points(), count)
+    return itertools.islice(_Sampler(sizes, seed, is_valid).points(interest), count)
 
 
 class _Sampler:
@@ -37,7 +44,7 @@ class _Sampler:
         self._covered: set[Pair] = set()
         self._chosen: list[Point] = []
 
-    def points(self) -> Iterator[Point]:
+    def points(self, interest: Callable[[Point], float]) -> Iterator[Point]:
         # A pair that no search reached may be within reach once more valid points are known.
         for _ in range(2):
             for pair in self._pairs():
@@ -46,9 +53,14 @@ class _Sampler:
                     self._covered.update((a, b, point[a], point[b]) for a, b in itertools.combinations(self._axes, 2))
                     yield point
         seen = set(self._chosen)
+        put_off = []
         for point in self._at_random(seen):
             seen.add(point)
-            yield point
+            if (chance := interest(point)) >= 1 or self._rng.random() < chance:
+                yield point
+            else:
+                put_off.append(point)
+        yield from put_off
         if not seen:
             yield from itertools.islice(itertools.product(*map(range, self._sizes)), _INVALID_SHOWN)
 

@@ -1,16 +1,18 @@
 """Carrying users' functions into workers, so that an edit always takes effect."""
 
+import dis
 import hashlib
-import importlib
+import importlib.util
 import os
 import pickle
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
-from dataclasses import dataclass
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from functools import lru_cache
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -39,12 +41,21 @@ class Parcel:
     payload: bytes
     import_path: tuple[str, ...]
     digest: str  # changes with its code, its globals, and the files of the user's own modules
+    serial: str = field(default_factory=lambda: uuid.uuid4().hex)  # makes each scan open it afresh
 
     def open(self) -> Any:
         return _open(self)
 
 
-def pack(thing: Any, name: str, functions: Iterable[Any]) -> Parcel:
+def _imported_inside(function: Any) -> list[str]:
+    """The files of modules that a function imports in its own body, which this process may never load."""
+    steps = dis.get_instructions(function) if isinstance(function, FunctionType) else ()
+    names = [each.argval.partition(".")[0] for each in steps if each.opname == "IMPORT_NAME" and each.argval]
+    specs = (importlib.util.find_spec(name) for name in names if name not in sys.modules)
+    return [spec.origin for spec in specs if spec and spec.origin and not spec.origin.startswith(_INSTALLED)]
+
+
+def pack(thing: Any, name: str, functions: Collection[Any]) -> Parcel:
     """`functions` are those in `thing` whose own modules must not be imported from disk again."""
     homes = {getattr(each, "__module__", "") for each in functions} - cloudpickle.list_registry_pickle_by_value()
     by_value = [sys.modules[home] for home in homes if is_users(sys.modules.get(home))]
@@ -61,6 +72,7 @@ def pack(thing: Any, name: str, functions: Iterable[Any]) -> Parcel:
         for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
     files = sorted(str(each.__file__) for each in _users_modules().values())
+    files += [path for function in functions for path in _imported_inside(function)]
     stamps = [(path, os.stat(path).st_mtime_ns) for path in files if os.path.exists(path)]
     digest = hashlib.sha256(payload + repr(stamps).encode()).hexdigest()
     return Parcel(payload, tuple(os.path.abspath(each) for each in sys.path), digest)

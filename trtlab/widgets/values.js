@@ -8,9 +8,9 @@ export default {
     const error = make("div", "trt-message error");
     const values = make("div", "trt-choices");
     field.setAttribute("aria-label", `another value of ${model.get("name")}`);
-    field.onkeydown = (event) => event.key === "Enter" && model.send({ add: field.value });
-    field.onblur = () => field.value.trim() && model.send({ add: field.value });
-    field.oninput = () => !field.value && model.send({ add: "" });
+    field.addEventListener("keydown", (event) => event.key === "Enter" && model.send({ add: field.value }));
+    field.addEventListener("blur", () => field.value.trim() && model.send({ add: field.value }));
+    field.addEventListener("input", () => !field.value && model.send({ add: "" }));
     model.on("msg:custom", () => (field.value = ""));
     values.append(chips, field, error);
     el.append(name, values);

@@ -54,7 +54,8 @@ class Values(anywidget.AnyWidget):
             return
         self.is_mistyped = False
         self.choose(self.values + typed if len(self.chosen) > 1 or not typed else typed)
-        self.send({"accepted": True})
+        if typed:
+            self.send({"accepted": True})
 
     def toggle(self, index: int) -> None:
         if self.chosen == [index]:

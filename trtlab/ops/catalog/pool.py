@@ -65,6 +65,12 @@ def _lower_adaptive(g: Graph, c: Config) -> str:
     return y
 
 
+def _idle(c: Config) -> list[str]:
+    if c["global_pooling"] or c["adaptive"]:
+        return ["strides", "paddings", "padding_algorithm", "exclusive", "ceil_mode"]
+    return ["exclusive"] * (c["pooling_type"] == "max") + ["paddings"] * (c["padding_algorithm"] != "EXPLICIT")
+
+
 def _note(c: Config, _: Shapes) -> str | None:
     if not (c["adaptive"] and c["pooling_type"] == "max"):
         return None
@@ -108,5 +114,6 @@ OPS = [
         _lower,
         rule=_rule,
         note=_note,
+        idle=_idle,
     )
 ]

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: install lab test lint demo bench
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+lab: install
+	$(BIN)/trtlab lab
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The scan exits with 1 because it finds real faults.
+demo: install
+	rm -rf demo
+	$(BIN)/trtlab scan ConvTranspose --sample 120 -o demo/deconv.trtlab --report demo/deconv.html; test $$? -le 1
+	$(BIN)/python -c "import trtlab; trtlab.load('demo/deconv.trtlab').heatmap('error').savefig('demo/deconv.png')"
+	@echo "Wrote demo/deconv.png"
+	$(BIN)/trtlab export demo/deconv.trtlab -o demo/regressions --per-cause 3
+	@echo "They fail until TensorRT is fixed: $(BIN)/pytest demo/regressions"
+
+bench: install
+	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/model.py
+	$(BIN)/python benchmarks/scale.py

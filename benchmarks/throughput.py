@@ -1,0 +1,82 @@
+"""Cases a second against a Polygraphy loop, on the same convolutions and in one run."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import trtlab
+from trtlab.ops.programs import programs_of
+from trtlab.scanning.request import make_request
+
+# Every case is a different network, so no build is reused.
+GRID = {
+    "kernel_size": [[1, 1], [2, 2], [3, 3], [2, 3], [3, 2]],
+    "strides": [[1, 1], [2, 2], [1, 2]],
+    "paddings": [[0, 0], [1, 1], [1, 2], [2, 0]],
+    "out_channels": [4, 8, 12, 16, 20],
+}
+WIDER = GRID | {"out_channels": [*GRID["out_channels"], 24]}
+
+POLYGRAPHY = """
+import pickle, sys
+import numpy as np, onnxruntime
+from polygraphy.backend.trt import CreateConfig, engine_bytes_from_network, network_from_onnx_bytes
+from polygraphy.backend.onnxrt import OnnxrtRunner, session_from_onnx
+from polygraphy.logger import G_LOGGER
+G_LOGGER.module_severity = G_LOGGER.CRITICAL
+import time
+cases = pickle.load(open(sys.argv[1], "rb"))
+for number, (model, feed) in enumerate([cases[0], *cases]):
+    if number == 1:  # imports and the first build are not held against it
+        began = time.perf_counter()
+    assert engine_bytes_from_network(network_from_onnx_bytes(model), CreateConfig())
+    with OnnxrtRunner(session_from_onnx(model)) as runner:
+        runner.infer(feed)
+print(time.perf_counter() - began)
+"""
+
+
+def polygraphy_seconds(folder):
+    programs = [programs_of(case)[0] for case in make_request("conv2d", GRID, {}).cases()]
+    path = folder / "cases.pickle"
+    path.write_bytes(pickle.dumps([(each.model.SerializeToString(), each.main_feed) for each in programs]))
+    environment = os.environ | {"POLYGRAPHY_USE_TENSORRT_RTX": "1"}
+    return float(subprocess.check_output([sys.executable, "-c", POLYGRAPHY, path], env=environment).split()[-1])
+
+
+def timed_scan(grid, **options):
+    began = time.perf_counter()
+    run = trtlab.scan("conv2d", grid, edition="rtx", progress=False, **options)
+    seconds = time.perf_counter() - began
+    assert not run.failures
+    return run, seconds
+
+
+def start_up_seconds(*arguments):
+    began = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        peer = polygraphy_seconds(folder)
+        run, cold = timed_scan(GRID, depth="build", path=folder / "run.trtlab")
+        warm = sorted(timed_scan(GRID, depth="convert")[1] for _ in range(3))[1]
+        wider, widening = timed_scan(WIDER, depth="build", path=folder / "run.trtlab")
+        computed = len(set(wider.frame.index) - set(run.frame.index))
+    print(f"Polygraphy loop: {len(run) / peer:.1f} cases/s on {len(run)} cases")
+    print(f"build, cold: {len(run) / cold:.1f} cases/s, {peer / cold:.2f}x")
+    print(f"convert, warm: {len(run) / warm:.0f} cases/s, {peer / warm:.1f}x")
+    print(f"one axis widened: {computed} of {len(wider)} cases computed, in {widening:.1f} s")
+    print(f"import trtlab: {start_up_seconds('-c', 'import trtlab'):.2f} s")
+    print(f"trtlab --help: {start_up_seconds('-m', 'trtlab', '--help'):.2f} s")
+
+
+if __name__ == "__main__":
+    main()
