@@ -100,6 +100,7 @@ def runtime_for(gpu, compute):
 
     class Context(HeldTo):
         real = trt.IExecutionContext
+        nvtx_verbosity = None
 
         def __init__(self):
             self._addresses = {}

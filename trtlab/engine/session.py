@@ -36,6 +36,7 @@ class Session:
         self._runtime = self._trt.Runtime(tensorrt.logger)
         self._engine = self._checked(self._runtime.deserialize_cuda_engine(plan), "deserialize the engine")
         self._context = self._checked(self._new_context(), "create an execution context")
+        self._context.nvtx_verbosity = self._trt.ProfilingVerbosity.NONE  # a detailed build would slow each enqueue
         self.compile_seconds = time.perf_counter() - started  # TensorRT-RTX compiles its kernels here
 
     def __enter__(self) -> Self:
