@@ -65,3 +65,14 @@ def test_conformance_cases_match_or_are_classed():
     wrong = frame[frame.status.isin(["mismatch", "wrong_shape"])]
     assert {"test_triu", "test_selu_default", "test_maxpool_2d_ceil_output_size_reduce_by_one"} <= set(wrong.node)
     assert [op for op in set(wrong.op) if op not in findings] == []
+
+
+def test_a_wrong_shape_shows_in_a_dynamic_network_whose_values_are_undefined():
+    profile = {"x": ((1, 2, 4, 4), (1, 2, 5, 5), (2, 2, 9, 9))}
+    result = trtlab.check("MaxPool", dynamic=profile, ceil_mode=1, strides=[2, 2], pads=[1, 1, 1, 1], depth="convert")
+    assert result.status == "wrong_shape"
+
+
+def test_indices_and_equations_shape_the_program():
+    assert trtlab.check("Gather", indices=[1, 0, 1, 1], depth="convert").outputs[0].shape == (4, 3, 4)
+    assert trtlab.check("Einsum", equation="ij->ji", depth="convert").status == "passed"

@@ -22,7 +22,7 @@ from trtlab.scanning.known import read_known
 from trtlab.scanning.machine import judge_one
 from trtlab.scanning.options import Options
 from trtlab.scanning.progress import execute
-from trtlab.scanning.request import Work, as_tensor, make_request
+from trtlab.scanning.request import Work, as_tensor, as_tensors, make_request
 from trtlab.scanning.rerun import Tasks
 from trtlab.scanning.store import Store
 from trtlab.scanning.table import read_table
@@ -49,7 +49,7 @@ def check(
     options, spec = _take_options(keywords), {}
     if is_model(op):
         model, config = load_model(op), model_config(keywords)
-        arrays = {name: as_tensor(name, value) for name, value in (tensors or {}).items()}
+        arrays = as_tensors(tensors)
         check_names(model, config, arrays)
         case, tasks = Case(model_name(op), config, arrays, model.SerializeToString()), Tasks({})
     else:

@@ -46,7 +46,8 @@ class Finding:
         )
 
     def __str__(self) -> str:
-        lines = [f"{self.op}: {self.status} when {self.rule} ({self.coverage})", self.message, self.doubt]
+        when = self.rule if self.rule == "always" else f"when {self.rule}"
+        lines = [f"{self.op}: {self.status} {when} ({self.coverage})", self.message, self.doubt]
         lines += [
             f"The converter ignores {name}: it changes the reference's output but never the network."
             for name in self.ignored

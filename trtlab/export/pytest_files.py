@@ -56,7 +56,11 @@ def stem_of(repro: Repro) -> str:
     # The catalog's pad and ONNX's Pad must not share a file, even where file names ignore case.
     op, converter = repro.outcome.op, repro.outcome.config["converter"]
     prefix = "onnx " if op[:1].isupper() else ""
-    return "test_" + identifier(f"{prefix}{op} {'' if converter == 'onnx' else converter}") + f"_{identifier(repro.outcome.status)}"
+    return (
+        "test_"
+        + identifier(f"{prefix}{op} {'' if converter == 'onnx' else converter}")
+        + f"_{identifier(repro.outcome.status)}"
+    )
 
 
 def observation(repros: Sequence[Repro]) -> list[str]:
@@ -97,7 +101,9 @@ class _Module:
             )
         ]
         if xfail and first.outcome.status not in ("passed", "disputed"):
-            marks.append(f'@pytest.mark.xfail(strict=True, raises=AssertionError, reason="{identifier(first.outcome.status)}")')
+            marks.append(
+                f'@pytest.mark.xfail(strict=True, raises=AssertionError, reason="{identifier(first.outcome.status)}")'
+            )
         subject = Code("model") if first.is_model else first.outcome.op
         call = source(Call("trtlab.check", (subject, Code("**COMMON"), Code("**config"))), "result = ", depth=2)
         signature = source(Call(name[:70], tuple(map(Code, names))), "def ", suffix=":")

@@ -23,6 +23,7 @@ class Verdict:
     message: str = ""
     comparisons: tuple[Comparison, ...] = ()
     point: str = ""
+    shapes: list[Any] | None = None  # of outputs whose values are unknown
     is_final: bool = False  # unchecked, and an engine's values would not settle it either
 
     @property
@@ -88,6 +89,7 @@ class Judge:
         if expected is None:
             return Verdict("unchecked", self._obstacle)
         shapes = [each.shape for each in (infos if isinstance(actual, Verdict) else actual)]
+        shapes = (actual.shapes if isinstance(actual, Verdict) else None) or shapes
         for index, (shape, wanted) in enumerate(zip(shapes, expected, strict=True)):
             if not _fits(wanted.shape, shape):
                 message = f"{self._output(index)} has shape {list(shape or ())}, expected {list(wanted.shape)}"

@@ -30,7 +30,10 @@ def evaluate(network: Network, feed: dict[str, Array], rounding: bool = True) ->
         for layer in network.layers:
             if layer.type == "ASSERTION" and evaluator.always_runs(layer):
                 evaluator.apply(layer, [evaluator.value(layer.inputs[0], frame)])
-        return [evaluator.value(index, frame) for index in network.outputs]
+        outputs = [evaluator.value(index, frame) for index in network.outputs]
+    if evaluator.undefined:
+        raise Undefined(evaluator.undefined, outputs)
+    return outputs
 
 
 @dataclass
@@ -48,6 +51,7 @@ class _Evaluator:
     def __init__(self, network: Network, rounding: bool) -> None:
         self._network = network
         self._rounding = rounding
+        self.undefined = ""  # why some values are stand-ins
         self._producers = {index: layer for layer in network.layers for index in layer.outputs}
 
     def _members(self, layer_type: str, owner: str, name: str) -> list[Layer]:
@@ -121,6 +125,10 @@ class _Evaluator:
         infos = [self._network.tensors[index] for index in layer.outputs]
         try:
             results = semantics(Call(inputs, layer.params, infos[0].dtype if infos else FLOAT32))
+        except Undefined as reason:
+            if reason.stand_ins is None:
+                raise
+            self.undefined, results = str(reason), tuple(reason.stand_ins)
         except (ValueError, IndexError) as error:
             raise LayerError(f"the {layer.type} layer's inputs don't fit: {first_line(error)}") from error
         arrays = []

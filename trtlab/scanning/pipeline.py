@@ -249,7 +249,8 @@ def _evaluate(network: Network, program: Program, rounding: bool = True) -> Outp
         try:
             outputs[point] = evaluate(network, feed, rounding)
         except Undefined as reason:
-            outputs[point] = Verdict("unchecked", str(reason), is_final=isinstance(reason, Meaningless))
+            shapes = reason.stand_ins and [each.shape for each in reason.stand_ins]
+            outputs[point] = Verdict("unchecked", str(reason), shapes=shapes, is_final=isinstance(reason, Meaningless))
         except LayerError as error:
             outputs[point] = Verdict("wrong_shape", f"the network can't run on these inputs: {error}")
     return outputs

@@ -1,5 +1,6 @@
 """A user's call, checked and turned into cases."""
 
+import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sized
@@ -143,7 +144,7 @@ def make_request(
     if grid is not None and not isinstance(grid, Mapping):
         raise UsageError(f"grid must be a dict from names to lists of values, not {grid!r:.80}")
     parser = _Parser(op)
-    arrays = {op.tensor_name(name): as_tensor(name, value) for name, value in (tensors or {}).items()}
+    arrays = {op.tensor_name(name): value for name, value in as_tensors(tensors).items()}
     fixed = {name: parser.value(name, value) for name, value in keywords.items()}
     axes = {name: parser.axis(name, values) for name, values in (grid or {}).items()}
     if both := fixed.keys() & axes.keys():
@@ -164,6 +165,12 @@ def make_request(
     with suppress(InvalidCase):
         plan(op, request.case_at((0,) * len(axes)))  # a misnamed tensor is the caller's mistake, not a case's
     return request
+
+
+def as_tensors(tensors: Mapping[str, Any] | None) -> dict[str, Array]:
+    if not isinstance(tensors, Mapping | None):
+        raise UsageError(f"tensors must be a dict from names to arrays, not a {type(tensors).__name__}")
+    return {name: as_tensor(name, value) for name, value in (tensors or {}).items()}
 
 
 def as_tensor(name: str, value: Any) -> Array:
@@ -191,6 +198,7 @@ class _Parser:
         return unique
 
     def axis(self, name: str, values: Any) -> list[Any]:
+        values = list(itertools.islice(values, MAX_CASES + 1)) if isinstance(values, Iterator) else values
         if isinstance(values, Sized) and not isinstance(values, str | np.ndarray) and len(values) > MAX_CASES:
             raise UsageError(f"the axis {name} has {len(values):,} values; the limit is {MAX_CASES:,}")
         values = plain(sorted(values, key=repr) if isinstance(values, set) else values)

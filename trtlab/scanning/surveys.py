@@ -14,7 +14,7 @@ from trtlab.ops.model_file import ModelSource, load_model, model_name
 from trtlab.ops.nodes import lift_nodes
 from trtlab.ops.registry import get_op, op_names
 from trtlab.scanning.options import Options
-from trtlab.scanning.request import Request, as_tensor, make_request
+from trtlab.scanning.request import Request, as_tensors, make_request
 from trtlab.scanning.task import Task
 
 ATLAS_SAMPLE = 200
@@ -45,7 +45,7 @@ class Models:
 
 def model_nodes(source: ModelSource, keywords: Mapping[str, Any], tensors: Mapping[str, Any] | None) -> Models:
     model, settings = load_model(source), model_config(keywords)
-    arrays = {name: as_tensor(name, value) for name, value in (tensors or {}).items()}
+    arrays = as_tensors(tensors)
     check_names(model, settings, arrays)
     try:
         lifted = lift_nodes(model, settings, arrays, compute)

@@ -13,6 +13,10 @@ from trtlab.errors import TrtlabError
 class Undefined(TrtlabError):
     """The network has no one documented result for these inputs, or the evaluator lacks a layer."""
 
+    def __init__(self, reason: str, stand_ins: list[Array] | None = None) -> None:
+        super().__init__(reason)
+        self.stand_ins = stand_ins  # outputs of the right shape, where that at least is defined
+
 
 class Meaningless(Undefined):
     """No one defines the result, so the reference's is as arbitrary as an engine's."""

@@ -136,7 +136,7 @@ def pooling(call: Call) -> Array:
     x, share = call.x.astype(np.float64), {"MAX": 0, "AVERAGE": 1}.get(call["type"], call["blend_factor"])
     excludes_padding = call["average_count_excludes_padding"]
     if not real.all() and (share != 1 or excludes_padding):
-        raise Undefined("a pooling window holds only padding")
+        raise Undefined("a pooling window holds only padding", [np.zeros(x.shape[: taps[0]] + real.shape)])
     y = np.zeros(())
     if share != 1:
         no_nan("max pooling", x)

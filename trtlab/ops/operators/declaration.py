@@ -40,6 +40,7 @@ class Declaration:
     rule: Callable[[Config, Shapes], None] = always_valid
     sizes_from: Callable[[Shapes], Config] | None = None
     batch_may_shrink: bool = True
+    counts_inputs: bool = False  # `tensors` decides how many variadic inputs there are
 
 
 def each(names: str, declaration: Declaration) -> dict[str, Declaration]:

@@ -48,7 +48,6 @@ def _gemm_tensors(c: Config) -> Tensors:
 def _einsum_tensors(c: Config) -> Tensors:
     """Each letter has its own length, and an ellipsis stands for one axis."""
     terms = given(c, "equation", "").replace(" ", "").replace("...", ".").partition("->")[0].split(",")
-    require(len(terms) == c["num_inputs"], f"the equation has {len(terms)} inputs")
     return {f"x{i}": Tensor(tuple(2 + ord(letter) % 4 for letter in term)) for i, term in enumerate(terms)}
 
 
@@ -124,10 +123,10 @@ PRODUCTS = {
                 ),
                 *("ij->ji", "ji", "ij->i", "ii->i", "ii", "...i->...", "ij,jk,kl->il"),
             ],
-            "num_inputs": [2, 1, 3],
             "other_inputs": FEEDING[::-1],
         },
         tensors=_einsum_tensors,
+        counts_inputs=True,
     ),
 }
 ATTENTION = {

@@ -128,12 +128,16 @@ def _params(history: list[OpSchema], declaration: Declaration | None, opset: int
     required |= {param_name(key) for key, attribute in current.attributes.items() if attribute.required}
     for index, formal in enumerate(current.inputs):
         key = param_name(formal.name.lower())
-        if key in declaration.axes if declaration else index > 0 and formal.option != _VARIADIC:
+        if (
+            key in declaration.axes or (key == "indices" and index)
+            if declaration
+            else index > 0 and formal.option != _VARIADIC
+        ):
             params[key] = Param(kinds.NUMBERS, role="input", optional=True, doc=_sentence(formal.description))
             required |= set() if formal.option == _OPTIONAL else {key}
     declaration = declaration or Declaration()
     params["input_shape"] = kinds.size(*declaration.shapes)
-    if any(formal.option == _VARIADIC for formal in current.inputs):
+    if any(formal.option == _VARIADIC for formal in current.inputs) and not declaration.counts_inputs:
         params["num_inputs"] = kinds.size(2)
     if current.max_output > 1:
         params["outputs"] = Param(kinds.SIZE, role="size", doc="How many outputs the node has.")
@@ -189,13 +193,17 @@ def _tensors(name: str, declaration: Declaration, config: Config) -> dict[str, T
     other_shapes = dict(config.get("other_shapes") or {})
     for index, formal in enumerate(schema.inputs):
         keys = [formal.name]
-        if formal.option == _VARIADIC:
+        if declaration.counts_inputs:
+            keys = list(declared)
+        elif formal.option == _VARIADIC:
             require(config["num_inputs"] <= _MAX_VARIADIC, f"num_inputs is limited to {_MAX_VARIADIC}")
             keys = [f"x{position}" for position in range(config["num_inputs"])]
         for key in keys:
             value = config.get(param_name(key.lower())) if key.lower() not in schema.attributes else None
             tensor = Tensor(shape) if formal.option != _OPTIONAL else None
-            tensor = declared.get(key, tensor if value is None else fixed(value))
+            tensor = declared.get(key, tensor) if value is None else fixed(value)
+            if key.lower() in declaration.axes:  # the declaration may know its shape or type better
+                tensor = declared.get(key, tensor)
             if key in other_shapes:
                 tensor = replace(tensor or Tensor((), constant=True), shape=other_shapes.pop(key), value=None)
             if tensor is None:
@@ -283,6 +291,8 @@ def make_op(name: str, family: str, declaration: Declaration | None) -> Op:
     aliases = {formal.name.lower(): formal.name for formal in formals}
     if inputs := _schema_at(name, opset).inputs:
         aliases.setdefault("x", "x0" if inputs[0].option == _VARIADIC else inputs[0].name)
+    if len(inputs) > 1 and inputs[1].option != _VARIADIC:
+        aliases.setdefault("y", inputs[1].name)
     own = tuple(key for key, param in params.items() if param.role in ("attribute", "input"))
     return Op(
         name,
