@@ -45,7 +45,11 @@ def test_the_onnx_evaluator_can_dispute_onnx_runtime():
 @pytest.mark.parametrize(
     ("op", "keywords", "reason"),
     [
-        ("Resize", {"scales": [1, 1, 1.5, 0.7], "mode": "linear"}, "fractional size"),
+        (
+            "Resize",
+            {"scales": [1, 1, 1.5, 0.7], "coordinate_transformation_mode": "asymmetric", "mode": "linear"},
+            "fractional size",
+        ),
         ("Mul", {"input_dtype": "int32", "distribution": "large"}, "overflows"),
         ("Cast", {"to": "int32", "distribution": "nonfinite"}, "NaN"),
         ("RandomNormalLike", {}, "random"),

@@ -45,6 +45,7 @@ def test_every_default_grid_scans():
 def test_any_operator_can_be_checked_by_name():
     results = [trtlab.check(name, depth="convert") for name in op_names() if name not in DECLARED and name[0].isupper()]
     assert len(results) > 40
+    assert "no importer or plugin for Det" in trtlab.check("Det", input_shape=[3, 3]).message
     assert [each for each in results if each.status in ("crashed", "timeout")] == []
 
 

@@ -44,7 +44,11 @@ def parse(tensorrt: TensorRT, program: Program) -> Any:
 def _parser_message(parser: Any) -> str:
     reasons = []
     for index in range(parser.num_errors):
-        lines = parser.get_error(index).desc().splitlines()
+        error = parser.get_error(index)
+        if error.desc().strip() == "false" or "Plugin not found" in error.desc():  # how it says "unknown"
+            reasons.append(f"TensorRT has no importer or plugin for {error.node_operator()}")
+            continue
+        lines = error.desc().splitlines()
         # "Invalid Node" is followed by the layer API's own complaint.
         lines = lines[1:] if len(lines) > 1 and lines[0].startswith("Invalid Node") else lines
         reasons += [_CONDITION.sub("", clean_message(line)).replace('" "', "") for line in lines]

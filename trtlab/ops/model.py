@@ -151,7 +151,7 @@ def model_programs(case: Case) -> list[Program]:
     feed, notes = inputs.feed, inputs.notes
     frozen: list[list[str]] = [[]]
     if case.config["freeze"]:
-        for names in ([name for name, value in feed.items() if not is_float(value.dtype)], list(feed)[1:]):
+        for names in ([name for name, value in feed.items() if not is_float(value.dtype)], list(feed)[1:], list(feed)):
             frozen += [] if names in frozen else [names]
     return [_program(model, feed, names, notes, case.expected is not None) for names in frozen]
 

@@ -56,13 +56,19 @@ def _resize_axis(call: Call, x: Array, axis: int, at: Array) -> Array:
 def resize(call: Call) -> Array:
     x, scales = call.x, call["scales"]
     sizes = call.input(1, None if scales else call["shape"])
+    # For a fractional size the ratio may be the scale or that of the sizes. In these modes, engines use the scale.
+    is_measured = call["coordinate_transformation"] == "HALF_PIXEL" and call["resize_mode"] != "NEAREST"
     for axis, n in enumerate(call.x.shape):
         exact = float(np.float32(n) * np.float32(scales[axis])) if sizes is None else int(sizes[axis])
         m = int(exact)
         if exact == n:
             continue
-        y = _resize_axis(call, x, axis, _coordinates(call, n, n, m))
-        if exact != m and not np.allclose(y, _resize_axis(call, x, axis, _coordinates(call, m / scales[axis], n, m))):
+        y = _resize_axis(call, x, axis, _coordinates(call, n if exact == m else m / scales[axis], n, m))
+        if (
+            exact != m
+            and not is_measured
+            and not np.allclose(y, _resize_axis(call, x, axis, _coordinates(call, n, n, m)))
+        ):
             raise Undefined("a resize's scale gives a fractional size; TensorRT does not say which ratio it uses")
         x = y
     return x
