@@ -17,10 +17,11 @@ HOW_TO_INSTALL = {
     "rtx": "run pip install tensorrt-rtx (Linux or Windows)",
 }
 
+_NO_DRIVER = re.compile(r"cudaError 35|catchCudaError.*Cuda Runtime \(\s*In catchCudaError at \S+\)$")
 _ECHOES = ("Output shape can not be computed", "Assertion ")
 _NOISE = re.compile(
     r"^\w+::\w+: |Error Code:? \d+: |\(?API Usage Error \(?|(Internal|Shape) Error \(?|\((?=Parameter check)"
-    r"|Myelin \(.*CHECK\(false\) failed\. |\[[\w./]+:[:\w ]+\] ?|\s*In \S+ at \S+:\d+\)?|\b[\w/]+\.(cpp|h):\d+: ?"
+    r"|Myelin \((.*?CHECK\(.*?\) failed\. )?|\[[\w./]+:[:\w ]+\] ?|\s*In \S+ at \S+:\d+\)?|\b[\w/]+\.(cpp|h):\d+: ?"
 )
 
 
@@ -31,7 +32,7 @@ def installed(edition: str) -> bool:
 def clean_message(message: str) -> str:
     """A TensorRT message on one line, without error codes and NVIDIA's source locations."""
     # With no driver, each real error is followed by an unrelated line about CUDA error 35.
-    message = "\n".join(line for line in message.splitlines() if "cudaError 35" not in line)
+    message = "\n".join(line for line in message.splitlines() if not _NO_DRIVER.search(line))
     text = " ".join(_NOISE.sub("", " ".join(message.split())).split())
     while text.endswith(")") and text.count(")") > text.count("("):
         text = text[:-1].strip()
