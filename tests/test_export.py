@@ -115,6 +115,19 @@ def test_a_users_op_is_declared_again_in_the_test(tmp_path, python):
     assert "AssertionError: mismatch" in python("-m", "pytest", "-q").stdout
 
 
+def test_an_unset_value_is_spelt_out_where_it_is_not_the_default(tmp_path):
+    (path,) = trtlab.check("QuantizeLinear", quantized_dtype="uint8", zero_point=None).export_pytest(tmp_path)
+    assert '"zero_point": None' in path.read_text()
+
+
+def test_a_converter_that_asserts_is_carried(tmp_path, python):
+    def picky(network, inputs, attrs):
+        assert attrs["scale"] == 5, "only five"
+
+    trtlab.check("scale", converter=picky).export_pytest(tmp_path)
+    assert "rejected: AssertionError: only five" in python("-m", "pytest", "-q").stdout
+
+
 def test_what_stops_an_export_is_named(tmp_path):
     table = np.ones(3)
 

@@ -151,3 +151,15 @@ def test_redraws_leak_no_figure_or_widget(deconv_run):
     for turn in range(100):
         maps.x.value = ("bias", "dilations", "auto_pad")[turn % 3]
     assert census() <= before
+
+
+def test_bisecting_and_replaying_in_the_lab():
+    run = trtlab.scan("TopK", {"k": [4000]}, input_shape=(1, 5000), depth="build")
+    lab = trtlab.Lab(run, depth="build")
+    lab.explore.open_case(run.failures[0])
+    case = lab.explore.case
+    case.limit_of.value, case.low.value, case.high.value = "k", "3800", "3900"
+    case.bisect()
+    assert "k = 3840: passed" in case.messages.html
+    lab.replay()
+    assert run.diff(lab.scanning.wait(60)).counts == {"still failing": 1}

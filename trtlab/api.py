@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
-from numbers import Integral
 from typing import Any
 
 from trtlab.analysis import shrink
@@ -140,13 +139,11 @@ def bisect(
     `axis` names the parameter, or is a function from the integer to keywords, such as
     `lambda n: {"kernel_shape": [n, n]}`.
     """
-    if not (isinstance(low, Integral) and isinstance(high, Integral) and low < high):
-        raise UsageError(f"low and high must be integers with low below high, not {low!r} and {high!r}")
 
     def judge(value: int) -> Result:
         return check(op, **keywords | dict(axis(value) if callable(axis) else {axis: value}))
 
-    return [result for _, result in shrink.bisect(judge, int(low), int(high))]
+    return [result for _, result in shrink.bisect(judge, low, high)]
 
 
 def define_op(

@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator
+from numbers import Integral
 from typing import Any
 
 from trtlab.analysis.causes import cause_of
@@ -112,8 +113,11 @@ def nearest_passing(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) ->
     return None
 
 
-def bisect(judge: Callable[[int], Outcome], low: int, high: int) -> tuple[tuple[int, Outcome], tuple[int, Outcome]]:
+def bisect(judge: Callable[[int], Outcome], low: Any, high: Any) -> tuple[tuple[int, Outcome], tuple[int, Outcome]]:
     """Two neighbouring values, one whose case fails and one whose case does not, the lower first."""
+
+    if not (isinstance(low, Integral) and isinstance(high, Integral) and low < high):
+        raise UsageError(f"the ends must be integers, the lower first, not {low!r} and {high!r}")
 
     def judged(value: int) -> tuple[int, Outcome]:
         outcome = judge(value)
@@ -121,7 +125,7 @@ def bisect(judge: Callable[[int], Outcome], low: int, high: int) -> tuple[tuple[
             raise UsageError(f"the case at {value} is invalid: {outcome.message}")
         return value, outcome
 
-    below, above = judged(low), judged(high)
+    below, above = judged(int(low)), judged(int(high))
     if below[1].failed == above[1].failed:
         raise UsageError(
             f"there is no boundary to find: {low} gives {below[1].status} and {high} gives {above[1].status}"

@@ -5,9 +5,9 @@ from typing import Any
 
 from trtlab.export.literals import Call, Code, source
 from trtlab.ops.case import Case
-from trtlab.ops.catalog import CATALOG
 from trtlab.ops.model import MODEL_SETTINGS
 from trtlab.ops.params import Config
+from trtlab.ops.registry import get_op, op_names
 from trtlab.ops.settings import SETTINGS
 from trtlab.scanning.options import Options
 from trtlab.scanning.outcome import Outcome
@@ -54,10 +54,12 @@ class Repro:
         return config | {name: value for name, value in options.items() if name != "baseline"}
 
     def _overrides(self, name: str) -> bool:
-        """Whether a setting at its usual default must be spelt out, since this op has another."""
-        if self.is_model or self.outcome.op not in CATALOG:
+        """Whether an unset or usual value must be spelt out, since this op's default is another."""
+        if self.is_model:
             return False
-        return CATALOG[self.outcome.op].defaults.get(name) != self.outcome.config[name]
+        if "definition" in self.spec:
+            return name in self.spec["definition"]["arguments"]["axes"]
+        return self.outcome.op in op_names() and get_op(self.outcome.op).defaults.get(name) != self.outcome.config[name]
 
     def snippet(self) -> str:
         """A call for people to read and paste."""

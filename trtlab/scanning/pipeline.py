@@ -249,7 +249,7 @@ def _evaluate(network: Network, program: Program, rounding: bool = True) -> Outp
         try:
             outputs[point] = evaluate(network, feed, rounding)
         except Undefined as reason:
-            shapes = reason.stand_ins and [each.shape for each in reason.stand_ins]
+            shapes = [each.shape for each in reason.stand_ins or ()]
             outputs[point] = Verdict("unchecked", str(reason), shapes=shapes, is_final=isinstance(reason, Meaningless))
         except LayerError as error:
             outputs[point] = Verdict("wrong_shape", f"the network can't run on these inputs: {error}")

@@ -157,11 +157,6 @@ class Pool:
                 self._busy.remove(worker)
                 self._idle += [worker] if worker.alive else []
 
-    def close(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop().stop()
-
 
 _pools: dict[object, Pool] = {}
 

@@ -49,6 +49,10 @@ class Replay:
         return self.table.scans[-1].title
 
     @property
+    def converters(self) -> dict[str, Any]:
+        return self.maker.converters
+
+    @property
     def count(self) -> int:
         return len(self.table.outcomes)
 

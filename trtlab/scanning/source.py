@@ -65,6 +65,8 @@ class Carried:
         outer = [definition.args, *definition.decorator_list, *filter(None, [definition.returns])]
         header = [node.id for part in outer for node in ast.walk(part) if isinstance(node, ast.Name)]
         for used in dict.fromkeys([*header, *function.__code__.co_freevars, *_global_names(function.__code__)]):
+            if not used.isidentifier():  # pytest's rewritten asserts use such names
+                continue
             if used in scope:
                 self._add(used, scope[used], name)
             elif not hasattr(builtins, used):

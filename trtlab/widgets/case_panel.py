@@ -4,14 +4,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from trtlab.analysis.shrink import bisect
 from trtlab.errors import TrtlabError
 from trtlab.export import html
 from trtlab.judge.status import FAILURES
 from trtlab.ops.params import label
+from trtlab.ops.registry import get_op
 from trtlab.result import Result
 from trtlab.run import Run
 from trtlab.scanning.store import TRIAGE_MARKS
-from trtlab.widgets.basics import Panel, View, button, dropdown, path_in, row, show_if, text_field
+from trtlab.widgets.basics import (
+    Panel,
+    View,
+    button,
+    dropdown,
+    number_in,
+    path_in,
+    row,
+    set_options,
+    show_if,
+    text_field,
+)
 
 _KEEP, _CLEAR = "as it is", "clear"
 
@@ -30,10 +43,17 @@ class CasePanel(Panel):
         self._around = button("Scan around this node", self._scan_around, self.messages)
         self._save = button("Save ONNX, inputs and engine", self._save_files, self.messages)
         notes = row(self.text, self.mark, button("Add note", self.add_note, self.messages))
+        self.limit_of, self.low, self.high = (
+            dropdown("Limit of"),
+            text_field("from", "", 120),
+            text_field("to", "", 110),
+        )
+        self._limits = row(self.limit_of, self.low, self.high, button("Bisect", self.bisect, self.messages))
         self.children = [
             self.view,
             notes,
             row(self._shrink, self._around, self._save, self._folder),
+            self._limits,
             self.messages,
             self._found,
         ]
@@ -51,6 +71,10 @@ class CasePanel(Panel):
                 again = self.result._again(depth="convert").evidence if self.result.status == "passed" else {}
                 self.result.evidence = again if self.result.depth != "run" else {"layers": again.get("layers")}
         show_if(self._shrink, self.result.status in FAILURES and not self.result._repro.is_model)
+        config = {} if self.result._repro.is_model else self.result.config
+        integers = [name for name, value in config.items() if type(value) is int and name != "data_seed"]
+        set_options(self.limit_of, integers, next(iter(integers), None))
+        show_if(self._limits, integers)
         show_if(self._around, self._on_around and "attributes" in self.result.config)
         self._draw()
 
@@ -83,6 +107,17 @@ class CasePanel(Panel):
         nearest = f"It passes with {label(changes)}." if passing else "No case within two changes of it passes."
         self.messages.say(f"The simplest case found that fails the same way is below. {nearest}")
         self._found.html = str(html.case_html(small._repro, small.evidence, []))
+
+    def bisect(self) -> None:
+        result, name = self.result, self.limit_of.value
+        assert result
+        op = get_op(result.op)
+        ends = bisect(
+            lambda value: result._again(result.config | {name: op.parse(name, value)}),
+            number_in(self.low, int),
+            number_in(self.high, int),
+        )
+        self.messages.say("\n".join(f"{name} = {value}: {each.status} {each.message}" for value, each in ends))
 
     def _scan_around(self) -> None:
         assert self.result and self._on_around

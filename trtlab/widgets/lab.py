@@ -10,7 +10,8 @@ from trtlab.ops.model_file import is_model
 from trtlab.ops.typed import typed_sizes
 from trtlab.run import Run
 from trtlab.scanning import surveys
-from trtlab.widgets.assemble import Assemble
+from trtlab.scanning.rerun import Replay, Tasks
+from trtlab.widgets.assemble import Assemble, notebook_converters
 from trtlab.widgets.basics import Panel, View, button, number_in, path_in, row, text_field
 from trtlab.widgets.explore import Explore
 from trtlab.widgets.scan_bar import ScanBar
@@ -38,6 +39,7 @@ class Lab(Panel):
         sources = [
             row(self.file, self.dims, button("Open", self.open_file, messages, primary=True)),
             row(self._per_op, button("Scan the atlas of all ops", self._atlas, messages)),
+            row(button("Replay the shown run under this TensorRT", self.replay, messages)),
             messages,
         ]
         pages = [self.assemble, self.explore, ipywidgets.VBox(sources)]
@@ -71,6 +73,14 @@ class Lab(Panel):
             return self._results(api.load(path))
         keywords = {"dims": typed_sizes(self.dims.value)}
         return self.scanning.start(lambda: surveys.model_nodes(path, keywords, None))
+
+    def replay(self) -> None:
+        """Judge the shown run's cases again, at the depth chosen beside Scan."""
+        if self.run is None or not len(self.run):
+            raise UsageError("open or scan a run first")
+        used = {each.config["converter"] for each in self.run._table.outcomes}
+        functions = self.run._tasks.converters | {name: f for name, f in notebook_converters().items() if name in used}
+        self.scanning.start(Replay(self.run._table, Tasks(functions)))
 
     def _atlas(self) -> None:
         self.scanning.start(surveys.atlas(None, {}, number_in(self._per_op, int) or 0, 0))

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets
@@ -97,7 +98,7 @@ class ScanBar(Panel):
         self._show_running(False)
 
     def _follow(self, work: Work) -> str:
-        options = Options(**vars(self._options) | {"depth": self.depth.value or None})
+        options = replace(self._options, depth=self.depth.value or None)
         self._scanner = scanner = Scanner(work, options, self._workers, self._client)
         if self._cancelled.is_set():
             return "Cancelled."
