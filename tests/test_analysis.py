@@ -64,6 +64,13 @@ def test_conditions_are_never_run(deconv_run, when):
 def test_a_misspelt_rule_is_refused(deconv_run):
     with pytest.raises(trtlab.UsageError, match="Did you mean 'VALID'"):
         deconv_run.with_known([STRIDED | {"when": "auto_pad == VAILD"}])
+    for typo, hint in (
+        ({"op": "Convtranspose"}, "ConvTranspose"),
+        ({"when": "precision == fp23"}, "unknown precision"),
+    ):
+        with pytest.raises(trtlab.UsageError, match=hint):
+            deconv_run.with_known([STRIDED | typo])
+    assert deconv_run.with_known([STRIDED | {"op": "declared_elsewhere"}]).failures == deconv_run.failures
 
 
 def test_marks_become_rules(deconv_run, tmp_path):

@@ -110,3 +110,11 @@ def test_a_corrupt_file_is_named(tmp_path, content):
     (tmp_path / "bad.onnx").write_bytes(content)
     with pytest.raises(trtlab.UsageError, match=r"bad\.onnx"):
         trtlab.scan_model(tmp_path / "bad.onnx")
+
+
+def test_rescanning_a_mended_model_drops_its_old_nodes(tmp_path):
+    path = tmp_path / "run.trtlab"
+    assert trtlab.scan_model(model(MASKED), path=path, depth="convert").failures
+    mended = model(MASKED.replace("Trilu(c)", "Trilu<upper = 1>(c)"))
+    run = trtlab.scan_model(mended, path=path, depth="convert")
+    assert (run.failures, run.frame.node.is_unique) == ([], True)

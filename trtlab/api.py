@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, cast
 
 from trtlab.analysis import shrink
 from trtlab.errors import UsageError
@@ -141,9 +141,10 @@ def bisect(
     """
 
     def judge(value: int) -> Result:
-        return check(op, **keywords | dict(axis(value) if callable(axis) else {axis: value}))
+        varied: Mapping[str, Any] = axis(value) if callable(axis) else {axis: value}
+        return check(op, **keywords | dict(varied))
 
-    return [result for _, result in shrink.bisect(judge, low, high)]
+    return [cast(Result, result) for _, result in shrink.bisect(judge, low, high)]
 
 
 def define_op(

@@ -17,7 +17,7 @@ def write_files(files: Files, folder: Path, overwrite: bool) -> list[Path]:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     except OSError as error:
-        raise UsageError(f"can't write to {folder}: {error.strerror}") from error
+        raise UsageError(f"can't write to {error.filename or folder}: {error.strerror}") from error
     return [folder / name for name in files if name.endswith(".py")]
 
 

@@ -4,11 +4,11 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from typing import Any
 
 from trtlab.errors import UsageError, unknown
 from trtlab.judge.status import FAILURES
-from trtlab.ops.model import MODEL_SETTINGS
 from trtlab.ops.params import plain
 from trtlab.ops.registry import get_op, op_names
 from trtlab.scanning.conditions import Clause, Condition, parse_condition
@@ -92,15 +92,19 @@ def _issue(given: Any) -> KnownIssue:
     if isinstance(when, Mapping):
         when = str(Condition((tuple(Clause(name, "==", plain(value)) for name, value in when.items()),)))
     condition, op = parse_condition(str(when)), given.get("op")
-    if op is not None and not set(condition.names) <= {"node", *MODEL_SETTINGS}:
-        _check_words(str(op), condition)
+    if op in op_names():
+        _check_words(op, condition)
+    elif op and str(op)[:1].isupper() and get_close_matches(str(op), op_names(), cutoff=0.8):
+        raise unknown("op", op, op_names())  # any other may be a user's op, or a custom node
     status = given.get("status") and _word("status of a failure", given["status"], sorted(FAILURES))
     return KnownIssue(_word("reason", given["reason"], REASONS), op, str(when), status, str(given.get("note", "")))
 
 
 def _check_words(op: str, condition: Condition) -> None:
     """A misspelt name or value would match nothing, silently."""
-    for clause in (each for clauses in condition.alternatives for each in clauses if each.name != "node"):
+    for clause in (
+        each for clauses in condition.alternatives for each in clauses if each.name not in ("node", "dims", "freeze")
+    ):
         param = get_op(op).param(clause.name)
         if param.choices and clause.name != "converter":
             for value in clause.value if clause.sign == "in" else [clause.value]:

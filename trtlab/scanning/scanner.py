@@ -92,6 +92,9 @@ class Scanner:
                 arrived += [self._keys.entry(task, outcome)] if isinstance(outcome, Outcome) else []
             commit()
         if not self.cancelled.is_set():
+            # Nodes of an earlier version of a model, or at other sizes, must not stand beside these.
+            if self._spec.get("replaces"):
+                store.keep_only({self._keys.of(task)[0] for task in self._work.tasks(self.options)})
             store.finish_scan(scan)
 
     def _pass(

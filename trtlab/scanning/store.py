@@ -195,6 +195,11 @@ class Store:
         with self._connect(write=True) as db:
             db.executemany("UPDATE cases SET current = 0 WHERE id = ?", [(each,) for each in ids])
 
+    def keep_only(self, identities: set[bytes]) -> None:
+        with self._connect() as db:
+            rows = db.execute("SELECT id, identity FROM cases WHERE current").fetchall()
+        self.retire([number for number, identity in rows if identity not in identities])
+
     def fingerprints(self) -> set[bytes]:
         """Of the results that a scan may reuse. A crash or timeout may have been the machine's doing."""
         with self._connect() as db:

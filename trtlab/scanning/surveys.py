@@ -26,7 +26,6 @@ class Models:
 
     title: str
     cases: list[Case]
-    axes: dict[str, list[Any]]
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -40,7 +39,7 @@ class Models:
         return (Task(case, options) for case in self.cases)
 
     def describe(self) -> dict[str, Any]:
-        return {"axes": {"op": sorted({case.op for case in self.cases}), **self.axes}, "notes": self.notes}
+        return {"axes": {"op": sorted({case.op for case in self.cases})}, "notes": self.notes, "replaces": True}
 
 
 def model_nodes(source: ModelSource, keywords: Mapping[str, Any], tensors: Mapping[str, Any] | None) -> Models:
@@ -56,11 +55,11 @@ def model_nodes(source: ModelSource, keywords: Mapping[str, Any], tensors: Mappi
             f"{len(lifted.skipped)} nodes are NOT checked, from {lifted.skipped[0]} on, because no reference could "
             "compute their inputs. Other dims or tensors may help, or shapes saved in the file."
         )
-    return Models(model_name(source), lifted.cases, {}, lifted.notes)
+    return Models(model_name(source), lifted.cases, lifted.notes)
 
 
 def conformance(keywords: Mapping[str, Any]) -> Models:
-    return Models("ONNX conformance", list(conformance_cases(model_config(keywords))), {})
+    return Models("ONNX conformance", list(conformance_cases(model_config(keywords))))
 
 
 @dataclass(frozen=True)

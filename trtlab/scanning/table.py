@@ -136,7 +136,7 @@ class Table:
     def axes(self) -> dict[str, list[Any]]:
         """The values of each axis: those that were declared, sampled or not, and any other that varies."""
         axes: dict[str, dict[str, Any]] = {}
-        for scan in self.scans:
+        for scan in self.scans[-1:] if self.scans and self.scans[-1].spec.get("replaces") else self.scans:
             for name, values in scan.spec["axes"].items():
                 axes.setdefault(name, {}).update((label(each), each) for each in values)
             # Narrowed to one op, an atlas opens into that op's grid.
@@ -210,6 +210,7 @@ class Table:
 
     def select(self, ids: Iterable[int]) -> list[Outcome]:
         try:
+            ids = ids if isinstance(ids, Iterable) else [ids]
             return [self._by_id[each] for each in ids]
         except (KeyError, TypeError) as error:
             raise UsageError(f"this run has no case {error}; case ids are the index of run.frame") from None
