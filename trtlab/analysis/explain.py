@@ -7,7 +7,6 @@ from typing import Any
 from trtlab.analysis.causes import Cause, cause_of, group_by_cause
 from trtlab.analysis.rules import find_rule
 from trtlab.judge.status import FAILURES, SILENT_FAULTS
-from trtlab.ops.params import Config
 from trtlab.ops.settings import SETTINGS
 from trtlab.scanning.outcome import Outcome
 from trtlab.scanning.table import Table
@@ -72,10 +71,6 @@ def explain(table: Table, vary: Vary | None = None) -> Explanation:
     return Explanation(_finding(table, cause, by_op[cause.op], vary) for cause in causes)
 
 
-def _parameters(outcome: Outcome) -> Config:
-    return outcome.config.get("attributes", {}) | outcome.config
-
-
 def _finding(table: Table, cause: Cause, peers: list[Outcome], vary: Vary | None) -> Finding:
     first = cause.cases[0]
     spec = table.spec_of(first)
@@ -89,7 +84,7 @@ def _finding(table: Table, cause: Cause, peers: list[Outcome], vary: Vary | None
         for each in peers
         if each.status in through and (cause.status != "build_failed" or each.depth == first.depth)
     ]
-    rule = find_rule([_parameters(each) for each in cause.cases], [_parameters(each) for each in passing], names)
+    rule = find_rule([each.parameters for each in cause.cases], [each.parameters for each in passing], names)
     is_sample = len(peers) < spec.get("grid_size", len(peers) + 1)
     doubt = ""
     if not passing:

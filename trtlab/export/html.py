@@ -111,7 +111,7 @@ def _values(
 
 def case_html(repro: Repro, evidence: dict[str, Any], notes: list[Note]) -> Markup:
     outcome, limit = repro.outcome, repro.options.tolerance
-    config = outcome.config.get("attributes", {}) | outcome.config
+    config = outcome.parameters
     hidden = ("attributes", "freeze", "nodes", "inputs")
     shown = {name: value for name, value in config.items() if value is not None and name not in hidden}
     shown |= {f"input {i}": each for i, each in enumerate(config.get("inputs", ())) if each}

@@ -30,7 +30,7 @@ class Repro:
 
     @property
     def is_model(self) -> bool:
-        return "freeze" in self.outcome.config
+        return self.case.is_model
 
     def keywords(self) -> Config:
         """The keywords of `trtlab.check`: all but those left out, or at a default that says nothing."""

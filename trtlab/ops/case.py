@@ -20,6 +20,11 @@ class Case:
     model: bytes | None = None  # a serialized model that takes the place of the op's lowering
     expected: list[Array] | None = None  # known outputs that take the place of the reference
 
+    @property
+    def is_model(self) -> bool:
+        """Told by a setting that only models have, since a run may not have kept `model`."""
+        return "freeze" in self.config
+
 
 @dataclass(frozen=True, eq=False)
 class Program:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from trtlab.dtypes import Shape
-from trtlab.errors import UsageError, unknown
+from trtlab.errors import UsageError, require, unknown
 from trtlab.ops.data import Tensor
 from trtlab.ops.graph import Graph
 from trtlab.ops.params import Config, Param
@@ -17,6 +17,11 @@ Shapes = dict[str, Shape]
 
 def only_x(config: Config) -> dict[str, Tensor]:
     return {"x": Tensor(config["input_shape"])}
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
+    return axis % rank
 
 
 def always_valid(config: Config, shapes: Shapes) -> None:

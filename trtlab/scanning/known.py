@@ -40,7 +40,7 @@ class KnownIssue:
     def _applies(self, outcome: Outcome) -> bool:
         if self.op not in (None, outcome.op):
             return False
-        return parse_condition(self.when).holds_for(outcome.config.get("attributes", {}) | outcome.config)
+        return parse_condition(self.when).holds_for(outcome.parameters)
 
     def covers(self, outcome: Outcome) -> bool:
         return outcome.status in ({self.status} if self.status else FAILURES) and self._applies(outcome)

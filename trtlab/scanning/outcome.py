@@ -79,6 +79,11 @@ class Outcome:
         return self.status in FAILURES and self.known is None
 
     @property
+    def parameters(self) -> Config:
+        """The config, with a model node's attributes beside its settings."""
+        return self.config.get("attributes", {}) | self.config
+
+    @property
     def shown_status(self) -> str:
         return "known" if self.known else self.status
 

@@ -26,7 +26,7 @@ class Tasks:
         return self._requests[op]
 
     def of(self, case: Case, options: Options) -> Task:
-        if "freeze" in case.config:
+        if case.is_model:
             if case.model is None:
                 raise UsageError("a run keeps the models only of cases that did not pass; scan the model again")
             return Task(case, options)

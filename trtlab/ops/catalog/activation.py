@@ -6,7 +6,7 @@ from trtlab.dtypes import FLOAT32
 from trtlab.errors import require
 from trtlab.ops.data import Tensor, times
 from trtlab.ops.graph import Graph
-from trtlab.ops.op import Op, Shapes
+from trtlab.ops.op import Op, Shapes, checked_axis
 from trtlab.ops.params import Config, axis, size
 
 # The parameters that each kind reads, with Paddle's defaults.
@@ -84,8 +84,7 @@ def _rule(c: Config, _: Shapes) -> None:
 
 
 def _softmax_rule(c: Config, shapes: Shapes) -> None:
-    rank = len(shapes["x"])
-    require(-rank <= c["axis"] < rank, f"axis {c['axis']} is outside rank {rank}")
+    checked_axis(c["axis"], len(shapes["x"]))
 
 
 OPS = [

@@ -6,27 +6,22 @@ from dataclasses import replace
 from trtlab.errors import require
 from trtlab.ops.data import Tensor
 from trtlab.ops.graph import Graph
-from trtlab.ops.op import Op, Shapes
+from trtlab.ops.op import Op, Shapes, checked_axis
 from trtlab.ops.params import Config, axis, size
 
 _MAX_INPUTS = 1000
 
 
-def _check_axis(c: Config, rank: int) -> int:
-    require(-rank <= c["axis"] < rank, f"axis {c['axis']} is outside rank {rank}")
-    return c["axis"] % rank
-
-
 def _concat_tensors(c: Config) -> dict[str, Tensor]:
     require(1 <= c["num_inputs"] <= _MAX_INPUTS, f"num_inputs must be from 1 to {_MAX_INPUTS}")
     shape = c["input_shape"]
-    along = _check_axis(c, len(shape))
+    along = checked_axis(c["axis"], len(shape))
     # Each input has its own length, so that their order shows.
     return {f"x{i}": Tensor((*shape[:along], shape[along] + i, *shape[along + 1 :])) for i in range(c["num_inputs"])}
 
 
 def _concat_rule(c: Config, shapes: Shapes) -> None:
-    along = _check_axis(c, len(shapes["x0"]))
+    along = checked_axis(c["axis"], len(shapes["x0"]))
     others = {(len(shape), shape[:along], shape[along + 1 :]) for shape in shapes.values()}
     require(len(others) == 1, f"the inputs differ in more than axis {along}")
 

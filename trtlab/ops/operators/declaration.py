@@ -9,7 +9,7 @@ import numpy as np
 from trtlab.dtypes import DType
 from trtlab.errors import require
 from trtlab.ops.data import Tensor
-from trtlab.ops.op import Shapes, always_valid
+from trtlab.ops.op import Shapes, always_valid, checked_axis
 from trtlab.ops.params import Config
 
 Axes = dict[str, list[Any]]
@@ -61,11 +61,6 @@ def given(config: Config, name: str, default: Any) -> Any:
 
 def main_shape(shapes: Shapes) -> tuple[int, ...]:
     return next(iter(shapes.values()))
-
-
-def checked_axis(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is outside rank {rank}")
-    return axis % rank
 
 
 def checked_axes(axes: Any, rank: int) -> list[int]:

@@ -5,7 +5,7 @@ import numpy as np
 from trtlab.dtypes import FLOAT32, INT64
 from trtlab.errors import require
 from trtlab.ops.data import Tensor, between, indices
-from trtlab.ops.op import Shapes
+from trtlab.ops.op import Shapes, checked_axis
 from trtlab.ops.operators.declaration import (
     ANY_RANK,
     ANY_TYPE,
@@ -15,7 +15,6 @@ from trtlab.ops.operators.declaration import (
     Declaration,
     Tensors,
     axis_rule,
-    checked_axis,
     fixed,
     given,
 )

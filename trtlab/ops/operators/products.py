@@ -5,6 +5,7 @@ import numpy as np
 from trtlab.dtypes import BOOL, INT64
 from trtlab.errors import require
 from trtlab.ops.data import Tensor, between, indices, weights
+from trtlab.ops.op import checked_axis
 from trtlab.ops.operators.declaration import (
     ANY_RANK,
     FEEDING,
@@ -12,7 +13,6 @@ from trtlab.ops.operators.declaration import (
     Axes,
     Declaration,
     Tensors,
-    checked_axis,
     fixed,
     given,
 )

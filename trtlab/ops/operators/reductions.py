@@ -8,7 +8,7 @@ import numpy as np
 from trtlab.dtypes import INT64
 from trtlab.errors import require
 from trtlab.ops.data import Tensor
-from trtlab.ops.op import Shapes
+from trtlab.ops.op import Shapes, checked_axis
 from trtlab.ops.operators.declaration import (
     ANY_RANK,
     FEEDING,
@@ -20,7 +20,6 @@ from trtlab.ops.operators.declaration import (
     Tensors,
     axis_rule,
     checked_axes,
-    checked_axis,
     each,
     fixed,
     given,

@@ -7,7 +7,7 @@ import numpy as np
 
 from trtlab.errors import require
 from trtlab.ops.data import Tensor
-from trtlab.ops.op import Shapes
+from trtlab.ops.op import Shapes, checked_axis
 from trtlab.ops.operators.declaration import (
     ANY_RANK,
     ANY_TYPE,
@@ -17,7 +17,6 @@ from trtlab.ops.operators.declaration import (
     Declaration,
     Tensors,
     checked_axes,
-    checked_axis,
     each,
     fixed,
     given,
