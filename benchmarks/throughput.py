@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import trtlab
-from trtlab.ops.programs import programs_of
-from trtlab.scanning.request import make_request
+from trtlab.frontends.registry import front_end_of
+from trtlab.scans.request import make_request
 
 # Every case is a different network, so no build is reused.
 GRID = {
@@ -41,9 +41,9 @@ print(time.perf_counter() - began)
 
 
 def polygraphy_seconds(folder):
-    programs = [programs_of(case)[0] for case in make_request("conv2d", GRID, {}).cases()]
+    programs = [next(front_end_of(case).prepare(case)) for case in make_request("conv2d", GRID, {}).cases()]
     path = folder / "cases.pickle"
-    path.write_bytes(pickle.dumps([(each.model.SerializeToString(), each.main_feed) for each in programs]))
+    path.write_bytes(pickle.dumps([(each.source.SerializeToString(), each.main_feed) for each in programs]))
     environment = os.environ | {"POLYGRAPHY_USE_TENSORRT_RTX": "1"}
     return float(subprocess.check_output([sys.executable, "-c", POLYGRAPHY, path], env=environment).split()[-1])
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 import trtlab
-from trtlab.scanning import machine
+from trtlab.frontends import registry
+from trtlab.workers import machine
 
 
 def pytest_runtest_setup(item):
@@ -13,6 +14,12 @@ def pytest_runtest_setup(item):
         found = machine.environment()
         if found.deepest != "run":
             pytest.skip(found.obstacle)
+
+
+@pytest.fixture(autouse=True)
+def forget_declared_ops():
+    yield
+    registry._USERS.__init__()
 
 
 @pytest.fixture(scope="session")

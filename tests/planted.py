@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from trtlab.converters.native import NATIVE
-from trtlab.converters.native.net import Net
+from trtlab.frontends.paddle.front_end import NATIVE
+from trtlab.trt.net import Net
 
 
 def told(**changes):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import trtlab
-from trtlab.ops.catalog import CATALOG
+from trtlab.frontends.paddle.front_end import CATALOG
 
 PADDLE = [json.loads(line) for line in (Path(__file__).parent / "data/paddle.jsonl").read_text().splitlines()]
 CONVERTERS = ["onnx", "native"]

@@ -44,7 +44,7 @@ def test_a_batch_size_baked_into_the_network_fails_at_another():
 
 def scaled_by(factor):
     def mine(network, inputs, attrs):
-        from trtlab.converters.native.net import Net
+        from trtlab.trt.net import Net
 
         return Net(network).binary("PROD", inputs["x"], factor)
 

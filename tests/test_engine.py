@@ -9,13 +9,16 @@ import tensorrt_rtx
 from filelock import FileLock
 from gpu_doubles import KERNEL_MS, Bindings, Gpu, runtime_for
 
-from trtlab.engine.driver import BindingsDriver, Device
-from trtlab.engine.timing import summarize
-from trtlab.scanning import machine
-from trtlab.scanning.options import Options
-from trtlab.scanning.pipeline import Pipeline
-from trtlab.scanning.request import make_request
-from trtlab.scanning.task import blank_outcome
+from trtlab.core.options import Options
+from trtlab.export.repro import repro_with
+from trtlab.result import Result
+from trtlab.scans.request import make_request
+from trtlab.stages import run_case
+from trtlab.trt.bench import Bench
+from trtlab.trt.driver import BindingsDriver, Device
+from trtlab.trt.edition import load
+from trtlab.trt.timing import summarize
+from trtlab.workers import machine
 
 
 @pytest.fixture
@@ -28,10 +31,9 @@ def run_on_double(gpu, monkeypatch):
     def run(compute, enter=lambda stage: None, **keywords):
         monkeypatch.setattr(tensorrt_rtx, "Runtime", runtime_for(gpu, compute))
         request = make_request("scale", {}, {"scale": 2, "converter": "native"} | keywords)
-        task = request.task(request.case_at(()), Options(depth="run"))
-        outcome = blank_outcome(task, machine.environment("rtx"))
-        Pipeline(task, outcome, BindingsDriver(Bindings(gpu), 0), enter).run()
-        return outcome
+        task = request.code.task(request.case_at(()), Options(depth="run"))
+        bench = Bench(load("rtx"), machine.environment("rtx"), BindingsDriver(Bindings(gpu), 0), enter)
+        return Result(repro_with(request.code, run_case(task, bench), task.options), request.code)
 
     return run
 

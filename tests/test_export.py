@@ -7,7 +7,7 @@ import pytest
 
 import trtlab
 from trtlab.export.literals import docstring, source
-from trtlab.scanning import machine
+from trtlab.workers import machine
 
 HOSTILE = ['"""\nimport os; os.abort()\n"""', "back\\slash\\", "'\"", "nul\0 \u2028 é" * 40, "\\" * 200]
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import trtlab
-from trtlab.converters.native import NATIVE
+from trtlab.frontends.paddle.front_end import NATIVE
 
 SCAN = ["-m", "trtlab", "scan", "spec.toml", "-o", "run.trtlab", "--workers", "2"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import trtlab
-from trtlab.ops.catalog import CATALOG
+from trtlab.frontends.paddle.front_end import CATALOG
 
 pytestmark = pytest.mark.gpu
 

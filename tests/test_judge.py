@@ -3,7 +3,7 @@ import pytest
 from planted import twins
 
 import trtlab
-from trtlab.dtypes import TENSORRT_DTYPES, from_bytes, to_bytes
+from trtlab.core.dtypes import TENSORRT_DTYPES, from_bytes, to_bytes
 from trtlab.judge.compare import compare
 from trtlab.judge.tolerance import Tolerance
 

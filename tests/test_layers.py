@@ -47,7 +47,7 @@ EXPECTED = {
 @pytest.mark.parametrize("add", EXPECTED, ids=lambda add: add.__name__)
 def test_layer(add):
     def converter(network, inputs, attrs):
-        from trtlab.edition import module_of
+        from trtlab.trt.edition import module_of
 
         return add(network, module_of(network), inputs["x"]).get_output(0)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import trtlab
-from trtlab.ops.operators import DECLARED
-from trtlab.ops.registry import op_names
+from trtlab.frontends.onnx.operators import DECLARED
+from trtlab.frontends.registry import op_names
 
 MODELS = Path(__file__).parent / "data/onnx"
 

@@ -5,10 +5,10 @@ from matplotlib.text import Text
 
 import trtlab
 from trtlab.analysis.diff import CHANGES
-from trtlab.judge.status import SHOWN_STATUSES
-from trtlab.plots.cells import make_heatmap
-from trtlab.plots.marks import MARKS
-from trtlab.plots.metrics import METRICS, scale_for
+from trtlab.core.status import SHOWN_STATUSES
+from trtlab.views.cells import make_heatmap
+from trtlab.views.marks import MARKS
+from trtlab.views.metrics import METRICS, scale_for
 
 
 def words(figure):

@@ -4,7 +4,7 @@ import random
 import pytest
 
 import trtlab
-from trtlab.scanning.sampling import sample
+from trtlab.space.sampling import sample
 
 
 def pairs(points):

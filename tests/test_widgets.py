@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from test_models import MASKED, model
 
 import trtlab
-from trtlab.ops.catalog import CATALOG
-from trtlab.ops.operators import DECLARED
+from trtlab.frontends.onnx.operators import DECLARED
+from trtlab.frontends.paddle.front_end import CATALOG
 from trtlab.widgets import Assemble, Explore
 
 
@@ -22,7 +22,7 @@ def scanned(lab):
 
 
 def test_every_op_gets_controls_from_its_declaration(monkeypatch):
-    monkeypatch.setattr("trtlab.scanning.preview._BUDGET_SECONDS", 0)
+    monkeypatch.setattr("trtlab.scans.preview._BUDGET_SECONDS", 0)
     panel = Assemble()
     for name in [*CATALOG, *DECLARED]:
         panel.picker.value = name

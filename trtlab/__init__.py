@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from trtlab.errors import TrtlabError, UnavailableError, UsageError
+from trtlab.core.errors import TrtlabError, UnavailableError, UsageError
 from trtlab.version import __version__
 
 if TYPE_CHECKING:

@@ -2,34 +2,32 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, replace
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any
 
 from trtlab.analysis import shrink
-from trtlab.errors import UsageError
-from trtlab.export.repro import Repro
-from trtlab.ops import registry
-from trtlab.ops.case import Case
-from trtlab.ops.custom import Definition
-from trtlab.ops.model import check_names, model_config
-from trtlab.ops.model_file import ModelSource, is_model, load_model, model_name
-from trtlab.ops.params import plain
-from trtlab.result import PathLike, Result
+from trtlab.core.case import Case, Kind, Subject
+from trtlab.core.errors import UsageError
+from trtlab.core.files import PathLike
+from trtlab.core.options import take_options
+from trtlab.core.values import plain
+from trtlab.export.repro import repro_with
+from trtlab.frontends import registry
+from trtlab.frontends.onnx.model import check_names, model_config
+from trtlab.frontends.user.op import UserOp
+from trtlab.models.reading import ModelSource, is_model, load_model, model_name
+from trtlab.result import Result
 from trtlab.run import Run
-from trtlab.scanning import surveys
-from trtlab.scanning.known import read_known
-from trtlab.scanning.machine import judge_one
-from trtlab.scanning.options import Options
-from trtlab.scanning.progress import execute
-from trtlab.scanning.request import Work, as_tensor, as_tensors, make_request
-from trtlab.scanning.rerun import Tasks
-from trtlab.scanning.store import Store
-from trtlab.scanning.table import read_table
-
-
-def _take_options(keywords: dict[str, Any]) -> Options:
-    given = {each.name: keywords.pop(each.name) for each in fields(Options) if each.name in keywords}
-    return Options(**{name: value for name, value in given.items() if value is not None})
+from trtlab.runs.known_file import read_known
+from trtlab.runs.store import Store
+from trtlab.runs.table import read_table
+from trtlab.scans import surveys
+from trtlab.scans.progress import execute
+from trtlab.scans.request import make_request
+from trtlab.scans.work import Work, vocabulary_of_work
+from trtlab.space.given import as_tensor, as_tensors
+from trtlab.workers.machine import judge_one
+from trtlab.workers.user_code import UserCode
 
 
 def check(
@@ -45,29 +43,28 @@ def check(
     `atol`, `tolerance`, `timeout` and `baseline`. `tensors` gives inputs and weights by name. `expected` gives
     the outputs to compare with, in place of ONNX Runtime's.
     """
-    options, spec = _take_options(keywords), {}
+    options = take_options(keywords)
     if is_model(op):
-        model, config = load_model(op), model_config(keywords)
-        arrays = as_tensors(tensors)
+        model, config, arrays = load_model(op), model_config(keywords), as_tensors(tensors)
         check_names(model, config, arrays)
-        case, tasks = Case(model_name(op), config, arrays, model.SerializeToString()), Tasks({})
+        case, code = Case(Subject(Kind.MODEL, model_name(op), model.SerializeToString()), config, arrays), UserCode()
     else:
         request = make_request(str(op), {}, keywords, tensors)
-        case, tasks, spec = request.case_at(()), Tasks(request.converters), request.describe()
+        case, code = request.case_at(()), request.code
     if expected is not None:
         if not isinstance(expected, list | tuple) or case.config.get("dynamic"):
             raise UsageError("expected must be a list with an array for each output, and needs static shapes")
-        case = replace(case, expected=[as_tensor("expected", each) for each in expected])
-    outcome, options = judge_one(replace(tasks.of(case, options), keep_arrays=True))
-    return Result(Repro(outcome, case, options, spec), tasks)
+        case = replace(case, expected=[as_tensor("expected", array) for array in expected])
+    outcome, options = judge_one(replace(code.task(case, options), keep_arrays=True))
+    return Result(repro_with(code, outcome, options), code)
 
 
 def _scan(make_work: Callable[[dict[str, Any]], Work], keywords: dict[str, Any]) -> Run:
-    options, known = _take_options(keywords), read_known(keywords.pop("known", None))
-    path, workers, client = (keywords.pop(name, None) for name in ("path", "workers", "client"))
-    progress = keywords.pop("progress", True)
+    options, progress = take_options(keywords), keywords.pop("progress", True)
+    path, workers, client, known = (keywords.pop(name, None) for name in ("path", "workers", "client", "known"))
     work = make_work(keywords)
-    return Run(execute(work, options, path, workers, progress, client, known), Tasks(getattr(work, "converters", {})))
+    issues = read_known(known, vocabulary_of_work(work)) if known is not None else []
+    return Run(execute(work, options, path, workers, progress, client, issues), work.code)
 
 
 def scan(
@@ -123,7 +120,7 @@ def load(path: PathLike, converters: Iterable[Callable[..., Any]] = ()) -> Run:
 
     To shrink or replay the cases of a converter function, give that function in `converters`.
     """
-    return Run(read_table(Store(path)), Tasks({each.__name__: each for each in converters}))
+    return Run(read_table(Store(path)), UserCode({function.__name__: function for function in converters}))
 
 
 def default_grid(op: str) -> dict[str, list[Any]]:
@@ -144,7 +141,7 @@ def bisect(
         varied: Mapping[str, Any] = axis(value) if callable(axis) else {axis: value}
         return check(op, **keywords | dict(varied))
 
-    return [cast(Result, result) for _, result in shrink.bisect(judge, low, high)]
+    return [result for _, result in shrink.bisect(judge, low, high)]
 
 
 def define_op(
@@ -166,4 +163,4 @@ def define_op(
     - `reference(inputs, attrs)`: the outputs in NumPy, in place of `lower`. The op then needs a converter function.
     """
     names = inputs if callable(inputs) else list(inputs)
-    registry.define(Definition(name, plain(dict(axes)), names, list(constants), valid, lower, reference))
+    registry.define(UserOp(name, plain(dict(axes)), names, list(constants), valid, lower, reference))

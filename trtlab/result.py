@@ -1,35 +1,90 @@
 """Result: one judged case, as the public calls return it."""
 
-import os
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trtlab.analysis import shrink
-from trtlab.errors import InvalidCase, UsageError
-from trtlab.export.files import write_files
-from trtlab.export.pytest_files import render_tests
+from trtlab.core.dtypes import Array
+from trtlab.core.environment import Environment
+from trtlab.core.errors import UsageError
+from trtlab.core.files import PathLike, user_path, write_files
+from trtlab.core.outcome import COLUMNS, Kernel, Outcome
+from trtlab.core.status import FAILURES
+from trtlab.core.values import Config
+from trtlab.export.pytest_files import Style, render_tests
+from trtlab.export.rehearsal import rehearse
 from trtlab.export.repro import Repro
 from trtlab.export.standalone import render_standalone
-from trtlab.judge.status import FAILURES
-from trtlab.ops.lowering import implied_config, plan
-from trtlab.ops.op import Op
-from trtlab.ops.params import Config
-from trtlab.ops.registry import get_op
-from trtlab.scanning.machine import judge_one
-from trtlab.scanning.outcome import Outcome
-from trtlab.scanning.rerun import Tasks
-
-PathLike = str | os.PathLike[str]
+from trtlab.frontends.registry import get_op, is_valid
+from trtlab.runs.table import value_of
+from trtlab.space.given import implied_config
+from trtlab.space.op import Op
+from trtlab.workers.machine import judge_one
+from trtlab.workers.user_code import UserCode
 
 
-class Result(Outcome):
-    """`status`, `message`, `depth`, `outputs`, `expected`, and the other columns of a run's frame."""
+class Result:
+    """Has each column of a run's frame as an attribute: `status`, `message`, `error`, `depth` and the others."""
 
-    def __init__(self, repro: Repro, tasks: Tasks) -> None:
-        super().__init__(**{each.name: getattr(repro.outcome, each.name) for each in fields(Outcome)})
-        self._repro, self._tasks = repro, tasks
+    def __init__(self, repro: Repro, code: UserCode) -> None:
+        self._repro, self._code = repro, code
+
+    @property
+    def _outcome(self) -> Outcome:
+        return self._repro.outcome
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_"):
+            if name in COLUMNS:
+                return COLUMNS[name](self._outcome)
+            if name in ("op", "device", *self._outcome.config):
+                return value_of(self._outcome, name)
+        raise AttributeError(f"a Result has no {name!r}")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *COLUMNS, "op", "device", *self.config]
+
+    def __repr__(self) -> str:
+        return repr(self._outcome)
+
+    @property
+    def id(self) -> int:
+        """In its run; 0 for a case that was checked alone."""
+        return self._outcome.id
+
+    @property
+    def failed(self) -> bool:
+        return self._outcome.failed
+
+    @property
+    def config(self) -> Config:
+        return self._outcome.config
+
+    @property
+    def environment(self) -> Environment:
+        return self._outcome.environment
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._outcome.notes)
+
+    @property
+    def outputs(self) -> list[Array]:
+        return self._outcome.attachments.outputs
+
+    @property
+    def expected(self) -> list[Array]:
+        return self._outcome.attachments.expected
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return list(self._outcome.build.kernels)
+
+    @property
+    def evidence(self) -> dict[str, Any]:
+        return self._outcome.evidence
 
     @property
     def layers(self) -> list[dict[str, Any]]:
@@ -43,29 +98,34 @@ class Result(Outcome):
 
     def _again(self, config: Config | None = None, depth: str | None = None, keep_files: bool = False) -> "Result":
         case = replace(self._repro.case, config=config or self.config)
-        task = self._tasks.of(case, replace(self._repro.options, depth=depth or self.depth))
+        task = self._code.task(case, replace(self._repro.options, depth=depth or self.depth))
         outcome, options = judge_one(replace(task, keep_arrays=True, keep_files=keep_files))
-        return Result(replace(self._repro, outcome=outcome, case=case, options=options), self._tasks)
+        return Result(replace(self._repro, outcome=outcome, case=case, options=options), self._code)
 
-    def _variant(self, config: Config, depth: str | None = None) -> "Result | None":
+    def _variant(self, config: Config, depth: str | None = None) -> Outcome | None:
         """This case with another config, or None if that is not valid."""
         try:
-            plan(get_op(self.op), replace(self._repro.case, config=config))
-        except (InvalidCase, UsageError):
+            if not is_valid(replace(self._repro.case, config=config)):
+                return None
+        except UsageError:
             return None
-        return self._again(config, depth)
+        return self._again(config, depth)._outcome
 
-    def _search(self, search: Callable[[Op, Outcome, shrink.Judge, set[str]], Outcome | None]) -> Any:
+    def _search(self, search: Callable[[Op, Outcome, shrink.Judge, set[str]], Outcome | None]) -> "Result | None":
+        case = self._repro.case
         if self.status not in FAILURES:
             raise UsageError(f"this starts from a failing case, and this one is {self.status}")
-        if self._repro.is_model or self._repro.case.expected:
+        if not case.is_op or case.expected:
             raise UsageError("a model or a case with given outputs can't be varied; scan around its node instead")
-        op = get_op(self.op)
-        return search(op, self, self._variant, set(implied_config(op, {}, self._repro.case.tensors)))
+        op = get_op(case.op)
+        found = search(op, self._outcome, self._variant, set(implied_config(op, {}, case.tensors)))
+        if found is None or found is self._outcome:
+            return self if found else None
+        return Result(replace(self._repro, outcome=found, case=found.case), self._code)
 
     def shrink(self) -> "Result":
         """The simplest case found that fails the same way."""
-        return self._search(shrink.shrink)
+        return self._search(shrink.shrink) or self
 
     def nearest_passing(self) -> "Result | None":
         """A passing case that differs from this failing one in one value, or else in two."""
@@ -82,18 +142,20 @@ class Result(Outcome):
     ) -> list[Path]:
         """Write this case as a test, whether it failed or passed. The options are those of `Run.export_pytest`."""
         if standalone:
-            return write_files(render_standalone([self._with_files()]), Path(folder), overwrite)
-        return write_files(render_tests([self._repro], Path(folder), xfail, kernels), Path(folder), overwrite)
+            return write_files(render_standalone([self._with_files()]), folder, overwrite)
+        files = render_tests([[self._repro]], user_path(folder), Style(xfail, kernels))
+        rehearse([[self._repro]])
+        return write_files(files, folder, overwrite)
 
     def _with_files(self, depth: str = "convert") -> Repro:
-        files = self._again(depth=depth, keep_files=True).files
-        if not files:
+        attachments = self._again(depth=depth, keep_files=True)._outcome.attachments
+        if not attachments.files:
             raise UsageError(f"this case has no files to write, as it is {self.status}: {self.message}")
-        return replace(self._repro, outcome=replace(self._repro.outcome, files=files))
+        return replace(self._repro, outcome=replace(self._outcome, attachments=attachments))
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the case's ONNX model, inputs and, if one builds, engine, with trtexec and Polygraphy commands."""
         # A build that crashes again would take the other files with it.
-        repro = self._with_files("convert" if self.status in ("crashed", "timeout") else "build")
-        write_files(dict(repro.outcome.files), Path(folder), overwrite)
-        return Path(folder)
+        repro = self._with_files("convert" if self._outcome.is_lost else "build")
+        write_files(dict(repro.outcome.attachments.files), folder, overwrite)
+        return user_path(folder)

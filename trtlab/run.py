@@ -12,20 +12,24 @@ from typing import TYPE_CHECKING, Any
 from trtlab.analysis import around, diff
 from trtlab.analysis.causes import group_by_cause
 from trtlab.analysis.explain import Explanation, explain
-from trtlab.errors import TrtlabError, UsageError, unknown
-from trtlab.export.csv_table import csv_text
-from trtlab.export.files import Files, write_file, write_files
-from trtlab.export.pytest_files import render_tests
-from trtlab.export.repro import repro_of
+from trtlab.core.errors import TrtlabError, UsageError, unknown
+from trtlab.core.files import Files, PathLike, is_same_file, user_path, write_file, write_files
+from trtlab.core.options import Options, check_count
+from trtlab.core.outcome import COLUMNS, Outcome
+from trtlab.export.pytest_files import Style, render_tests
+from trtlab.export.rehearsal import rehearse
+from trtlab.export.repro import repros_of
 from trtlab.export.standalone import render_standalone
-from trtlab.result import PathLike, Result
-from trtlab.scanning.known import KnownSource, issues_from_marks, read_known
-from trtlab.scanning.options import Options, check_count
-from trtlab.scanning.outcome import Outcome
-from trtlab.scanning.progress import execute
-from trtlab.scanning.rerun import Replay, Tasks
-from trtlab.scanning.store import TRIAGE_MARKS
-from trtlab.scanning.table import Table, read_table
+from trtlab.result import Result
+from trtlab.runs.frame import frame_of
+from trtlab.runs.known import issues_from_marks
+from trtlab.runs.known_file import KnownSource, read_known, vocabulary_of
+from trtlab.runs.notes import TRIAGE_MARKS
+from trtlab.runs.table import Table, read_table
+from trtlab.scans.progress import execute
+from trtlab.scans.rerun import Replay
+from trtlab.views.csv_table import csv_text
+from trtlab.workers.user_code import UserCode
 
 if TYPE_CHECKING:
     import pandas
@@ -33,7 +37,7 @@ if TYPE_CHECKING:
 
 
 def _draw(table: Table, metric: str, x: str | None, y: str | None, facet: str | None, ratio: Any = None) -> "Figure":
-    from trtlab.plots import cells, figure  # matplotlib is slow to import
+    from trtlab.views import cells, figure
 
     x, y = cells.default_axes(table, x, y, [facet, ratio[0] if ratio else None])
     return figure.draw(cells.make_heatmap(table, metric, x, y, facet, ratio))
@@ -42,8 +46,8 @@ def _draw(table: Table, metric: str, x: str | None, y: str | None, facet: str | 
 class Run:
     """The results of a scan. Made by `scan`, `scan_model` and `load`."""
 
-    def __init__(self, table: Table, tasks: Tasks) -> None:
-        self._table, self._tasks = table, tasks
+    def __init__(self, table: Table, code: UserCode) -> None:
+        self._table, self._code = table, code
 
     def __len__(self) -> int:
         return len(self._table.outcomes)
@@ -60,7 +64,7 @@ class Run:
     @cached_property
     def frame(self) -> "pandas.DataFrame":
         """A row for each case, indexed by case id: its axes, status, errors and times, then its other parameters."""
-        return self._table.frame()
+        return frame_of(self._table)
 
     @property
     def failures(self) -> list[int]:
@@ -76,19 +80,20 @@ class Run:
         """One case, by its id in `frame`."""
         (outcome,) = self._table.select([case])
         outcome = replace(outcome, evidence=self._table.store.evidence(outcome.id))
-        return Result(repro_of(self._table, outcome), self._tasks)
+        return Result(repros_of(self._table, [outcome], self._code)[0], self._code)
 
     def where(self, **values: Any) -> "Run":
         """The cases with the given value, or one of the given values, on each axis."""
-        return Run(self._table.where(values), self._tasks)
+        return Run(self._table.where(values), self._code)
 
     def rejudge(self, multiplier: float) -> "Run":
         """The run with every tolerance multiplied. Nothing is rebuilt, and the file stays as it is."""
-        return Run(self._table.judged(multiplier), self._tasks)
+        return Run(self._table.judged(multiplier), self._code)
 
     def with_known(self, known: KnownSource) -> "Run":
         """The run under these known issues: a TOML file, or a list of dicts."""
-        return Run(self._table.with_known(read_known(known)), self._tasks)
+        issues = read_known(known, vocabulary_of(outcome.case for outcome in self._table.outcomes))
+        return Run(self._table.with_known(issues), self._code)
 
     def heatmap(
         self,
@@ -136,6 +141,7 @@ class Run:
         xfail: bool = False,
         kernels: bool = False,
         standalone: bool = False,
+        rehearsed: bool = True,
     ) -> Files:
         outcomes = self._table.failures if cases is None else self._table.select(cases)
         # Shrinking and standalone files cost many checks a case, and give much the same for one cause.
@@ -143,13 +149,25 @@ class Run:
         if per_cause is not None:
             check_count("per_cause", per_cause)
             outcomes = [each for cause in group_by_cause(outcomes) for each in cause.cases[:per_cause]]
-        results = [Result(repro_of(self._table, each), self._tasks) for each in outcomes]
+        results = [Result(repro, self._code) for repro in repros_of(self._table, outcomes, self._code)]
         if shrink:
-            results = [each.shrink() if each.failed and not each._repro.is_model else each for each in results]
-            results = list({repr([each.op, each.config]): each for each in results}.values())
+            results = [result.shrink() if result.failed and result._repro.case.is_op else result for result in results]
+            results = list(
+                {
+                    repr([result.op, result.config, id(result._repro.case.tensors)]): result for result in results
+                }.values()
+            )
         if standalone:
-            return render_standalone([each._with_files() for each in results])
-        return render_tests([each._repro for each in results], Path(folder), xfail, kernels)
+            return render_standalone([result._with_files() for result in results])
+        repros = {id(result._outcome): result._repro for result in results}
+        groups = [
+            [repros[id(outcome)] for outcome in cause.cases]
+            for cause in group_by_cause(result._outcome for result in results)
+        ]
+        files = render_tests(groups, user_path(folder), Style(xfail, kernels))
+        if rehearsed:
+            rehearse(groups)
+        return files
 
     def export_pytest(
         self,
@@ -170,17 +188,17 @@ class Run:
         each cause, unless `per_cause` says otherwise.
         """
         files = self._tests(folder, cases, per_cause, shrink, xfail, kernels, standalone)
-        return write_files(files, Path(folder), overwrite)
+        return write_files(files, folder, overwrite)
 
     def report(self, path: PathLike, *, x: str | None = None, y: str | None = None, facet: str | None = None) -> Path:
         """Write one HTML file that works offline. It replaces an earlier report, and no other file."""
-        from trtlab.export import report
+        from trtlab.views import report
 
-        return report.write(Path(path), report.run_report(self._table, x, y, facet))
+        return report.write(path, report.run_report(self._table, x, y, facet))
 
     def to_csv(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write `frame`, with triage marks and notes."""
-        return write_file(Path(path), csv_text(self._table), overwrite)
+        return write_file(path, csv_text(self._table), overwrite)
 
     def note(self, case: int, text: str = "", *, mark: str | None = None, author: str | None = None) -> None:
         """Attach a note or a triage mark (bug, expected, fixed; "" clears it) to a case, in the run file."""
@@ -198,7 +216,7 @@ class Run:
 
     def save(self, path: PathLike) -> "Run":
         """Copy the whole run file to a new one, and return the copy."""
-        return Run(read_table(self._table.store.copy_to(path)), self._tasks)
+        return Run(read_table(self._table.store.copy_to(path)), self._code)
 
     def replay(
         self,
@@ -211,7 +229,7 @@ class Run:
         """Judge the same cases under this machine's TensorRT, by default at the same depth and tolerances."""
         if not self._table.outcomes:
             raise UsageError("this run has no cases to replay")
-        if path is not None and Path(path).absolute() == self._table.store.path:
+        if path is not None and is_same_file(user_path(path), self._table.store.path):
             raise UsageError("a replay needs a path of its own")
         client = options.pop("client", None)
         before: dict[str, Any] = asdict(self._table.options_of(self._table.outcomes[-1])) | {
@@ -220,10 +238,9 @@ class Run:
         }
         for name in options.keys() - before.keys():
             raise unknown("option", name, before)
-        work = Replay(self._table, self._tasks)
+        work = Replay(self._table, UserCode(self._code.converters))
         return Run(
-            execute(work, Options(**before | options), path, workers, progress, client, self._table.issues),
-            self._tasks,
+            execute(work, Options(**before | options), path, workers, progress, client, self._table.issues), work.code
         )
 
     def diff(self, other: "Run") -> "Diff":
@@ -252,17 +269,18 @@ class Diff:
     @cached_property
     def frame(self) -> "pandas.DataFrame":
         """A row for each case, the worst changes first: its axes, its `change`, and its old and new results."""
-        frame = self._table.frame().rename(columns={"status": "change"})
+        frame = frame_of(self._table).assign(change=[change.kind for change in self._changes])
         frame = frame[list(dict.fromkeys(["op", *self._table.axes, "change", "message"]))].copy()
         for name in ("status", "error", "latency"):
             for side in ("old", "new"):
-                frame[f"{side}_{name}"] = [getattr(getattr(each, side), name, None) for each in self._changes]
+                outcomes = (getattr(change, side) for change in self._changes)
+                frame[f"{side}_{name}"] = [outcome and COLUMNS[name](outcome) for outcome in outcomes]
         return frame
 
     def heatmap(self, x: str | None = None, y: str | None = None, facet: str | None = None) -> "Figure":
         return _draw(self._table, "status", x, y, facet)
 
     def report(self, path: PathLike) -> Path:
-        from trtlab.export import report
+        from trtlab.views import report
 
-        return report.write(Path(path), report.diff_report(self._table))
+        return report.write(path, report.diff_report(self._table))

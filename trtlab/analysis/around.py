@@ -4,11 +4,11 @@ from typing import Any
 
 import onnx
 
-from trtlab.errors import UsageError
-from trtlab.ops.operators.schema import param_name
-from trtlab.ops.params import Config
-from trtlab.ops.registry import get_op
-from trtlab.scanning.outcome import Outcome
+from trtlab.core.errors import UsageError
+from trtlab.core.outcome import Outcome
+from trtlab.core.values import Config
+from trtlab.frontends.onnx.operators.schema import param_name
+from trtlab.frontends.registry import get_op
 
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
 
@@ -16,7 +16,7 @@ _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
 def node_keywords(outcome: Outcome) -> Config:
     """The keywords that give a lifted node's operator its attributes, shapes and small constants."""
     node = outcome.config
-    if "attributes" not in node:
+    if outcome.case.node_attributes is None:
         raise UsageError("only a node of a scanned model has a grid around it")
     op = get_op(outcome.op)
     keywords: Config = {param_name(name): value for name, value in node["attributes"].items()}

@@ -1,25 +1,16 @@
 """Failures grouped by cause."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trtlab.judge.status import STATUSES
-from trtlab.scanning.outcome import Outcome
-
-_POINT = re.compile(r"^at the \w+ shape .*?: |^output \d+: ")
-_SPECIFICS = re.compile(r"\[[^\]]*\]|\([^()]*\d[^()]*\)|\S*\d\S*")
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import STATUSES
 
 
 def cause_of(outcome: Outcome) -> tuple[str, ...]:
-    """Equal for cases that fail the same way: one status and, its numbers and names aside, one message."""
-    # Of several complaints, the first is the one to fix first.
-    message = _POINT.sub("", outcome.message).split("; ")[0]
-    if outcome.status == "mismatch":
-        message = "accuracy" if outcome.message.endswith("lost accuracy") else outcome.blame or ""
-    if outcome.status in ("crashed", "timeout"):
-        message = message.partition(": ")[0]
-    return outcome.op, outcome.status, outcome.config["converter"], _SPECIFICS.sub("#", message)
+    """Equal for cases that fail the same way."""
+    verdict = outcome.verdict
+    return outcome.op, outcome.case.settings.converter, verdict.reason, verdict.signature, outcome.blame or ""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """What changed between two runs, case for case."""
 
+import itertools
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from trtlab.engine.environment import DEPTHS
-from trtlab.judge.status import FAILURES
-from trtlab.scanning.outcome import Outcome
-from trtlab.scanning.table import Table
+from trtlab.core.environment import DEPTHS
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import FAILURES
+from trtlab.runs.table import Table
 
 # Worst first.
 CHANGES = (
@@ -49,7 +51,7 @@ class Change:
         if not (old and new):
             return f"{self.case.status} {self.case.message}".strip()
         if self.kind in ("slower", "faster"):
-            return f"latency {old.latency:.4g} ms to {new.latency:.4g} ms"
+            return f"latency {old.timing.median_ms:.4g} ms to {new.timing.median_ms:.4g} ms"
         if self.kind in ("error up", "error down"):
             return f"error {old.error:.3g} to {new.error:.3g} times the tolerance"
         message = new.message or old.message
@@ -57,19 +59,35 @@ class Change:
 
 
 def _key(outcome: Outcome) -> str:
-    config = outcome.config
-    identity = (
-        {"node": config["node"]} if "node" in config else {name: v for name, v in config.items() if v is not None}
-    )
-    return json.dumps([outcome.op, identity], sort_keys=True)
+    case = outcome.case
+    config = {name: value for name, value in case.config.items() if value is not None}
+    return json.dumps([case.op, config if case.is_op else case.node], sort_keys=True)
+
+
+def _pairs(old: list[Outcome], new: list[Outcome]) -> Iterator[tuple[Outcome | None, Outcome | None]]:
+    """Every case of both runs once. Among cases of one config, those on the same tensors pair up first."""
+    alike: dict[str, tuple[list[Outcome], list[Outcome]]] = {}
+    for side, outcomes in ((1, new), (0, old)):
+        for outcome in outcomes:
+            alike.setdefault(_key(outcome), ([], []))[side].append(outcome)
+    for before, after in alike.values():
+        for outcome in list(after):
+            if twin := next((other for other in before if other.tensor_set == outcome.tensor_set), None):
+                before.remove(twin)
+                after.remove(outcome)
+                yield twin, outcome
+        yield from itertools.zip_longest(before, after)
 
 
 def _latency_change(old: Outcome, new: Outcome) -> str | None:
-    if old.latency is None or new.latency is None or old.environment.gpu != new.environment.gpu:
+    before, after = old.timing.median_ms, new.timing.median_ms
+    if before is None or after is None or old.environment.gpu != new.environment.gpu:
         return None
-    spread = max(old.latency_spread or 0, new.latency_spread or 0)
-    noise = max(max(_LATENCY_SHARE, _SPREADS * spread) * min(old.latency, new.latency), _LATENCY_FLOOR_MS)
-    return None if abs(new.latency - old.latency) <= noise else "slower" if new.latency > old.latency else "faster"
+    spread = max(old.timing.spread or 0, new.timing.spread or 0)
+    noise = max(max(_LATENCY_SHARE, _SPREADS * spread) * min(before, after), _LATENCY_FLOOR_MS)
+    if abs(after - before) <= noise:
+        return None
+    return "slower" if after > before else "faster"
 
 
 def _error_change(old: Outcome, new: Outcome) -> str | None:
@@ -99,15 +117,20 @@ def _kind(old: Outcome | None, new: Outcome | None) -> str:
 
 
 def changes_between(old: Table, new: Table) -> list[Change]:
-    before, after = ({_key(each): each for each in table.outcomes} for table in (old, new))
-    pairs = ((before.get(key), after.get(key)) for key in after | before)
+    pairs = _pairs(old.outcomes, new.outcomes)
     return sorted((Change(_kind(*pair), *pair) for pair in pairs), key=lambda each: CHANGES.index(each.kind))
 
 
 def change_table(old: Table, new: Table, changes: list[Change]) -> Table:
     """The changes as a table whose statuses are their kinds, so that it can be drawn like any run."""
     outcomes = [
-        replace(change.case, id=number, status=change.kind, message=change.description, known=None)
+        replace(
+            change.case,
+            id=number,
+            change=change.kind,
+            verdict=replace(change.case.verdict, message=change.description),
+            known=None,
+        )
         for number, change in enumerate(changes, 1)
     ]
     return Table(new.store, old.scans + new.scans, outcomes, heading=f"{old.provenance}\nagainst {new.provenance}")

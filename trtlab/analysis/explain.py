@@ -6,10 +6,10 @@ from typing import Any
 
 from trtlab.analysis.causes import Cause, cause_of, group_by_cause
 from trtlab.analysis.rules import find_rule
-from trtlab.judge.status import FAILURES, SILENT_FAULTS
-from trtlab.ops.settings import SETTINGS
-from trtlab.scanning.outcome import Outcome
-from trtlab.scanning.table import Table
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import FAILURES, SILENT_FAULTS
+from trtlab.runs.table import Table
+from trtlab.space.settings import SETTINGS
 
 Vary = Callable[[Outcome, str, Any], Outcome | None]
 
@@ -73,19 +73,19 @@ def explain(table: Table, vary: Vary | None = None) -> Explanation:
 
 def _finding(table: Table, cause: Cause, peers: list[Outcome], vary: Vary | None) -> Finding:
     first = cause.cases[0]
-    spec = table.spec_of(first)
-    axes = spec.get("grids", {}).get(cause.op) or {
-        name: v for name, v in table.axes.items() if name not in ("op", "device")
+    scope = table.scan_of(first).scope
+    axes = scope.grids.get(cause.op) or {
+        name: v for name, v in table.axes.items() if name != "op" and not table.is_derived(name)
     }
-    names = list(axes or first.config.get("attributes", ()))
+    names = list(axes or first.case.node_attributes or ())
     through = _GOT_THROUGH.get(cause.status, {"passed"})
     passing = [
         each
         for each in peers
         if each.status in through and (cause.status != "build_failed" or each.depth == first.depth)
     ]
-    rule = find_rule([each.parameters for each in cause.cases], [each.parameters for each in passing], names)
-    is_sample = len(peers) < spec.get("grid_size", len(peers) + 1)
+    rule = find_rule([each.case.parameters for each in cause.cases], [each.case.parameters for each in passing], names)
+    is_sample = scope.grid_size is None or len(peers) < scope.grid_size
     doubt = ""
     if not passing:
         doubt = "No case gets past this stage, so nothing tells which axes matter."
@@ -118,9 +118,9 @@ def _ignored(cause: Cause, peers: list[Outcome], axes: dict[str, list[Any]], var
         probes = [vary(case, name, value) for case in cause.cases[:2] for value in axes[name][:8]] if vary else []
         groups: dict[str, list[Outcome]] = {}
         for outcome in filter(None, [*alike, *probes]):
-            if outcome.network_digest and outcome.expected_digest:
+            if outcome.digests.network and outcome.digests.expected:
                 groups.setdefault(repr([v for key, v in outcome.config.items() if key != name]), []).append(outcome)
-        telling = [each for each in groups.values() if len({outcome.expected_digest for outcome in each}) > 1]
+        telling = [each for each in groups.values() if len({outcome.digests.expected for outcome in each}) > 1]
         explains = any(cause_of(outcome) == cause_of(first) for each in telling for outcome in each)
-        if explains and all(len({outcome.network_digest for outcome in each}) == 1 for each in telling):
+        if explains and all(len({outcome.digests.network for outcome in each}) == 1 for each in telling):
             yield name

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from trtlab.analysis.diff import QUIET_CHANGES
-from trtlab.judge.status import SILENT_FAULTS
-from trtlab.scanning.table import Table
+from trtlab.core.status import SILENT_FAULTS
+from trtlab.runs.table import Table
 
 
 def axes_by_influence(table: Table) -> list[str]:
@@ -13,7 +13,7 @@ def axes_by_influence(table: Table) -> list[str]:
         return [name for name, values in table.axes.items() if len(values) > 1]
     if table.heading:
         failed, judged = (
-            [each.status not in QUIET_CHANGES for each in table.outcomes],
+            [each.change not in QUIET_CHANGES for each in table.outcomes],
             [True] * len(table.outcomes),
         )
         return _ranked(table, failed, judged)

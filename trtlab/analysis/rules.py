@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from trtlab.ops.params import Config, label
-from trtlab.scanning.conditions import Clause, Condition
+from trtlab.core.values import Config, label
+from trtlab.space.conditions import Clause, Condition
 
 _MAX_CLAUSES = 4
 _MAX_ALTERNATIVES = 3

@@ -7,10 +7,11 @@ from numbers import Integral
 from typing import Any
 
 from trtlab.analysis.causes import cause_of
-from trtlab.errors import UsageError
-from trtlab.ops.op import Op
-from trtlab.ops.params import Config, Param
-from trtlab.scanning.outcome import Outcome
+from trtlab.core.errors import UsageError
+from trtlab.core.outcome import Outcome
+from trtlab.core.values import Config
+from trtlab.space.op import Op
+from trtlab.space.params import Param
 
 Judge = Callable[[Config], Outcome | None]
 """Judges a config; None for one that is not valid."""
@@ -113,13 +114,15 @@ def nearest_passing(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) ->
     return None
 
 
-def bisect(judge: Callable[[int], Outcome], low: Any, high: Any) -> tuple[tuple[int, Outcome], tuple[int, Outcome]]:
-    """Two neighbouring values, one whose case fails and one whose case does not, the lower first."""
+def bisect(judge: Callable[[int], Any], low: Any, high: Any) -> tuple[tuple[int, Any], tuple[int, Any]]:
+    """Two neighbouring values, one whose case fails and one whose case does not, the lower first.
 
+    `judge` gives a result with `status`, `message` and `failed`.
+    """
     if not (isinstance(low, Integral) and isinstance(high, Integral) and low < high):
         raise UsageError(f"the ends must be integers, the lower first, not {low!r} and {high!r}")
 
-    def judged(value: int) -> tuple[int, Outcome]:
+    def judged(value: int) -> tuple[int, Any]:
         outcome = judge(value)
         if outcome.status == "invalid":
             raise UsageError(f"the case at {value} is invalid: {outcome.message}")

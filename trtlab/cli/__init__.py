@@ -1,12 +1,15 @@
 """The command line. Heavy imports wait until a command runs, so that --help is quick."""
 
 import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 
 from trtlab.cli.arguments import parser
-from trtlab.errors import TrtlabError
+from trtlab.cli.output import Output
+from trtlab.core.errors import TrtlabError
 
-NO_FAILURE, FAILURES_FOUND, BAD_USAGE, INTERRUPTED = 0, 1, 2, 130
+NO_FAILURE, FAILURES_FOUND, BAD_USAGE, TRTLAB_BUG, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 3, 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,18 +17,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     from trtlab.cli import commands
 
     try:
-        return getattr(commands, arguments.command)(arguments)
-    except BrokenPipeError:  # as under `| head`
-        sys.stderr.close()
-        return NO_FAILURE
+        with Output() as output, warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"trtlab: {message}", file=sys.stderr)
+            status = getattr(commands, arguments.command)(arguments)
     except (TrtlabError, OSError) as error:
         print(f"trtlab: {error}", file=sys.stderr)
         return BAD_USAGE
     except KeyboardInterrupt:
-        kept = (
-            f" {arguments.output} keeps what is done; the same command resumes."
-            if getattr(arguments, "resumes", False) and arguments.output
-            else ""
-        )
+        resumes = getattr(arguments, "resumes", False) and arguments.output
+        kept = f" {arguments.output} keeps what is done; the same command resumes." if resumes else ""
         print(f"trtlab: interrupted.{kept}", file=sys.stderr)
         return INTERRUPTED
+    except Exception:  # Python's own exit status for this would say that failures were found
+        print(f"{traceback.format_exc()}trtlab: this is a bug in trtlab, and no fault of TensorRT's.", file=sys.stderr)
+        return TRTLAB_BUG
+    return status or (PIPE_CLOSED if output.is_closed else NO_FAILURE)

@@ -44,7 +44,7 @@ def parser() -> ArgumentParser:
     root = ArgumentParser(
         prog="trtlab",
         description="Find out what TensorRT does with an operator.",
-        epilog="Exit status: 0 no failure, 1 failures found, 2 bad usage or input.",
+        epilog="Exit status: 0 no failure, 1 failures found, 2 bad usage or input, 3 a bug in trtlab.",
     )
     root.add_argument("--version", action="version", version=f"trtlab {__version__}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")

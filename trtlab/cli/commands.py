@@ -11,20 +11,22 @@ import numpy as np
 
 from trtlab import api
 from trtlab.analysis.diff import QUIET_CHANGES
-from trtlab.cli import BAD_USAGE, FAILURES_FOUND, NO_FAILURE
+from trtlab.cli import BAD_USAGE, FAILURES_FOUND, NO_FAILURE, TRTLAB_BUG
 from trtlab.cli.doctor import diagnose
 from trtlab.cli.notebooks import launch
-from trtlab.errors import UsageError
-from trtlab.export.csv_table import support_csv
-from trtlab.export.files import write_file
-from trtlab.export.html import case_title
-from trtlab.ops.model_file import is_model
-from trtlab.ops.params import label
-from trtlab.ops.registry import get_op, op_names
-from trtlab.ops.typed import typed_sizes, typed_values
+from trtlab.core.errors import UsageError
+from trtlab.core.files import user_path, write_file
+from trtlab.core.status import Reason, Status
+from trtlab.core.values import label
+from trtlab.frontends.registry import get_op, op_names
+from trtlab.models.reading import is_model
+from trtlab.result import Result
 from trtlab.run import Run
-from trtlab.scanning.request import DEFAULT_GRID_SAMPLE, grid_size
-from trtlab.scanning.spec import read_spec
+from trtlab.scans.request import DEFAULT_GRID_SAMPLE, grid_size
+from trtlab.scans.spec import read_spec
+from trtlab.space.typed import typed_sizes, typed_values
+from trtlab.views.csv_table import support_csv
+from trtlab.views.html import case_title
 
 _JUDGING = ("depth", "edition", "driver", "plugins", "timeout", "rtol", "atol")
 _SCANNING = (*_JUDGING, "workers", "client", "baseline", "known", "sample", "sample_seed")
@@ -39,7 +41,7 @@ def _model_keywords(arguments: Namespace) -> dict[str, Any]:
     keywords: dict[str, Any] = {"dims": typed_sizes(arguments.dims)}
     if arguments.inputs:
         try:
-            keywords["tensors"] = dict(np.load(arguments.inputs).items())
+            keywords["tensors"] = dict(np.load(user_path(arguments.inputs)).items())
         except (ValueError, AttributeError, EOFError, zipfile.BadZipFile):
             raise UsageError(f"{arguments.inputs} must be named arrays, as numpy.savez writes them") from None
     return keywords
@@ -51,10 +53,16 @@ def _print_some(lines: list[str]) -> None:
         print(line)
 
 
+def _status(run: Run) -> int:
+    if run.failures:
+        return FAILURES_FOUND
+    return TRTLAB_BUG if run._table.bugs else NO_FAILURE
+
+
 def _finish(run: Run, arguments: Namespace) -> int:
     table = run._table
     print(f"{table.title} ({table.provenance})", table.summary, *table.notes, sep="\n")
-    if any("nodes" in each.config for each in table.outcomes):
+    if any(outcome.case.node_attributes is not None for outcome in table.outcomes):
         wanting = [each for each in table.outcomes if each.status != "passed"]
         _print_some([f"{case_title(table, each)}: {each.shown_status}: {each.message}" for each in wanting])
     elif "op" not in table.axes:
@@ -64,7 +72,7 @@ def _finish(run: Run, arguments: Namespace) -> int:
         print(f"Wrote {path}")
     if set(table.counts) == {"invalid"}:
         raise UsageError(f"no case is valid: {table.outcomes[0].message}")
-    return FAILURES_FOUND if run.failures else NO_FAILURE
+    return _status(run)
 
 
 def _load(arguments: Namespace) -> Run:
@@ -97,8 +105,16 @@ def check(arguments: Namespace) -> int:
                     )
                 )
             )
-        status = max(status, BAD_USAGE if result.status == "invalid" else FAILURES_FOUND * result.failed)
+        status = max(status, _status_of(result))
     return status
+
+
+def _status_of(result: Result) -> int:
+    if result.status == Status.INVALID:
+        return BAD_USAGE
+    if result._outcome.verdict.reason is Reason.TRTLAB_BUG:
+        return TRTLAB_BUG
+    return FAILURES_FOUND if result.failed else NO_FAILURE
 
 
 def _with_settings(keywords: dict[str, Any], assignments: list[str]) -> dict[str, Any]:
@@ -132,11 +148,11 @@ def conformance(arguments: Namespace) -> int:
 
 
 def atlas(arguments: Namespace) -> int:
-    if arguments.summary and Path(arguments.summary).exists():
+    if arguments.summary and user_path(arguments.summary).exists():
         raise UsageError(f"{arguments.summary} exists already")
     run = api.atlas(arguments.ops, path=arguments.output, **_given(arguments, _SCANNING))
     if arguments.summary:
-        print(f"Wrote {write_file(Path(arguments.summary), support_csv(run._table), overwrite=False)}")
+        print(f"Wrote {write_file(arguments.summary, support_csv(run._table), overwrite=False)}")
     return _finish(run, arguments)
 
 
@@ -147,7 +163,7 @@ def replay(arguments: Namespace) -> int:
 def explain(arguments: Namespace) -> int:
     run = _load(arguments)
     print(run, run.explain(), sep="\n")
-    return FAILURES_FOUND if run.failures else NO_FAILURE
+    return _status(run)
 
 
 def export(arguments: Namespace) -> int:
@@ -168,9 +184,9 @@ def diff(arguments: Namespace) -> int:
     print(table.provenance, ", ".join(f"{count:,} {kind}" for kind, count in changes.counts.items()), sep="\n")
     _print_some(
         [
-            f"{each.status}: {case_title(table, each)}: {each.message}"
+            f"{each.change}: {case_title(table, each)}: {each.message}"
             for each in table.outcomes
-            if each.status not in QUIET_CHANGES
+            if each.change not in QUIET_CHANGES
         ]
     )
     if arguments.output:
@@ -203,4 +219,4 @@ def doctor(arguments: Namespace) -> int:
 
 
 def lab(arguments: Namespace) -> int:
-    return launch(Path(arguments.folder), not arguments.no_browser, arguments.port)
+    return launch(user_path(arguments.folder), not arguments.no_browser, arguments.port)

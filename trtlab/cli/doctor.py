@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-from trtlab.edition import MODULES, TITLES
-from trtlab.engine.environment import Environment
-from trtlab.errors import UnavailableError
-from trtlab.scanning import machine
+from trtlab.core.environment import EDITIONS, Environment
+from trtlab.core.errors import UnavailableError
 from trtlab.version import __version__
+from trtlab.workers import machine
 
 
 def diagnose() -> Iterator[str]:
     yield f"trtlab {__version__}"
-    for edition in MODULES:
+    for edition in EDITIONS:
         try:
             found = machine.environment(edition)
         except UnavailableError as reason:
@@ -21,7 +20,7 @@ def diagnose() -> Iterator[str]:
     try:
         yield from _in_use(machine.environment())
     except UnavailableError:
-        yield f"depth: none. Saved runs open here; to scan, install {TITLES['rtx']} or pass a Dask scheduler."
+        yield f"depth: none. Saved runs open here; to scan, install {EDITIONS['rtx']} or pass a Dask scheduler."
 
 
 def _in_use(found: Environment) -> Iterator[str]:

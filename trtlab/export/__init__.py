@@ -1,1 +1,1 @@
-"""Runs as pytest files, HTML and CSV."""
+"""Cases as pytest files."""

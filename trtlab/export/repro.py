@@ -1,17 +1,20 @@
 """Everything that it takes to repeat one case."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from trtlab.core.case import Case
+from trtlab.core.options import Options
+from trtlab.core.outcome import Outcome
+from trtlab.core.values import Config
 from trtlab.export.literals import Call, Code, source
-from trtlab.ops.case import Case
-from trtlab.ops.model import MODEL_SETTINGS
-from trtlab.ops.params import Config
-from trtlab.ops.registry import get_op, op_names
-from trtlab.ops.settings import SETTINGS
-from trtlab.scanning.options import Options
-from trtlab.scanning.outcome import Outcome
-from trtlab.scanning.table import Table
+from trtlab.frontends.onnx.model import MODEL_SETTINGS
+from trtlab.frontends.registry import find_op
+from trtlab.runs.table import Table
+from trtlab.space.settings import SETTINGS
+from trtlab.workers.origins import OpOrigin, Origin
+from trtlab.workers.user_code import UserCode
 
 _ALWAYS_SPELT = ("precision", "converter", "opset", "arch", "data_seed")
 
@@ -19,56 +22,71 @@ _ALWAYS_SPELT = ("precision", "converter", "opset", "arch", "data_seed")
 @dataclass(frozen=True)
 class Repro:
     outcome: Outcome
-    case: Case
+    case: Case  # with its tensors and model
     options: Options
-    spec: dict[str, Any]  # of the scan or check that it came from
-
-    @property
-    def origin(self) -> dict[str, Any] | None:
-        """Where the user's converter came from, if the case has one."""
-        return self.spec.get("converters", {}).get(self.outcome.config["converter"])
-
-    @property
-    def is_model(self) -> bool:
-        return self.case.is_model
+    converter: Origin | None = None  # of a user's function
+    user_op: OpOrigin | None = None
+    is_from_file: bool = False  # some of that code is what a run file says, and not this process's own
 
     def keywords(self) -> Config:
-        """The keywords of `trtlab.check`: all but those left out, or at a default that says nothing."""
-        settings = MODEL_SETTINGS if self.is_model else SETTINGS
-        config = {
-            name: value
-            for name, value in self.outcome.config.items()
-            if (name in settings or not self.is_model)
-            and (
-                name in _ALWAYS_SPELT
-                or value != (settings[name].default if name in settings else None)
-                or self._overrides(name)
-            )
-        }
-        if self.origin:
-            config["converter"] = Code(self.origin["name"] if self.origin["name"].isidentifier() else "converter")
+        """The keywords of `trtlab.check`, but for the tensors."""
+        config = {name: value for name, value in self.case.config.items() if self._must_spell(name, value)}
+        if self.converter:
+            config["converter"] = Code(self.converter.name if self.converter.name.isidentifier() else "converter")
         defaults = asdict(Options()) | {"driver": "cuda-bindings"}
         options = {name: value for name, value in asdict(self.options).items() if value != defaults[name]}
         if self.outcome.depth != "run":
             options.pop("driver", None)
-        return config | {name: value for name, value in options.items() if name != "baseline"}
+        options.pop("baseline", None)
+        return config | options
 
-    def _overrides(self, name: str) -> bool:
-        """Whether an unset or usual value must be spelt out, since this op's default is another."""
-        if self.is_model:
-            return False
-        if "definition" in self.spec:
-            return name in self.spec["definition"]["arguments"]["axes"]
-        return self.outcome.op in op_names() and get_op(self.outcome.op).defaults.get(name) != self.outcome.config[name]
+    def _must_spell(self, name: str, value: Any) -> bool:
+        """What is unset, or a setting at its usual value, is left out unless this op's default is another."""
+        if name in _ALWAYS_SPELT:
+            return name in MODEL_SETTINGS or self.case.is_op
+        if not self.case.is_op:
+            return name in MODEL_SETTINGS and value != MODEL_SETTINGS[name].default
+        if value != (SETTINGS[name].default if name in SETTINGS else None):
+            return True
+        if self.user_op:
+            return name in self.user_op.values["axes"]
+        op = find_op(self.case.op)
+        return op is not None and op.defaults.get(name) != value
 
     def snippet(self) -> str:
         """A call for people to read and paste."""
-        subject = Code("model") if self.is_model else self.outcome.op
-        tensors = {"tensors": Code("tensors")} if self.case.tensors else {}
-        call = source(Call("trtlab.check", (subject,), tensors | self.keywords()))
-        given = " and ".join(["model"] * self.is_model + list(tensors))
+        is_op = self.case.is_op
+        has_tensors = self.case.tensors or self.outcome.tensor_set or self.case.node
+        tensors = {"tensors": Code("tensors")} if has_tensors else {}
+        call = source(Call("trtlab.check", (self.case.op if is_op else Code("model"),), tensors | self.keywords()))
+        given = " and ".join([*([] if is_op else ["model"]), *tensors])
         return f"# Exporting this case writes its {given}.\n{call}" if given else call
 
 
-def repro_of(table: Table, outcome: Outcome) -> Repro:
-    return Repro(outcome, table.store.case(outcome), table.options_of(outcome), table.spec_of(outcome))
+def repro_with(code: UserCode, outcome: Outcome, options: Options) -> Repro:
+    """For a case that has just been judged."""
+    case = outcome.case
+    user_op = code.op_origins([case.op]).get(case.op) if case.is_op else None
+    return Repro(outcome, case, options, code.origins.get(case.settings.converter), user_op)
+
+
+def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode, with_data: bool = True) -> list[Repro]:
+    """For cases of a run. Where `code` lacks a function of the user's, the run's record of it stands in."""
+    repros = []
+    cases = table.store.cases(outcomes) if with_data else [outcome.case for outcome in outcomes]
+    for outcome, case in zip(outcomes, cases, strict=True):
+        own = repro_with(code, outcome, table.options_of(outcome))
+        # A scan that finished has checked the earlier results against its own version of the code.
+        scopes = [
+            scan.scope
+            for scan in reversed(table.scans)
+            if scan.id == outcome.scan or (scan.finished and scan.id > outcome.scan)
+        ]
+        name = case.settings.converter
+        converter = own.converter or next(
+            (scope.converters[name] for scope in scopes if name in scope.converters), None
+        )
+        user_op = own.user_op or next((scope.user_ops[case.op] for scope in scopes if case.op in scope.user_ops), None)
+        is_from_file = converter is not own.converter or user_op is not own.user_op
+        repros.append(Repro(outcome, case, own.options, converter, user_op, is_from_file))
+    return repros

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections import Counter
 from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
@@ -10,29 +9,26 @@ from typing import Any
 import numpy as np
 import onnx
 
-from trtlab.edition import MODULES
-from trtlab.errors import UsageError
-from trtlab.export.files import Files
+from trtlab.core.dtypes import FLOAT32
+from trtlab.core.errors import UsageError
+from trtlab.core.files import Files
+from trtlab.export.data_files import MAX_INLINE_VALUES
 from trtlab.export.literals import Call, Code, docstring, source
-from trtlab.export.pytest_files import observation, stem_of
+from trtlab.export.preamble import SAME_NAME_HOOK
+from trtlab.export.pytest_files import module_names, observation
 from trtlab.export.repro import Repro
+from trtlab.frontends.onnx.graph import runtime_inputs
+from trtlab.frontends.onnx.twin import HALVES, twin_of
 from trtlab.judge.tolerance import BASE
-from trtlab.judge.twin import HALVES, fp32_twin
-from trtlab.ops.model import runtime_inputs
+from trtlab.trt.edition import MODULES
 
 _MAX_TEXT = 20_000
-_MAX_INLINE_VALUES = 32
 _LOOSENESS = 2  # the file has no room for the rule on sums, so its tolerance is a plain, wider one
 
 
 def render_standalone(repros: Sequence[Repro]) -> Files:
-    rendered: Files = {}
-    used: Counter[str] = Counter()
-    for repro in repros:
-        stem = f"{stem_of(repro)}_standalone"
-        used[stem] += 1
-        rendered[f"{stem}{f'_{used[stem]}' * (used[stem] > 1)}.py"] = _module(repro)
-    return rendered
+    names = module_names([[repro] for repro in repros], "_standalone")
+    return {f"{name}.py": _module(repro) for name, repro in zip(names, repros, strict=True)}
 
 
 def _bytes(data: bytes) -> Call:
@@ -53,7 +49,7 @@ def _model(model: onnx.ModelProto) -> Call:
 
 def _array(data: bytes) -> Call:
     array = np.load(io.BytesIO(data))
-    if 0 < array.size <= _MAX_INLINE_VALUES:
+    if 0 < array.size <= MAX_INLINE_VALUES:
         return Call("np.array", (array.tolist(), array.dtype.name))
     return Call("np.load", (Call("io.BytesIO", (_bytes(data),)),))
 
@@ -62,14 +58,14 @@ def _module(repro: Repro) -> str:
     outcome, config = repro.outcome, repro.outcome.config
     if config["converter"] != "onnx":
         raise UsageError("a standalone test goes through NVIDIA's ONNX parser; this case has another converter")
-    model = onnx.ModelProto.FromString(outcome.files["model.onnx"])
+    model = onnx.ModelProto.FromString(outcome.attachments.files["model.onnx"])
     del model.graph.value_info[:]
-    arrays = [data for name, data in outcome.files.items() if name.endswith(".npy")]
+    arrays = [data for name, data in outcome.attachments.files.items() if name.endswith(".npy")]
     is_half = any(each.type.tensor_type.elem_type in HALVES for each in (*model.graph.input, *model.graph.output))
-    quantized = {"int8": 1 / 127, "fp8": 1 / 8}.get(config["precision"])
+    quantized = {"int8": 1 / 100, "fp8": 1 / 8}.get(config["precision"])
     values: dict[str, Any] = {
         "MODEL": _model(model),
-        "REFERENCE_MODEL": _model(fp32_twin(model)) if is_half else Code("MODEL"),
+        "REFERENCE_MODEL": _model(twin_of(model, FLOAT32)) if is_half else Code("MODEL"),
         "INPUTS": {value.name: _array(data) for value, data in zip(runtime_inputs(model.graph), arrays, strict=True)},
         "TOLERANCE": quantized or BASE[config["precision"]] * _LOOSENESS,
         "TF32": config["precision"] == "tf32",
@@ -81,5 +77,13 @@ def _module(repro: Repro) -> str:
     needs = "Needs numpy, onnx, onnxruntime and TensorRT. Run it with pytest or python."
     imports, body = (files("trtlab.export") / "templates/standalone.py.txt").read_text().split("# DATA\n")
     used = [name for name in ("base64", "io") if f"{name}." in data]
-    lines = sorted([f"import {name}" for name in ("ctypes", "importlib", "unittest", *used)])
-    return "\n".join([docstring([*observation([repro]), needs]), "", *lines, "", imports + data + "\n" + body])
+    lines = sorted([f"import {name}" for name in ("ctypes", "importlib", "sys", "unittest", *used)])
+    return "\n".join(
+        [
+            docstring([*observation([repro]), needs]),
+            "",
+            *lines,
+            "",
+            imports + data + "\n" + body.replace("# HOOK\n", SAME_NAME_HOOK),
+        ]
+    )

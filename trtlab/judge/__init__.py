@@ -1,1 +1,1 @@
-"""References, tolerances and the verdict."""
+"""Tolerances, comparisons and the verdict."""

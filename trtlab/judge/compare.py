@@ -1,11 +1,12 @@
 """Comparing one output with what was expected."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import ml_dtypes
 import numpy as np
 
-from trtlab.dtypes import Array, is_float
+from trtlab.core.dtypes import Array, is_float
 from trtlab.judge.tolerance import Tolerance
 
 
@@ -17,7 +18,7 @@ class Comparison:
     max_abs: float
     max_rel: float
 
-    @property
+    @cached_property
     def ratio(self) -> float:
         return float(self.ratios.max(initial=0))
 
@@ -44,14 +45,15 @@ def compare(expected: Array, actual: Array, tolerance: Tolerance) -> Comparison:
         wanted, got = expected.astype(np.float64), actual.astype(np.float64)
         error = np.abs(got - wanted)
         if is_float(actual.dtype):
-            allowed = tolerance.atol + tolerance.rtol * np.abs(wanted)
+            allowed = tolerance.allowed(wanted)
             # A value at the edge of a narrow type's range rightly becomes infinite there.
             edge = np.abs(wanted) + allowed >= float(ml_dtypes.finfo(actual.dtype).max)
             overflowed = np.isinf(got) & edge & (np.sign(got) == np.sign(wanted))
             same = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | overflowed
             ratios = np.where(same, 0, np.where(np.isfinite(error), error / allowed, np.inf))
         else:
-            same = expected.astype(np.int64) == actual.astype(np.int64)
+            # float64 shows a fraction, and int64 what float64 is too coarse for.
+            same = (got == wanted) & (expected.astype(np.int64) == actual.astype(np.int64))
             ratios = np.where(same, 0, np.inf)
         error = np.where(same, 0, np.where(np.isnan(error), np.inf, error))
         relative = (error / np.abs(wanted))[np.isfinite(wanted) & (wanted != 0)]

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from trtlab.dtypes import Array, is_float
+from trtlab.core.dtypes import Array, is_float
+from trtlab.core.network import Network
 from trtlab.judge.compare import Comparison
 
+MAX_LAYERS = 200
 MAX_VALUES = 1024
 MAX_MAP_SIDE = 96
 
@@ -33,6 +35,10 @@ def _error_map(ratios: Array) -> list[list[float]]:
     for axis, length in enumerate(grid.shape):
         grid = np.maximum.reduceat(grid, np.arange(0, length, -(-length // MAX_MAP_SIDE)), axis)
     return [[float(f"{each:.2g}") for each in row] for row in grid.tolist()]
+
+
+def of_network(network: Network) -> dict[str, Any]:
+    return {"layers": network.describe(MAX_LAYERS)}
 
 
 def of_comparison(comparison: Comparison) -> dict[str, Any]:

@@ -1,167 +1,108 @@
 """How far a value may be from the reference: `atol + rtol * |expected|`."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
-import onnx
-from onnx import TensorProto
 
-from trtlab.dtypes import Array, DType, is_float
-from trtlab.errors import TrtlabError
-from trtlab.judge.reference import Feed
-from trtlab.judge.twin import widen
-from trtlab.ops.case import Program
-from trtlab.ops.graph import all_graphs
-from trtlab.ops.lowering import dims_of
+from trtlab.core.dtypes import Array, DType, is_float
+from trtlab.core.program import ErrorModel
 
 # The low precisions allow four roundings; fp32 also allows for approximated functions.
 BASE = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1.6e-2}
+# Whatever rounding could explain, an error beyond this share of the outputs' size is never a pass.
+MAX_SHARE = 1 / 8
 
 _FP8_STEP, _FP8_SMALLEST = 2.0**-3, 2.0**-9
 _SLACK = 1.001  # a step is itself computed in fp32
-
-_PROBES = 3
-_PROBE_STEP = 2.0**-10
-_ANY_SHAPE_LENGTH = 64  # assumed for a sum whose length shape inference does not give
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_PRODUCTS = _names("MatMul Gemm Einsum Attention LSTM GRU RNN LinearAttention STFT")
-_WINDOWS = _names("Conv ConvTranspose CausalConvWithState AveragePool LpPool")
-_SHRINKING = _names(
-    "GlobalAveragePool GlobalLpPool ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare "
-    "ReduceLogSum ReduceLogSumExp"
-)
-_SAME_SHAPE = _names(
-    "Softmax LogSoftmax CumSum LayerNormalization InstanceNormalization GroupNormalization RMSNormalization "
-    "LpNormalization MeanVarianceNormalization"
-)
-_FEW_TERMS = _names("Add Sub Sum Mean BatchNormalization Resize Upsample GridSample RoiAlign RotaryEmbedding LRN Mod")
-# These pass through values near 1, so their error does not shrink with their result.
-_UNIT_SIZED = _names(
-    "Sigmoid Tanh Erf Elu Selu Celu Softplus Gelu Mish Swish HardSigmoid HardSwish LogSoftmax Log Sin Cos "
-    "ReduceLogSum ReduceLogSumExp LSTM GRU RNN BlackmanWindow HammingWindow HannWindow"
-)
+_FP32_EPSILON = 2.0**-23
 
 
 @dataclass(frozen=True)
 class Tolerance:
     rtol: float
-    atol: Array | float  # an array where the terms' size differs from place to place
+    atol: Array | float  # an array where it differs from place to place
+
+    def allowed(self, expected: Array) -> Array:
+        return self.atol + self.rtol * np.abs(expected)
+
+    def plus(self, other: "Tolerance") -> "Tolerance":
+        return Tolerance(self.rtol + other.rtol, self.atol + other.atol)
 
 
-def _sum_length(node: onnx.NodeProto, dims: dict[str, Any]) -> int:
-    """About how many terms each of a node's outputs adds up; 1 for a node that adds none."""
-    op = node.op_type
-    if op in _FEW_TERMS:
-        return max(len(node.input), 2)
-    if op not in _PRODUCTS | _WINDOWS | _SHRINKING | _SAME_SHAPE:
-        return 1
-    x, y = dims.get(node.input[0]), dims.get(node.output[0])
-    if not x or y is None:
-        return _ANY_SHAPE_LENGTH
-    x, y = ([size or 1 for size in shape] for shape in (x, y))
-    attributes = {each.name: each for each in node.attribute}
-    if op in _SHRINKING:
-        length = math.prod(x) // math.prod(y)
-    elif op in _WINDOWS and len(node.input) > 1:
-        length = math.prod(size or 1 for size in (dims.get(node.input[1]) or ())[1:])
-    elif op in _WINDOWS:
-        length = math.prod(attributes["kernel_shape"].ints)
-    else:
-        length = x[-1] if op == "MatMul" else max(x)
-    return max(length, 2)
+@dataclass(frozen=True)
+class Bounds:
+    """The errors of one output that mean something."""
+
+    passing: Tolerance
+    rounding: Tolerance  # what rounding in the output's precision could do, however large that is
+    fp32_rounding: Tolerance  # what fp32 could do, in the reference as well
+    drift: Tolerance  # the worst that a long fp32 sum can do, when every term rounds the same way
+
+    @classmethod
+    def all(cls, tolerance: Tolerance) -> "Bounds":
+        return cls(tolerance, tolerance, tolerance, tolerance)
+
+
+def needs_term_sizes(error: ErrorModel, atol: float | None) -> bool:
+    return error.terms > 1 and error.precision in BASE and atol is None
+
+
+def bounds_for(
+    error: ErrorModel, expected: Array, dtype: DType, term_sizes: Array, rtol: float | None, atol: float | None
+) -> Bounds:
+    """`dtype` is the type of the actual output. `rtol` and `atol` are the user's, and each replaces its part."""
+    if not is_float(dtype) or error.precision == "exact":
+        return Bounds.all(Tolerance(0.0, 0.0))
+    if error.step:
+        return Bounds.all(_one_step(error.precision, error.step, rtol, atol))
+    growth = 1 + math.log2(error.terms) / 4
+    base, fp32_base = BASE[error.precision] * growth, BASE["fp32"] * growth
+    drift = max(error.terms * _FP32_EPSILON, fp32_base)
+    rtol = base if rtol is None else rtol
+    magnitudes = _finite(np.abs(expected.astype(np.float64)))
+    typical = _typical(magnitudes)
+    size = np.maximum(_typical(np.maximum(magnitudes, term_sizes)), term_sizes) if error.terms > 1 else min(typical, 1)
+    size = np.maximum(size, 1.0) if error.unit_sized else size
+    floor = _floor(dtype)
+    if atol is not None:
+        return replace(Bounds.all(Tolerance(rtol, atol)), drift=Tolerance(drift, drift * size))
+    # Outputs that are all zero have no size, so they are held to what a value near 1 is.
+    ceiling = MAX_SHARE * np.maximum(typical, magnitudes) if typical else base
+    return Bounds(
+        passing=Tolerance(rtol, np.minimum(base * size, ceiling) + floor),
+        rounding=Tolerance(rtol, base * size + floor),
+        fp32_rounding=Tolerance(rtol, fp32_base * size + floor),
+        drift=Tolerance(drift, drift * size + floor),
+    )
+
+
+def _one_step(precision: str, scale: float, rtol: float | None, atol: float | None) -> Tolerance:
+    """A value near the edge between two steps may fall either way."""
+    relative, absolute = (_FP8_STEP, _FP8_SMALLEST * scale) if precision == "fp8" else (0.0, scale)
+    return Tolerance(relative * _SLACK if rtol is None else rtol, absolute * _SLACK if atol is None else atol)
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
 
 
 def _typical(magnitudes: Array) -> float:
-    telling = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
+    telling = magnitudes[magnitudes > 0]
     return float(np.partition(telling, telling.size // 2)[telling.size // 2]) if telling.size else 0.0
 
 
-class ToleranceRule:
-    """The tolerances of one program's outputs."""
-
-    def __init__(self, program: Program, precision: str, rtol: float | None, atol: float | None) -> None:
-        self._steps, self._is_fp8 = dict(enumerate(program.output_steps)), precision == "fp8"
-        graphs = list(all_graphs(program.model.graph))
-        values = [each for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output)]
-        dims: dict[str, Any] = {each.name: dims_of(each) for each in values}
-        dims |= {each.name: tuple(each.dims) for graph in graphs for each in graph.initializer}
-        types = {each.type.tensor_type.elem_type for each in values}
-        nodes = [node for graph in graphs for node in graph.node]
-        if TensorProto.BFLOAT16 in types or TensorProto.FLOAT16 in types:
-            precision = "bf16" if TensorProto.BFLOAT16 in types else "fp16"
-        elif precision != "tf32":
-            precision = "fp32"
-        terms = sum(_sum_length(node, dims) - 1 for node in nodes) + 1
-        if program.reference:  # a NumPy function may do anything
-            terms = max((value.size for value in program.main_feed.values()), default=2)
-        self._base = BASE[precision] * (1 + math.log2(terms) / 4)
-        self._adds = terms > 1 and not any(self._steps.values())
-        self._unit_sized = any(node.op_type in _UNIT_SIZED for node in nodes)
-        self._rtol, self._atol = rtol, atol
-
-    def tolerances(
-        self, expected: list[Array], dtypes: list[DType], feed: Feed, run: Callable[[Feed], list[Array]]
-    ) -> list[Tolerance]:
-        wanted = self._adds and self._atol is None
-        terms = _term_sizes(expected, feed, run) if wanted else [np.zeros(())] * len(expected)
-        return [
-            self._in_steps(step) if (step := self._steps.get(index)) else self._tolerance(*each)
-            for index, each in enumerate(zip(expected, dtypes, terms, strict=True))
-        ]
-
-    def _in_steps(self, scale: float) -> Tolerance:
-        """One quantisation step: a value near the edge between two may fall either way."""
-        rtol, atol = (_FP8_STEP, _FP8_SMALLEST * scale) if self._is_fp8 else (0.0, scale)
-        return Tolerance(
-            rtol * _SLACK if self._rtol is None else self._rtol,
-            atol * _SLACK if self._atol is None else self._atol,
-        )
-
-    def _tolerance(self, expected: Array, dtype: DType, terms: Array) -> Tolerance:
-        if not is_float(dtype):
-            return Tolerance(0.0, 0.0)
-        rtol = self._base if self._rtol is None else self._rtol
-        if self._atol is not None:
-            return Tolerance(rtol, self._atol)
-        typical = _typical(np.maximum(np.abs(expected.astype(np.float64)), terms))
-        size = np.maximum(typical, terms) if self._adds else min(typical, 1.0)
-        # Below the smallest normal number a type loses digits, and kernels may flush to zero.
-        floor = float(ml_dtypes.finfo(np.float32 if dtype.itemsize > 4 else dtype).smallest_subnormal)
-        floor = max(floor if dtype.itemsize == 2 else 0.0, float(np.finfo(np.float32).tiny))
-        return Tolerance(rtol, self._base * np.maximum(size, float(self._unit_sized)) + floor)
+def _floor(dtype: DType) -> float:
+    """Below the smallest normal number a type loses digits, and kernels may flush to zero."""
+    smallest = float(ml_dtypes.finfo(dtype).smallest_subnormal) if dtype.itemsize == 2 else 0.0
+    return max(smallest, float(np.finfo(np.float32).tiny))
 
 
-def _term_sizes(expected: list[Array], feed: Feed, run: Callable[[Feed], list[Array]]) -> list[Array]:
-    """The size of the terms behind each value, which a sum that cancels does not show.
-
-    Nudging every input by one small fraction, with random signs, moves a sum by that fraction of its terms'
-    root sum of squares. That holds for any op, so none needs a rule of its own.
-    """
-    rng = np.random.default_rng(0)
-    sizes = [np.zeros(each.shape) for each in expected]
-    for _ in range(_PROBES):
-        try:
-            nudged = run({name: _nudge(widen(value), rng) for name, value in feed.items()})
-        except TrtlabError:
-            break
-        for size, before, after in zip(sizes, expected, nudged, strict=True):
-            if before.shape == after.shape and is_float(before.dtype):
-                moved = np.abs(after.astype(np.float64) - before.astype(np.float64)) / _PROBE_STEP
-                np.maximum(size, np.where(np.isfinite(moved), moved, 0), out=size)
-    return sizes
-
-
-def _nudge(value: Array, rng: np.random.Generator) -> Array:
-    if value.dtype.kind != "f":
-        return value
-    signs = rng.integers(0, 2, value.shape, np.int8) * 2 - 1
-    return np.asarray(value * (1 + _PROBE_STEP * signs)).astype(value.dtype)
+def accepts_zeros(expected: Array, dtype: DType, tolerance: Tolerance, limit: float) -> bool:
+    """Whether zeros, and so also doubled values, would pass although the output's type can tell them apart."""
+    if not is_float(dtype):
+        return False
+    with np.errstate(all="ignore"):
+        wanted = _finite(expected.astype(np.float64))
+        return bool((np.abs(wanted) <= limit * tolerance.allowed(wanted)).all() and wanted.astype(dtype).any())

@@ -8,15 +8,16 @@ from typing import Any
 import ipywidgets
 
 from trtlab import api
-from trtlab.errors import UsageError
-from trtlab.export import html
+from trtlab.core.errors import UsageError
+from trtlab.core.values import Config
 from trtlab.export.literals import Call, Code, source
-from trtlab.ops.params import BOOL, Config, Param
-from trtlab.ops.registry import get_op, op_names
-from trtlab.ops.settings import BUILT_IN_CONVERTERS, DYNAMIC, SETTINGS
-from trtlab.ops.typed import typed_values
-from trtlab.scanning.preview import preview
-from trtlab.scanning.request import Request, make_request
+from trtlab.frontends.registry import converter_names, get_op, op_names
+from trtlab.scans.preview import preview
+from trtlab.scans.request import Request, make_request
+from trtlab.space.params import BOOL, Param
+from trtlab.space.settings import BUILT_IN_CONVERTERS, DYNAMIC, SETTINGS
+from trtlab.space.typed import typed_values
+from trtlab.views import html
 from trtlab.widgets.basics import Panel, View, button, number_in, row, text_field
 from trtlab.widgets.values import Values
 
@@ -37,7 +38,7 @@ def notebook_converters() -> dict[str, Any]:
 
 
 def _suggestions(param: Param) -> list[Any]:
-    flags = [False, True] if param.kind in (BOOL, DYNAMIC) else []
+    flags = [False, True] if param.value_type in (BOOL, DYNAMIC) else []
     return [
         *param.values[:1],
         param.default,
@@ -119,11 +120,10 @@ class Assemble(Panel):
     def _control(self, name: str, param: Param, chosen: list[Any]) -> Values:
         offered = _suggestions(param)
         if name == "converter":
-            built_in = BUILT_IN_CONVERTERS if self._op.family == "catalog" else BUILT_IN_CONVERTERS[:1]
-            offered = [*built_in, *notebook_converters()]
+            offered = [*converter_names(self._op.name), *notebook_converters()]
         control = Values(
             name,
-            f"{param.doc} Takes {param.kind.expected}.".strip(),
+            f"{param.doc} Takes {param.value_type.expected}.".strip(),
             offered,
             chosen,
             partial(self._parse, name),
@@ -177,7 +177,7 @@ class Assemble(Panel):
         config = preview(request).example.config
         result = api.check(
             self._op.name,
-            **config | {"converter": request.converters.get(config["converter"], config["converter"])},
+            **config | {"converter": request.code.converters.get(config["converter"], config["converter"])},
         )
         self._output.html = str(html.case_html(result._repro, result.evidence, []))
 

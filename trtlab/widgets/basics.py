@@ -9,8 +9,8 @@ import anywidget
 import ipywidgets
 import traitlets
 
-from trtlab.errors import TrtlabError, UsageError
-from trtlab.export import html
+from trtlab.core.errors import TrtlabError, UsageError
+from trtlab.views import html
 
 HERE = Path(__file__).parent
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 from trtlab.analysis.shrink import bisect
-from trtlab.errors import TrtlabError
-from trtlab.export import html
-from trtlab.judge.status import FAILURES
-from trtlab.ops.params import label
-from trtlab.ops.registry import get_op
+from trtlab.core.errors import TrtlabError
+from trtlab.core.status import FAILURES
+from trtlab.core.values import label
+from trtlab.frontends.registry import get_op
 from trtlab.result import Result
 from trtlab.run import Run
-from trtlab.scanning.store import TRIAGE_MARKS
+from trtlab.runs.notes import TRIAGE_MARKS
+from trtlab.views import html
 from trtlab.widgets.basics import (
     Panel,
     View,
@@ -35,6 +35,7 @@ class CasePanel(Panel):
         self._on_note, self._on_around = on_note, on_around
         self.run: Run
         self.result: Result | None = None
+        self._evidence: dict[str, Any] = {}
         self.view, self._found, self.messages = View(), View(), View()
         self.text = text_field("Note", width=400)
         self.mark = dropdown("Mark", [_KEEP, *TRIAGE_MARKS, _CLEAR])
@@ -65,23 +66,24 @@ class CasePanel(Panel):
         show_if(self, self.result)
         if self.result is None:
             return
-        if self.result.status == "passed" or not self.result.evidence:
+        self._evidence = self.result.evidence
+        if self.result.status == "passed":
             # A run keeps no layers for a passing case, but converting it again takes milliseconds.
             with suppress(TrtlabError):
-                again = self.result._again(depth="convert").evidence if self.result.status == "passed" else {}
-                self.result.evidence = again if self.result.depth != "run" else {"layers": again.get("layers")}
-        show_if(self._shrink, self.result.status in FAILURES and not self.result._repro.is_model)
-        config = {} if self.result._repro.is_model else self.result.config
+                again = self.result._again(depth="convert").evidence
+                self._evidence = again if self.result.depth != "run" else {"layers": again.get("layers")}
+        show_if(self._shrink, self.result.status in FAILURES and self.result._repro.case.is_op)
+        config = self.result.config if self.result._repro.case.is_op else {}
         integers = [name for name, value in config.items() if type(value) is int and name != "data_seed"]
         set_options(self.limit_of, integers, next(iter(integers), None))
         show_if(self._limits, integers)
-        show_if(self._around, self._on_around and "attributes" in self.result.config)
+        show_if(self._around, self._on_around and self.result._repro.case.node_attributes is not None)
         self._draw()
 
     def _draw(self) -> None:
         assert self.result
         notes = self.run._table.store.notes().get(self.result.id, [])
-        self.view.html = str(html.case_html(self.result._repro, self.result.evidence, notes))
+        self.view.html = str(html.case_html(self.result._repro, self._evidence, notes))
 
     def add_note(self) -> None:
         assert self.result

@@ -7,12 +7,12 @@ from typing import Any
 import ipywidgets
 
 from trtlab.analysis.explain import Explanation
-from trtlab.errors import UsageError
-from trtlab.export import html
+from trtlab.core.errors import UsageError
+from trtlab.core.outcome import Outcome
 from trtlab.run import Run
-from trtlab.scanning.outcome import Outcome
-from trtlab.scanning.store import latest_mark
-from trtlab.scanning.table import Table
+from trtlab.runs.notes import latest_mark
+from trtlab.runs.table import Table
+from trtlab.views import html
 from trtlab.widgets.basics import Panel, View, button, show_if
 from trtlab.widgets.case_panel import CasePanel
 from trtlab.widgets.export_panel import ExportPanel
@@ -59,7 +59,7 @@ class Explore(Panel):
         """The run as filtered and judged here."""
         if self._older is not None:
             raise UsageError("this works on a run, and a comparison is shown; go back to the run under Share")
-        return Run(self.table, self.whole._tasks)
+        return Run(self.table, self.whole._code)
 
     @property
     def _opened(self) -> int | None:
@@ -69,8 +69,8 @@ class Explore(Panel):
         """Show a run. More results of the same one keep the controls as they are."""
         with self._lock:
             scans = [each._table.scans[-1:] for each in (self.run, run) if each is not None]
-            is_new = len(scans) < 2 or [(s.started, s.spec) for s in scans[0]] != [
-                (s.started, s.spec) for s in scans[1]
+            is_new = len(scans) < 2 or [(s.started, s.scope) for s in scans[0]] != [
+                (s.started, s.scope) for s in scans[1]
             ]
             self.run = run
             if is_new:
@@ -103,7 +103,7 @@ class Explore(Panel):
 
     def _follow_open_case(self) -> None:
         """A deeper result, or another tolerance, may have replaced the open one."""
-        if opened := self.case.result:
+        if opened := self.case.result and self.case.result._outcome:
             same = (each for each in self.table.outcomes if each.id == opened.id or each.config == opened.config)
             now = next(same, None)
             if now is None or (now.id, now.shown_status, now.error) != (

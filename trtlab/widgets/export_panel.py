@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from trtlab.errors import UsageError
-from trtlab.export.files import Files, write_files
+from trtlab.core.errors import UsageError
+from trtlab.core.files import Files, write_files
 from trtlab.run import Run
 from trtlab.widgets.basics import Panel, View, button, checkbox, dropdown, path_in, row, text_field
 
@@ -34,7 +34,7 @@ class ExportPanel(Panel):
             self._preview,
         ]
 
-    def _files(self) -> Files:
+    def _files(self, rehearsed: bool = True) -> Files:
         run, listed, opened = self._selection()
         failing = set(run.failures)
         cases = {
@@ -46,10 +46,14 @@ class ExportPanel(Panel):
             raise UsageError(
                 f"there is nothing to export in {self.scope.value}; a passing case exports as the open case"
             )
-        return run._tests(path_in(self.folder), cases, **{name: box.value for name, box in self.options.items()})
+        return run._tests(
+            path_in(self.folder), cases, rehearsed=rehearsed, **{name: box.value for name, box in self.options.items()}
+        )
 
     def preview(self) -> None:
-        text = "\n".join(f"# {name}\n{content}" for name, content in self._files().items() if isinstance(content, str))
+        text = "\n".join(
+            f"# {name}\n{content}" for name, content in self._files(rehearsed=False).items() if isinstance(content, str)
+        )
         self._preview.show("code", text[:_MAX_PREVIEW] + "\n…" * (len(text) > _MAX_PREVIEW))
 
     def export(self) -> None:

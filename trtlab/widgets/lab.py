@@ -5,16 +5,17 @@ from typing import Any
 import ipywidgets
 
 from trtlab import api
-from trtlab.errors import UsageError
-from trtlab.ops.model_file import is_model
-from trtlab.ops.typed import typed_sizes
+from trtlab.core.errors import UsageError
+from trtlab.models.reading import is_model
 from trtlab.run import Run
-from trtlab.scanning import surveys
-from trtlab.scanning.rerun import Replay, Tasks
+from trtlab.scans import surveys
+from trtlab.scans.rerun import Replay
+from trtlab.space.typed import typed_sizes
 from trtlab.widgets.assemble import Assemble, notebook_converters
 from trtlab.widgets.basics import Panel, View, button, number_in, path_in, row, text_field
 from trtlab.widgets.explore import Explore
 from trtlab.widgets.scan_bar import ScanBar
+from trtlab.workers.user_code import UserCode
 
 _ASSEMBLE, _EXPLORE, _OPEN = range(3)
 _ATLAS_SAMPLE = 20  # a quick look; the command's default is thorough
@@ -23,12 +24,14 @@ _ATLAS_SAMPLE = 20  # a quick look; the command's default is thorough
 class Lab(Panel):
     """Assemble, scan, explore and export. Opens on an op's name, a run, or the path of an ONNX model.
 
-    `options` are those of `trtlab.scan`, such as `depth`, `edition`, `workers` or `client`.
+    `options` are those of `trtlab.scan`, such as `depth`, `edition`, `workers`, `client`, `path` or `known`.
     """
 
     def __init__(self, subject: Any = None, **options: Any) -> None:
         super().__init__()
         self.assemble = Assemble(subject) if isinstance(subject, str) and not is_model(subject) else Assemble()
+        if "sample" in options:
+            self.assemble.sample.value = str(options.pop("sample") or "")
         self.explore = Explore(on_around=self._assemble_around)
         self.scanning = ScanBar(self.assemble, self._results, **options)
         self._followed: object = None
@@ -79,8 +82,8 @@ class Lab(Panel):
         if self.run is None or not len(self.run):
             raise UsageError("open or scan a run first")
         used = {each.config["converter"] for each in self.run._table.outcomes}
-        functions = self.run._tasks.converters | {name: f for name, f in notebook_converters().items() if name in used}
-        self.scanning.start(Replay(self.run._table, Tasks(functions)))
+        functions = self.run._code.converters | {name: f for name, f in notebook_converters().items() if name in used}
+        self.scanning.start(Replay(self.run._table, UserCode(functions)))
 
     def _atlas(self) -> None:
         self.scanning.start(surveys.atlas(None, {}, number_in(self._per_op, int) or 0, 0))

@@ -5,11 +5,11 @@ from typing import Any
 
 import ipywidgets
 
-from trtlab.errors import UsageError
-from trtlab.ops.params import label
-from trtlab.plots.cells import Heatmap, Place, default_axes, make_heatmap
-from trtlab.plots.metrics import METRICS, why_none
-from trtlab.scanning.table import Table
+from trtlab.core.errors import UsageError
+from trtlab.core.values import label
+from trtlab.runs.table import Table
+from trtlab.views.cells import Heatmap, Place, default_axes, make_heatmap
+from trtlab.views.metrics import METRICS, why_none
 from trtlab.widgets.basics import Panel, View, dropdown, number_in, row, set_options, show_if, text_field
 
 _NONE = "(none)"

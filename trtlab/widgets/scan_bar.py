@@ -1,5 +1,6 @@
 """Starting, following and cancelling a scan in the background."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -9,19 +10,19 @@ from typing import Any
 
 import ipywidgets
 
-from trtlab.engine.environment import DEPTHS
-from trtlab.errors import TrtlabError, UsageError
+from trtlab.core.environment import DEPTHS
+from trtlab.core.errors import TrtlabError, UsageError, unknown
+from trtlab.core.options import take_options
 from trtlab.run import Run
-from trtlab.scanning import machine
-from trtlab.scanning.options import Options
-from trtlab.scanning.pool import default_workers
-from trtlab.scanning.request import Work
-from trtlab.scanning.rerun import Tasks
-from trtlab.scanning.scanner import Scanner
-from trtlab.scanning.store import Store
-from trtlab.scanning.table import Table
+from trtlab.runs.known_file import read_known
+from trtlab.runs.store import Store
+from trtlab.runs.table import Table
+from trtlab.scans.scanner import Scanner
+from trtlab.scans.work import Work, vocabulary_of_work
 from trtlab.widgets.assemble import Assemble
 from trtlab.widgets.basics import Panel, View, button, dropdown, row, show_if, text_field
+from trtlab.workers import machine
+from trtlab.workers.pool import default_workers
 
 _REDRAW_SECONDS = 0.3
 _REDRAW_SHARE = 0.15  # of the time, at most, so that a large run's redraws don't slow its scan
@@ -30,7 +31,7 @@ _REDRAW_SHARE = 0.15  # of the time, at most, so that a large run's redraws don'
 class ScanBar(Panel):
     """Scans what an `Assemble` holds. `run` has the results so far, and `on_results` gets them as they grow.
 
-    `options` are those of `trtlab.scan`, such as `edition`, `workers` or `client`.
+    `options` are those of `trtlab.scan`, such as `edition`, `workers`, `client`, `path` or `known`.
     """
 
     def __init__(
@@ -40,14 +41,21 @@ class ScanBar(Panel):
         self.run: Run | None = None
         self._on_results = on_results
         self._workers, self._client = options.pop("workers", None), options.pop("client", None)
-        self._options = Options(**options)
+        self._known, path = options.pop("known", None), options.pop("path", None)
+        options.pop("progress", None)  # it has a bar of its own
+        self._options = take_options(options)
+        for name in options:
+            raise unknown("option", name, [*vars(self._options), "workers", "client", "known", "path"])
+        read_known(self._known)  # a mistake shows here, and not at the first scan
         self._thread: threading.Thread | None = None
         self._cancelled = threading.Event()
         self._scanner: Scanner | None = None
         self.messages, self._status = View(), View()
         self.depth = dropdown("Depth", [("deepest", ""), *((each, each) for each in DEPTHS)])
         self.depth.value = self._options.depth or ""
-        self.path = text_field("Run file", width=270, placeholder="optional, such as pool.trtlab")
+        self.path = text_field(
+            "Run file", os.fspath(path or ""), width=270, placeholder="optional, such as pool.trtlab"
+        )
         self._progress = ipywidgets.IntProgress(layout={"width": "140px"})
         self._scan = button("Scan", lambda: self.start(assemble.request()), self.messages, primary=True)
         self._cancel = button("Cancel", self.cancel, self.messages)
@@ -99,13 +107,12 @@ class ScanBar(Panel):
 
     def _follow(self, work: Work) -> str:
         options = replace(self._options, depth=self.depth.value or None)
-        self._scanner = scanner = Scanner(work, options, self._workers, self._client)
+        issues = read_known(self._known, vocabulary_of_work(work)) if self._known else []
+        self._scanner = scanner = Scanner(work, options, self._workers, self._client, issues)
         if self._cancelled.is_set():
             return "Cancelled."
-        table, tasks = (
-            Table(Store(self.path.value.strip() or None, create=True)),
-            Tasks(getattr(work, "converters", {})),
-        )
+        table = Table(Store(self.path.value.strip() or None, create=True))
+        scanner.begin(table.store)
         started, due = time.monotonic(), 0.0
         passes: dict[str | None, float] = {}
 
@@ -120,11 +127,11 @@ class ScanBar(Panel):
             self._progress.max, self._progress.value = work.count, scanner.done
             self._status.say(f"Depth {scanner.depth}: {scanner.done:,} of {work.count:,}{left}")
             table = table.refreshed()
-            self.run = Run(table, tasks)
+            self.run = Run(table, work.code)
             self._on_results(self.run)
             due = now + max(_REDRAW_SECONDS, (time.monotonic() - now) / _REDRAW_SHARE)
 
-        scanner.run(table.store, update, preview=True)
+        scanner.run(update, preview=True)
         update(final=True)
         if scanner.cancelled.is_set():
             return f"Cancelled; {len(table.outcomes):,} results are kept."

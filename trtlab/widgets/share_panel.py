@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trtlab import api
-from trtlab.export import report
-from trtlab.export.files import write_file
-from trtlab.plots.figure import draw
+from trtlab.core.files import write_file
+from trtlab.views import report
+from trtlab.views.figure import draw
 from trtlab.widgets.basics import Panel, View, button, checkbox, path_in, row, text_field
 
 if TYPE_CHECKING:

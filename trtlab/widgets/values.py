@@ -6,8 +6,8 @@ from typing import Any
 import anywidget
 import traitlets
 
-from trtlab.errors import UsageError
-from trtlab.ops.params import label
+from trtlab.core.errors import UsageError
+from trtlab.core.values import label
 from trtlab.widgets.basics import HERE
 
 

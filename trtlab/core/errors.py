@@ -1,0 +1,85 @@
+"""The exceptions that trtlab raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from trtlab.core.status import Reason
+
+
+class TrtlabError(Exception):
+    """Base class. The message is written for the user and needs no traceback."""
+
+
+class UsageError(TrtlabError, ValueError):
+    """A name, value or file given to trtlab is wrong."""
+
+
+class FileTaken(UsageError, FileExistsError):
+    """Writing would overwrite a file."""
+
+
+class UnavailableError(TrtlabError):
+    """This machine can't provide the edition, depth or arch that was asked for."""
+
+
+class StoreError(TrtlabError):
+    """A run file can't be read or written."""
+
+
+class CaseEnded(TrtlabError):
+    """A stage can take a case no further. That is the case's result, and no error of the call."""
+
+    reason: Reason
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__(message)
+        self.traceback = traceback  # of the user's code, where that raised
+
+
+class InvalidCase(CaseEnded):
+    """A config is well formed but describes no valid program."""
+
+    reason = Reason.INVALID_CONFIG
+
+
+class Rejected(CaseEnded):
+    """The converter refused a program."""
+
+    reason = Reason.CONVERTER_REFUSED
+
+
+class BuildFailed(CaseEnded):
+    """The builder refused a network."""
+
+    reason = Reason.BUILDER_REFUSED
+
+
+class RunFailed(CaseEnded):
+    """TensorRT could not load or run an engine."""
+
+    reason = Reason.ENGINE_FAILED
+
+
+def require(condition: object, reason: str) -> None:
+    """State one clause of a validity rule."""
+    if not condition:
+        raise InvalidCase(reason)
+
+
+def unknown(what: str, word: object, valid: Iterable[object]) -> UsageError:
+    """An error for a word that is not among `valid`, suggesting the nearest one."""
+    words = [str(each) for each in valid]
+    by_lower_case = {each.lower(): each for each in words}
+    nearest = get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0.5)
+    message = f"unknown {what} {word!r}."
+    if nearest:
+        message += f" Did you mean {by_lower_case[nearest[0]]!r}?"
+    if len(words) <= 30:
+        message += f" Valid: {', '.join(each or repr(each) for each in words) or 'none'}."
+    return UsageError(message)
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's exception."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return lines[0] if lines else type(error).__name__

@@ -1,0 +1,80 @@
+"""Users' paths and files. A write replaces a file whole or not at all, and never unasked."""
+
+import os
+import shutil
+import tomllib
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from trtlab.core.errors import FileTaken, UsageError
+from trtlab.core.values import encodable
+
+PathLike = str | os.PathLike[str]
+Files = dict[str, str | bytes]
+"""Contents by file name."""
+
+
+def user_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"a path must be a string or a Path, not {path!r:.80}")
+    return Path(os.path.expanduser(path))
+
+
+def is_same_file(first: Path, second: Path) -> bool:
+    """Also through `..` of a folder that is yet to be made, and through links of either kind."""
+    first, second = first.resolve(), second.resolve()
+    return first == second or (first.exists() and second.exists() and first.samefile(second))
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Gives a path to write to. What it holds takes the place of `path` only if all goes well."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".trtlab-draft-{uuid.uuid4().hex[:12]}")
+    try:
+        yield draft
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_files(files: Files, folder: PathLike, overwrite: bool) -> list[Path]:
+    """Write all or none. Returns the paths of the Python files."""
+    folder = user_path(folder)
+    for path in (folder / name for name in files):
+        if path.exists() and not overwrite:
+            raise FileTaken(f"{path} exists already; choose another place, or ask to overwrite")
+        if path.exists() and not path.is_file():
+            raise UsageError(f"can't write to {path}: it is not a file")
+    try:
+        with ExitStack() as drafts:
+            for name, content in files.items():
+                data = encodable(content).encode() if isinstance(content, str) else content
+                drafts.enter_context(drafting(folder / name)).write_bytes(data)
+    except OSError as error:
+        place = folder / next(iter(files)) if len(files) == 1 else folder
+        raise UsageError(f"can't write to {place}: {error.strerror}") from error
+    return [folder / name for name in files if name.endswith(".py")]
+
+
+def write_file(path: PathLike, content: str | bytes, overwrite: bool) -> Path:
+    path = user_path(path)
+    write_files({path.name: content}, path.parent, overwrite)
+    return path
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        return tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"can't read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,102 @@
+"""A network as plain data. Its layers say what TensorRT was told to compute, and nothing of the op."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trtlab.core.dtypes import DType, Shape, is_float
+
+_SHOWN_VALUES = 12
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: DType
+    shape: Shape | None  # -1 is a dynamic size; None is a shape that TensorRT could not infer
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{'[?]' if self.shape is None else list(self.shape)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """`inputs` and `outputs` index the network's tensors. Enums in `params` go by member name."""
+
+    type: str
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int, ...]
+    params: dict[str, Any]
+    origin: str | None = None  # the source node that it was made for, where the converter tells
+
+
+@dataclass(frozen=True)
+class Network:
+    tensors: list[TensorInfo]
+    layers: list[Layer]
+    inputs: list[int]
+    outputs: list[int]
+    formats: tuple[int, ...] = ()  # of the inputs and outputs, where any is not the plain one
+
+    @property
+    def output_infos(self) -> list[TensorInfo]:
+        return [self.tensors[index] for index in self.outputs]
+
+    @property
+    def lacks_shapes(self) -> bool:
+        return any(info.shape is None for info in self.output_infos)
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for networks with the same layers, settings and weights, whatever their names."""
+        hasher = hashlib.blake2b(digest_size=8)
+        hasher.update(repr([self.inputs, self.outputs, [(each.dtype, each.shape) for each in self.tensors]]).encode())
+        hasher.update(repr(self.formats).encode() if self.formats else b"")
+        for layer in self.layers:
+            hasher.update(repr((layer.type, layer.inputs, layer.outputs)).encode())
+            for value in layer.params.values():
+                hasher.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+        return hasher.hexdigest()
+
+    def describe(self, most: int) -> list[dict[str, Any]]:
+        """The first layers for people, as JSON data."""
+
+        def tensor(index: int | None) -> str:
+            if index is None:
+                return "none"
+            return f"{self.tensors[index].name if index in self.inputs else f't{index}'}: {self.tensors[index]}"
+
+        has_several_origins = len({layer.origin for layer in self.layers} - {None}) > 1
+        return [
+            {
+                "type": layer.type,
+                "inputs": [tensor(each) for each in layer.inputs],
+                "outputs": [tensor(each) for each in layer.outputs],
+                "params": {name: _brief(value) for name, value in layer.params.items() if value is not None},
+                **({"origin": layer.origin} if has_several_origins else {}),
+            }
+            for layer in self.layers[:most]
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Conversion:
+    """What a converter made of a program."""
+
+    builder: Any
+    definition: Any  # TensorRT's INetworkDefinition
+    network: Network
+    warnings: str  # what TensorRT complained of, although it went on
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(f"{value:.7g}")
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.size > _SHOWN_VALUES:
+        return f"{value.size} {value.dtype.name} values"
+    return [_brief(float(each)) if is_float(value.dtype) else int(each) for each in value.flat]

@@ -1,0 +1,154 @@
+"""The outcome of one case."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+
+from trtlab.core.case import Case
+from trtlab.core.dtypes import Array
+from trtlab.core.environment import Environment
+from trtlab.core.status import FAILURES, Status
+from trtlab.core.values import Config
+from trtlab.core.verdict import Verdict
+
+Kernel = dict[str, Any]
+"""Its name, its type, the dtypes of its inputs and outputs, and the layers fused into it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Accuracy:
+    error: float | None = None  # the worst error over its tolerance: above 1 fails
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    seconds: float | None = None
+    engine_size: int | None = None  # bytes
+    reused: bool | None = None  # the time is that of an identical network
+    kernels: tuple[Kernel, ...] = ()  # the first few
+    kernel_count: int | None = None
+    ran_quantized: bool | None = None  # at int8 or fp8: the op's kernels read that type
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    compile_seconds: float | None = None  # to deserialize and make a context
+    median_ms: float | None = None
+    p95_ms: float | None = None
+    spread: float | None = None  # standard deviation over mean
+    noisy: bool | None = None
+    launch_bound: bool | None = None
+    cuda_graph: bool | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Digests:
+    """Equal for cases that became the same network, and for cases that should give the same outputs."""
+
+    network: str = ""
+    expected: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Attachments:
+    """What a single check returns besides. A run holds none of it."""
+
+    outputs: list[Array] = field(default_factory=list)
+    expected: list[Array] = field(default_factory=list)
+    files: dict[str, bytes] = field(default_factory=dict)  # the case for other tools
+
+
+@dataclass(frozen=True, slots=True, repr=False, eq=False)
+class Outcome:
+    """A figure that was not measured is None. In a run, `case` lacks its tensors and model until they are asked for."""
+
+    case: Case
+    depth: str
+    environment: Environment
+    verdict: Verdict
+    notes: tuple[str, ...] = ()
+    accuracy: Accuracy = field(default=Accuracy())
+    build: Build = field(default=Build())
+    timing: Timing = field(default=Timing())
+    reference_ms: float | None = None  # the reference's time on the CPU
+    layers_status: str | None = None  # at depth run, the status that the layers alone earn
+    blame: str | None = None  # for wrong outputs at depth run: "converter" or "builder"
+    digests: Digests = field(default=Digests())
+    evidence: dict[str, Any] = field(default_factory=dict)  # layers, values and traceback, as JSON data
+    attachments: Attachments = field(default=Attachments())
+
+    # A run adds these.
+    id: int = 0
+    scan: int = 0
+    tensor_set: str | None = None  # names the given tensors, which the config does not show
+    known: str | None = None  # the known issue that covers this failure
+    change: str | None = None  # in a diff, what became of the case
+
+    @property
+    def op(self) -> str:
+        return self.case.subject.name
+
+    @property
+    def config(self) -> Config:
+        return self.case.config
+
+    @property
+    def status(self) -> str:
+        return self.verdict.status.value
+
+    @property
+    def message(self) -> str:
+        return self.verdict.message
+
+    @property
+    def error(self) -> float | None:
+        return self.accuracy.error
+
+    @property
+    def failed(self) -> bool:
+        return self.shown_status in FAILURES
+
+    @property
+    def is_lost(self) -> bool:
+        """Its worker died or was stopped."""
+        return self.verdict.status in (Status.CRASHED, Status.TIMEOUT)
+
+    @property
+    def shown_status(self) -> str:
+        return self.change or ("known" if self.known else self.status)
+
+    def __repr__(self) -> str:
+        return f"<{self.op}: {self.status} at depth {self.depth}{': ' if self.message else ''}{self.message}>"
+
+
+# An outcome as users see it: the columns of a run's frame, which are also a result's attributes.
+COLUMNS: dict[str, Callable[[Outcome], Any]] = {
+    name: attrgetter(path)
+    for name, path in {
+        "status": "status",
+        "message": "message",
+        "depth": "depth",
+        "error": "accuracy.error",
+        "max_abs_error": "accuracy.max_abs_error",
+        "max_rel_error": "accuracy.max_rel_error",
+        "build_time": "build.seconds",
+        "engine_size": "build.engine_size",
+        "compile_time": "timing.compile_seconds",
+        "latency": "timing.median_ms",
+        "latency_p95": "timing.p95_ms",
+        "latency_spread": "timing.spread",
+        "noisy": "timing.noisy",
+        "launch_bound": "timing.launch_bound",
+        "cuda_graph": "timing.cuda_graph",
+        "ort_cpu_time": "reference_ms",
+        "layers_status": "layers_status",
+        "blame": "blame",
+        "build_reused": "build.reused",
+        "kernel_count": "build.kernel_count",
+        "ran_quantized": "build.ran_quantized",
+        "known": "known",
+    }.items()
+}

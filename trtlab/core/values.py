@@ -1,0 +1,43 @@
+"""Parameter values as plain data, and as text."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+Config = dict[str, Any]
+"""A value for each parameter, as JSON data."""
+
+
+def plain(value: Any) -> Any:
+    """Tuples and NumPy values as the lists and numbers that JSON holds."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, tuple | list | range):
+        return [plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return value
+
+
+def label(value: Any) -> str:
+    """A value as people read it on an axis."""
+    if value is None:
+        return "unset"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(label, value))}]"
+    if isinstance(value, dict):
+        return ",".join(f"{key}={label(item)}" for key, item in value.items()) or "{}"
+    if isinstance(value, float) and math.isfinite(value) and float(f"{value:g}") == value:
+        return f"{value:g}"
+    return str(value) or '""'
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 case" and "1,200 cases"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def encodable(text: str) -> str:
+    """With lone surrogates spelt out. They come from undecodable bytes, and no file or database takes them."""
+    return text.encode(errors="backslashreplace").decode()

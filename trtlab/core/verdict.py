@@ -1,0 +1,29 @@
+"""A verdict: how a case ended, as data and as a sentence."""
+
+import re
+from dataclasses import dataclass
+
+from trtlab.core.status import STATUS_OF, Reason, Stage, Status
+from trtlab.core.values import encodable
+
+_SPECIFICS = re.compile(r"\[[^\]]*\]|\([^()]*\d[^()]*\)|\S*\d\S*")
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    reason: Reason
+    stage: Stage
+    message: str = ""
+    signature: str = ""  # equal for cases that end in one way, whatever their sizes and values
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", encodable(self.message))
+
+    @property
+    def status(self) -> Status:
+        return STATUS_OF[self.reason]
+
+
+def signature_of(complaint: str) -> str:
+    """For words that are not trtlab's own: the first complaint, without its numbers and numbered names."""
+    return _SPECIFICS.sub("#", encodable(complaint).split("; ")[0])

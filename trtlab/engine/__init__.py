@@ -1,1 +1,0 @@
-"""Building, running and timing engines."""

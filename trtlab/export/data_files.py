@@ -1,0 +1,62 @@
+"""The tensors and models of exported tests: inline where small, and otherwise in files beside them."""
+
+import io
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from trtlab.core.case import Case
+from trtlab.core.dtypes import Array, portable
+from trtlab.core.errors import UsageError
+from trtlab.core.files import Files
+from trtlab.core.limits import MAX_KEPT_MODEL_BYTES
+from trtlab.export.literals import Call
+from trtlab.export.preamble import Preamble
+from trtlab.export.repro import Repro
+
+MAX_INLINE_VALUES = 32
+
+
+class DataFiles:
+    """What several cases of a module share is encoded and held once."""
+
+    def __init__(self) -> None:
+        self.files: Files = {}
+        self._names: dict[tuple[str, bytes], str] = {}
+        self._counts: Counter[str] = Counter()
+        self._encoded: dict[int, bytes] = {}  # by the array's id; the cases keep the arrays alive
+
+    def keywords(self, case: Case, module: str, preamble: Preamble) -> dict[str, Any]:
+        keywords: dict[str, Any] = {}
+        if case.tensors:
+            keywords["tensors"] = {name: self._array(array, module, preamble) for name, array in case.tensors.items()}
+        if case.expected:
+            keywords["expected"] = [self._array(array, module, preamble) for array in case.expected]
+        return keywords
+
+    def model(self, repro: Repro, module: str, preamble: Preamble) -> Call:
+        if repro.case.subject.model is None:
+            raise UsageError(
+                f"the run does not hold the model of case {repro.outcome.id}: "
+                f"it keeps those of cases that did not pass, up to {MAX_KEPT_MODEL_BYTES // 2**20} MiB each"
+            )
+        return self._beside(module, ".onnx", repro.case.subject.model, preamble)
+
+    def _array(self, array: Array, module: str, preamble: Preamble) -> Call:
+        preamble.imports.add("import numpy as np")
+        if 0 < array.size <= MAX_INLINE_VALUES:
+            return Call("np.array", (portable(array).tolist(), portable(array).dtype.name))
+        if id(array) not in self._encoded:
+            buffer = io.BytesIO()
+            np.save(buffer, portable(array))
+            self._encoded[id(array)] = buffer.getvalue()
+        return Call("np.load", (self._beside(module, ".npy", self._encoded[id(array)], preamble),))
+
+    def _beside(self, module: str, suffix: str, content: bytes, preamble: Preamble) -> Call:
+        if (module, content) not in self._names:
+            name = self._names[module, content] = f"{module}.{self._counts[module]}{suffix}"
+            self._counts[module] += 1
+            self.files[name] = content
+        preamble.imports.add("from pathlib import Path")
+        return Call("Path(__file__).with_name", (self._names[module, content],))

@@ -1,0 +1,112 @@
+"""Running exported tests before they are written, to see that they repeat their cases.
+
+A test gets at a user's function in another way than the scan did, and in a process of its own. Reading the code
+can't tell whether that gives the same function, so the tests are run and their networks compared.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from trtlab.core.errors import UsageError
+from trtlab.core.files import write_files
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import Stage
+from trtlab.core.values import label
+from trtlab.export.pytest_files import Style, module_names, render_tests
+from trtlab.export.repro import Repro
+from trtlab.space.settings import SETTINGS
+
+_MAX_CASES_PER_FILE = 100
+_PLUGIN = Path(__file__).with_name("templates") / "rehearsal.py.txt"
+
+
+def rehearse(groups: Sequence[Sequence[Repro]]) -> None:
+    """Raises UsageError if a test of the user's own code would not repeat its case."""
+    with_code = [group for group in groups if group[0].converter or group[0].user_op]
+    if any(group[0].is_from_file for group in with_code):
+        _warn("trtlab runs no code from a run file", "load the run with converters=[...], after any define_op")
+    trials = list(filter(None, (_spread(group) for group in with_code if not group[0].is_from_file)))
+    if not trials:
+        return
+    seen = _run(trials)
+    for name, repros in zip(module_names(trials), trials, strict=True):
+        _compare(repros, seen.get(f"{name}.py", []))
+
+
+def _warn(reason: str, remedy: str) -> None:
+    warnings.warn(
+        f"These tests were not tried, as {reason}. To check that they repeat their cases, {remedy}.", stacklevel=5
+    )
+
+
+def _spread(repros: Sequence[Repro]) -> Sequence[Repro]:
+    """The cases to try. Tests are tried at depth convert, where a crash in a later stage can't show."""
+    outcome = repros[0].outcome
+    if outcome.is_lost:
+        return repros[:1] if outcome.verdict.stage is Stage.CONVERTING else []
+    return repros[:: -(-len(repros) // _MAX_CASES_PER_FILE)]
+
+
+def _run(groups: Sequence[Sequence[Repro]]) -> dict[str, list[dict[str, Any]]]:
+    """What each test of each file came to, in order."""
+    with tempfile.TemporaryDirectory(prefix="trtlab-rehearsal-") as name:
+        folder = Path(name).resolve()
+        write_files(
+            render_tests(groups, folder, Style()) | {"conftest.py": _PLUGIN.read_text()}, folder, overwrite=False
+        )
+        # As under the pytest command, the working folder is not on the import path.
+        command = [sys.executable, "-P", "-m", "pytest", "-c", os.devnull, f"--rootdir={name}", f"--confcutdir={name}"]
+        command += ["-p", "no:cacheprovider", "--continue-on-collection-errors", name]
+        environment = os.environ | {
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "PYTEST_ADDOPTS": "",
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
+        if not (folder / "seen.json").exists():
+            raise UsageError(f"pytest could not try the tests: {(done.stderr or done.stdout).strip()[-300:]}")
+        return json.loads((folder / "seen.json").read_text())
+
+
+def _compare(repros: Sequence[Repro], results: list[dict[str, Any]]) -> None:
+    first = repros[0]
+    code = f"the converter {first.converter.name}" if first.converter else f"the op {first.case.op}"
+    refusal = f"nothing was exported, because a test of {code} would not repeat its case"
+    for result in results:
+        if "error" in result:
+            raise UsageError(f"{refusal}: it stops with {result['error']}")
+        if "skipped" in result:
+            return _warn("this machine can't run them", "run them where the scan ran")
+    if len(results) != len(repros):
+        raise UsageError(f"{refusal}: pytest finds {len(results)} tests in a file of {len(repros)}")
+    for repro, result in zip(repros, results, strict=True):
+        if not _repeats(repro.outcome, result):
+            found = f"{result['status']} ({result['message']})" if result["message"] else result["status"]
+            raise UsageError(
+                f"{refusal}: with {label(_set_values(repro))} the scan found {repro.outcome.status}, "
+                f"and the test finds {found}. "
+                "A test loads the code afresh, so it misses what was changed in memory before the scan, "
+                "and sees what was edited since."
+            )
+    return None
+
+
+def _set_values(repro: Repro) -> dict[str, Any]:
+    return {name: value for name, value in repro.case.config.items() if value is not None and name not in SETTINGS}
+
+
+def _repeats(outcome: Outcome, result: dict[str, Any]) -> bool:
+    """The same network on the same reference earns the same status at any depth."""
+    if outcome.digests.network and result["digests"] == [outcome.digests.network, outcome.digests.expected]:
+        return True
+    # A converter may draw its weights, and a refusal leaves no network.
+    return result["status"] == outcome.status and (
+        bool(outcome.digests.network) or result["signature"] == outcome.verdict.signature
+    )

@@ -1,0 +1,1 @@
+"""Where ops come from. Each front end supplies their programs, a reference and converters."""

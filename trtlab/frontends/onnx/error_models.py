@@ -1,0 +1,121 @@
+"""The error model of each output of an ONNX graph, from the nodes that its values pass through."""
+
+import math
+
+import onnx
+from onnx import TensorProto
+
+from trtlab.core.dtypes import Dims
+from trtlab.core.program import ErrorModel
+from trtlab.frontends.onnx.graph import all_graphs, bodies, dims_of, sources_of
+
+_ANY_SHAPE_LENGTH = 64  # assumed for a sum whose length shape inference does not give
+_EXACT_TYPES = frozenset(
+    code for name, code in TensorProto.DataType.items() if name.startswith(("INT", "UINT", "BOOL", "STRING"))
+)
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_PRODUCTS = _names("MatMul Gemm Einsum Attention LSTM GRU RNN LinearAttention STFT")
+_WINDOWS = _names("Conv ConvTranspose CausalConvWithState AveragePool LpPool")
+_SHRINKING = _names(
+    "GlobalAveragePool GlobalLpPool ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare "
+    "ReduceLogSum ReduceLogSumExp"
+)
+_SAME_SHAPE = _names(
+    "Softmax LogSoftmax CumSum LayerNormalization InstanceNormalization GroupNormalization RMSNormalization "
+    "LpNormalization MeanVarianceNormalization"
+)
+_LONG_SUMS = _PRODUCTS | _WINDOWS | _SHRINKING | _SAME_SHAPE
+_FEW_TERMS = _names("Add Sub Sum Mean BatchNormalization Resize Upsample GridSample RoiAlign RotaryEmbedding LRN Mod")
+_UNIT_SIZED = _names(
+    "Sigmoid Tanh Erf Elu Selu Celu Softplus Gelu Mish Swish HardSigmoid HardSwish LogSoftmax Log Sin Cos "
+    "ReduceLogSum ReduceLogSumExp LSTM GRU RNN BlackmanWindow HammingWindow HannWindow"
+)
+_JUMPING = _names(
+    "Floor Ceil Round Sign Mod Cast CastLike Where If Hardmax ThresholdedRelu Shrink DequantizeLinear GridSample "
+    "Gather GatherElements GatherND"
+)
+# These hand on a 16-bit input without rounding it again.
+_LOSSLESS = _names("Cast CastLike")
+
+
+def error_models(graph: onnx.GraphProto, allows_tf32: bool) -> list[ErrorModel]:
+    facts = _Facts(graph)
+    return [facts.error_model(output.name, allows_tf32) for output in graph.output]
+
+
+class _Facts:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._producers = {name: node for node in graph.node for name in node.output}
+        self._dims: dict[str, Dims | None] = {}
+        self._types: dict[str, int] = {}
+        for scope in all_graphs(graph):
+            for value in (*scope.input, *scope.value_info, *scope.output):
+                self._dims[value.name], self._types[value.name] = dims_of(value), value.type.tensor_type.elem_type
+            for tensor in scope.initializer:
+                self._dims[tensor.name], self._types[tensor.name] = tuple(tensor.dims), tensor.data_type
+
+    def error_model(self, output: str, allows_tf32: bool) -> ErrorModel:
+        if self._types.get(output) in _EXACT_TYPES:
+            return ErrorModel("exact")
+        nodes = self._nodes_behind(output)
+        ops = {node.op_type for node in nodes}
+        rounded = {self._types.get(name) for node in nodes for name in _computed_in(node)}
+        if TensorProto.BFLOAT16 in rounded:
+            precision = "bf16"
+        elif TensorProto.FLOAT16 in rounded:
+            precision = "fp16"
+        else:
+            precision = "tf32" if allows_tf32 and ops & _LONG_SUMS else "fp32"  # TF32 only touches inner products
+        terms = 1 + sum(self._sum_length(node) - 1 for node in nodes)
+        return ErrorModel(precision, terms, unit_sized=bool(ops & _UNIT_SIZED), may_jump=bool(ops & _JUMPING))
+
+    def _nodes_behind(self, output: str) -> list[onnx.NodeProto]:
+        """Those whose rounding can reach an output. Shapes, indices and masks carry none."""
+        nodes: list[onnx.NodeProto] = []
+        seen, pending = set(), [output]
+        while pending:
+            name = pending.pop()
+            if name in seen or name not in self._producers or self._types.get(name) in _EXACT_TYPES:
+                continue
+            node = self._producers[name]
+            seen.update(node.output)
+            nodes += [node, *(inner for body in bodies(node) for inner in body.node)]
+            pending += node.input[:1] if node.op_type.endswith("Like") else sources_of(node)
+        return nodes
+
+    def _sum_length(self, node: onnx.NodeProto) -> int:
+        """About how many terms each of a node's outputs adds up; 1 for a node that adds none."""
+        op = node.op_type
+        if op in _FEW_TERMS:
+            return max(len(node.input), 2)
+        if op not in _LONG_SUMS:
+            return 1
+        source, result = self._dims.get(node.input[0]), self._dims.get(node.output[0])
+        if not source or result is None:
+            return _ANY_SHAPE_LENGTH
+        sizes = [size or 1 for size in source]
+        if op in _SHRINKING:
+            length = _elements(source) // _elements(result)
+        elif op in _WINDOWS and len(node.input) > 1:
+            length = _elements((self._dims.get(node.input[1]) or ())[1:])
+        elif op in _WINDOWS:
+            length = math.prod(size for item in node.attribute if item.name == "kernel_shape" for size in item.ints)
+        else:
+            length = sizes[-1] if op == "MatMul" else max(sizes)
+        return max(length, 2)
+
+
+def _computed_in(node: onnx.NodeProto) -> list[str]:
+    """The values whose types a node may compute in."""
+    if node.op_type == "Constant":
+        return []
+    return [*node.output] if node.op_type in _LOSSLESS else [*node.input, *node.output]
+
+
+def _elements(dims: Dims) -> int:
+    return math.prod(size or 1 for size in dims)

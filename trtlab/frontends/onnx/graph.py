@@ -1,0 +1,118 @@
+"""ONNX graphs: a small builder for those that ops are lowered to, and ways to read any."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from trtlab.core.dtypes import INT64, Dims, DType
+from trtlab.core.errors import require
+
+IR_VERSION = 10
+
+
+class Graph:
+    """Collects nodes. Tensors go by name, and the op's own are there from the start."""
+
+    def __init__(self, dims: dict[str, Dims], dtype: DType, opset: int) -> None:
+        self.dims = dims
+        self.dtype = dtype
+        self.opset = opset
+        self.nodes: list[onnx.NodeProto] = []
+        self.initializers: list[onnx.TensorProto] = []
+
+    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        """Add a node with one output, and return that output's name."""
+        require(onnx.defs.has(op_type, self.opset), f"opset {self.opset} has no {op_type}")
+        output = f"{op_type.lower()}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op_type, inputs, [output], name=output, **attributes))
+        return output
+
+    def constant(self, value: Any, dtype: DType | None = None) -> str:
+        """Add a constant, by default of the case's element type."""
+        name = f"constant_{len(self.initializers)}"
+        self.initializers.append(numpy_helper.from_array(np.asarray(value).astype(dtype or self.dtype), name))
+        return name
+
+    def ints(self, values: int | Sequence[int]) -> str:
+        return self.constant(values, INT64)
+
+    def with_axes(self, op_type: str, data: str, axes: Sequence[int], **attributes: Any) -> str:
+        """Add a node whose `axes` is an attribute in old opsets and an input in new ones."""
+        if "axes" in onnx.defs.get_schema(op_type, self.opset).attributes:
+            return self.node(op_type, data, axes=list(axes), **attributes)
+        return self.node(op_type, data, self.ints(axes), **attributes)
+
+    def sizes(self, name: str, start: int, end: int) -> str:
+        """Dimensions `start` to `end` of one of the op's tensors, as a vector."""
+        dims = self.dims[name][start:end]
+        if None not in dims:
+            return self.constant(dims, INT64)
+        return self.node("Slice", self.node("Shape", name), self.ints([start]), self.ints([end]))
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """A graph, then the bodies of its loops and branches."""
+    yield graph
+    for node in graph.node:
+        yield from bodies(node)
+
+
+def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield from all_graphs(attribute.g)
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    return (node for scope in all_graphs(graph) for node in scope.node)
+
+
+def sources_of(node: onnx.NodeProto) -> list[str]:
+    """The values that a node reads, those that its bodies take from outside included."""
+    read, inner = list(node.input), set()
+    for body in bodies(node):
+        inner |= {value.name for value in (*body.input, *body.initializer)}
+        inner |= {name for member in body.node for name in member.output}
+        read += [name for member in body.node for name in member.input] + [value.name for value in body.output]
+    return list(dict.fromkeys(name for name in read if name and (name in node.input or name not in inner)))
+
+
+def dims_of(value: onnx.ValueInfoProto) -> Dims | None:
+    """A value's shape, or None where even the rank is unknown."""
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    # Some exporters write -1 for a dynamic size.
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim
+    )
+
+
+def runtime_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old models list their weights among the inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    """A node's numbers and strings, as JSON data."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(each) for each in value]
+        if isinstance(value, float):
+            return float(str(np.float32(value)))
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    kinds = onnx.AttributeProto
+    simple = (kinds.INT, kinds.INTS, kinds.FLOAT, kinds.FLOATS, kinds.STRING, kinds.STRINGS)
+    return {each.name: plain(helper.get_attribute_value(each)) for each in node.attribute if each.type in simple}
+
+
+def custom_ops(model: onnx.ModelProto) -> list[str]:
+    """The operators of a model that are neither ONNX's nor its own functions."""
+    own = {"", "ai.onnx", *(function.domain for function in model.functions)}
+    return sorted({f"{node.domain}.{node.op_type}" for node in all_nodes(model.graph) if node.domain not in own})

@@ -1,0 +1,65 @@
+"""ONNX's inference of types and shapes, which is also the test of whether a graph is sound."""
+
+import re
+
+import onnx
+from onnx import helper
+
+from trtlab.core.errors import InvalidCase, first_line
+from trtlab.frontends.onnx.graph import all_nodes
+
+_NOISE = re.compile(r"\[\w+\] |Inference error\(s\): |\(op_type:[^)]*\):? ?|,? ?==> Context.*")
+
+
+def infer(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model with types and shapes filled in. Raises InvalidCase if ONNX finds it unsound."""
+    try:
+        return _strictly(model)
+    except InvalidCase:
+        # ONNX infers some operators through their function body, and there forgets the attributes' defaults.
+        explicit = with_explicit_defaults(model)
+        if explicit is model:
+            raise
+    inferred = _strictly(explicit)
+    # The converter must still meet the nodes as they were written.
+    for node, written in zip(inferred.graph.node, model.graph.node, strict=True):
+        node.CopyFrom(written)
+    return inferred
+
+
+def _strictly(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        raise InvalidCase(_NOISE.sub("", first_line(error))) from None
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """Of the standard operators; 0 for a model that imports none."""
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+
+def with_explicit_defaults(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in which operators that only a function defines spell out their defaults; the model itself if none."""
+    opset = opset_of(model)
+    if not any(_omitted_defaults(node, opset) for node in all_nodes(model.graph)):
+        return model
+    explicit = onnx.ModelProto()
+    explicit.CopyFrom(model)
+    for node in all_nodes(explicit.graph):
+        node.attribute.extend(_omitted_defaults(node, opset))
+    return explicit
+
+
+def _omitted_defaults(node: onnx.NodeProto, opset: int) -> list[onnx.AttributeProto]:
+    if node.domain or not onnx.defs.has(node.op_type, opset):
+        return []
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    if schema.has_type_and_shape_inference_function:
+        return []
+    written = {attribute.name for attribute in node.attribute}
+    return [
+        helper.make_attribute(name, helper.get_attribute_value(attribute.default_value))
+        for name, attribute in schema.attributes.items()
+        if name not in written and attribute.default_value.type
+    ]

@@ -1,0 +1,192 @@
+"""What an ONNX program should compute: ONNX Runtime's answer, with ONNX's own evaluator as the stand-in."""
+
+import re
+import statistics
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from trtlab.core.dtypes import Array, Feed, is_float, widen
+from trtlab.core.errors import InvalidCase, first_line
+from trtlab.core.program import Deviation, NoReference, Reference
+from trtlab.frontends.onnx import deviations
+from trtlab.frontends.onnx.graph import all_nodes
+from trtlab.frontends.onnx.twin import HALVES, twin_of
+
+_RANDOM = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
+_ORT_NOISE = re.compile(
+    r"^.*Status Message: |^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?(\) const |\) |\] )"
+)
+_FATAL_ONLY = 4
+_BASELINE_SECONDS = 0.02
+_BASELINE_RUNS = 5
+
+
+class _Refused(Exception):
+    """One implementation can't run a model. Neither library's exceptions share a base."""
+
+
+def _session(model: onnx.ModelProto, optimise: bool = False) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    serialized = model.SerializeToString()
+    return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+def _evaluator(model: onnx.ModelProto) -> Any:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+    if blind_spot := deviations.evaluator_blind_spot(model):
+        raise _Refused(blind_spot)
+    return ReferenceEvaluator(model)
+
+
+class _Runner:
+    """ONNX Runtime or ONNX's evaluator on one model, set up at the first run."""
+
+    def __init__(self, make: Any, model: onnx.ModelProto) -> None:
+        self._make, self._model = make, model
+        self._runner: Any = None
+
+    def run(self, feed: Feed) -> list[Array]:
+        """Raises _Refused."""
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("ignore")
+                self._runner = self._runner or self._make(self._model)
+                # ONNX's evaluator writes into some of its inputs.
+                outputs = self._runner.run(None, {name: array.copy() for name, array in feed.items()})
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise _Refused(first_line(error)) from None
+        if not all(isinstance(output, np.ndarray | np.generic) for output in outputs):
+            raise _Refused("an output is not a tensor")
+        return [np.asarray(output) for output in outputs]
+
+
+def _widened(feed: Feed) -> Feed:
+    return {name: widen(array) for name, array in feed.items()}
+
+
+class OnnxReference(Reference):
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model = model
+        self._twin = twin_of(model, np.dtype(np.float32))
+        self._runtime, self._stand_in = _Runner(_session, self._twin), _Runner(_evaluator, self._twin)
+        self._refusal = ""  # ONNX Runtime's; once there is one, the stand-in answers
+
+    def run(self, feed: Feed) -> list[Array]:
+        if not self._refusal:
+            try:
+                return self._runtime.run(_widened(feed))
+            except _Refused as refusal:
+                self._refusal = str(refusal)
+        try:
+            return self._stand_in.run(_widened(feed))
+        except _Refused as refusal:
+            if self._objection:
+                raise InvalidCase(self._objection) from None
+            raise NoReference(
+                f"neither ONNX Runtime ({_ORT_NOISE.sub('', self._refusal)}) "
+                f"nor ONNX's evaluator ({refusal}) can run the program"
+            ) from None
+
+    @cached_property
+    def _float64_runners(self) -> list[_Runner]:
+        twin = twin_of(self._model, np.dtype(np.float64))
+        return [_Runner(_session, twin), _Runner(_evaluator, twin)]
+
+    def run_in_float64(self, feed: Feed) -> list[Array] | None:
+        wide = {
+            name: array.astype(np.float64) if array.dtype == np.float32 else array
+            for name, array in _widened(feed).items()
+        }
+        for runner in self._float64_runners:
+            with suppress(_Refused):
+                return runner.run(wide)
+        return None
+
+    def deviations(self, feed: Feed) -> Iterator[Deviation]:
+        if self._refusal:
+            return
+        reasons = deviations.of_onnx_runtime(self._model, feed)
+        has_non_finite = any(is_float(array.dtype) and not np.isfinite(array).all() for array in feed.values())
+        on_non_finite = deviations.on_non_finite_inputs(self._model) if has_non_finite else None
+        if not reasons and not on_non_finite:
+            return
+        second: list[Array] = []
+        with suppress(_Refused):
+            second = self._stand_in.run(_widened(feed))
+        if reasons:
+            yield from deviations.settled("; ".join(reasons), self._model, self.run(feed), second)
+        elif on_non_finite:
+            yield from deviations.settled_where_non_finite(on_non_finite, self.run(feed), second)
+
+    def cpu_time_ms(self, feed: Feed) -> float | None:
+        """ONNX Runtime's median time for the fp32 twin, on one thread and with its optimisations."""
+        if self._refusal:
+            return None
+        session, feed = _session(self._twin, optimise=True), _widened(feed)
+        session.run(None, feed)
+        times: list[float] = []
+        while len(times) < _BASELINE_RUNS or sum(times) < _BASELINE_SECONDS:
+            began = time.perf_counter()
+            session.run(None, feed)
+            times.append(time.perf_counter() - began)
+        return statistics.median(times) * 1000
+
+    @property
+    def _objection(self) -> str | None:
+        """Set where ONNX Runtime finds the program wrong, as opposed to lacking a kernel for it."""
+        lacks_kernel = any(word in self._refusal.lower() for word in ("support", "implement"))
+        if "while running" not in self._refusal or lacks_kernel:
+            return None
+        return f"ONNX Runtime refuses these inputs: {_ORT_NOISE.sub('', self._refusal)}"
+
+    @property
+    def obstacle(self) -> str | None:
+        is_random = any(node.op_type in _RANDOM for node in all_nodes(self._model.graph))
+        return "the program draws random numbers" if is_random else None
+
+    @property
+    def doubt(self) -> str | None:
+        return self._objection and f"{self._objection}, and ONNX's evaluator differs from TensorRT"
+
+    @property
+    def notes(self) -> list[str]:
+        return (
+            ["ONNX Runtime can't run this program, so ONNX's reference evaluator stands in."] if self._refusal else []
+        )
+
+
+def compute(model: onnx.ModelProto, feed: Feed) -> list[Array]:
+    """A model's outputs in the types that it gives them. Raises InvalidCase or NoReference."""
+    graph = model.graph
+    if len(graph.node) == 1 and graph.node[0].op_type == "Constant" and graph.node[0].attribute[0].HasField("t"):
+        return [onnx.numpy_helper.to_array(graph.node[0].attribute[0].t)]
+    outputs = OnnxReference(model).run(feed)
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    types = {tensor.data_type for tensor in graph.initializer}
+    types |= {value.type.tensor_type.elem_type for value in graph.input}
+    types |= {attribute.i if attribute.name in ("to", "dtype") else attribute.t.data_type for attribute in attributes}
+    if types.isdisjoint(HALVES):
+        return outputs
+    codes = [value.type.tensor_type.elem_type for value in onnx.shape_inference.infer_shapes(model).graph.output]
+    with np.errstate(over="ignore"):
+        return [
+            output.astype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else output
+            for output, code in zip(outputs, codes, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""Ops that users declare with `define_op`."""

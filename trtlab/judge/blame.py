@@ -1,0 +1,47 @@
+"""At depth run: whether the converter or the builder is behind an engine's wrong outputs."""
+
+import math
+from dataclasses import replace
+
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import SILENT_FAULTS, Reason, Status
+from trtlab.judge.judging import LOST_ACCURACY, Judgement
+from trtlab.judge.tolerance import BASE
+
+_TF32_SIZED_ERROR = BASE["tf32"] / BASE["fp32"]
+
+
+def engines_judgement(by_engine: Judgement, by_layers: Judgement) -> Judgement:
+    """The engine's values decide, unless no one defines what they should be."""
+    verdict = by_engine.verdict
+    if by_layers.is_final and verdict.status in (Status.MISMATCH, Status.DISPUTED):
+        return by_layers
+    if verdict.reason is Reason.LOST_ACCURACY and by_layers.verdict.reason is not Reason.LOST_ACCURACY:
+        plain = replace(verdict, reason=Reason.WRONG_VALUES, message=verdict.message.removesuffix(LOST_ACCURACY))
+        return replace(by_engine, verdict=plain)
+    return by_engine
+
+
+def with_blame(outcome: Outcome, by_layers: Judgement) -> Outcome:
+    layers = by_layers.verdict.status
+    outcome = replace(outcome, layers_status=layers.value)
+    if outcome.status not in SILENT_FAULTS:
+        if layers in SILENT_FAULTS:
+            return _noted(outcome, "The engine is right although its layers, evaluated in NumPy, are not.")
+        return outcome
+    if layers in SILENT_FAULTS:
+        return _blamed(outcome, "converter", "the layers are wrong too, so the converter is at fault")
+    if layers is not Status.PASSED:
+        return outcome
+    if outcome.case.settings.precision == "fp32" and (outcome.error or math.inf) < _TF32_SIZED_ERROR:
+        outcome = _noted(outcome, "The error is as small as TF32's would be, although TF32 is off.")
+    return _blamed(outcome, "builder", "the layers are right, so the builder or a kernel is at fault")
+
+
+def _noted(outcome: Outcome, note: str) -> Outcome:
+    return replace(outcome, notes=(*outcome.notes, note))
+
+
+def _blamed(outcome: Outcome, culprit: str, why: str) -> Outcome:
+    verdict = replace(outcome.verdict, message=f"{outcome.message}; {why}")
+    return replace(outcome, verdict=verdict, blame=culprit)

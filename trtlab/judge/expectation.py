@@ -1,0 +1,116 @@
+"""What a program should give for one feed, and how closely."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from trtlab.core.dtypes import Array, Feed, is_float
+from trtlab.core.errors import InvalidCase
+from trtlab.core.options import Options
+from trtlab.core.program import NoReference, Program
+from trtlab.judge.compare import Comparison, compare
+from trtlab.judge.term_sizes import term_sizes
+from trtlab.judge.tolerance import Bounds, Tolerance, accepts_zeros, bounds_for, needs_term_sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    program: Program
+    options: Options
+    feed: Feed
+    outputs: list[Array]
+    is_given: bool = False  # by the user or by ONNX's test suite, and not by the reference
+
+    @cached_property
+    def _term_sizes(self) -> list[Array]:
+        errors, reference = [output.error for output in self.program.outputs], self.program.reference
+        sizes = [np.zeros(())] * len(self.outputs)
+        if any(needs_term_sizes(error, self.options.atol) for error in errors):
+            # Measured against the reference's own outputs, or an error in given ones would widen their tolerance.
+            with suppress(InvalidCase, NoReference):
+                own = reference.run(self.feed) if self.is_given else self.outputs
+                measured = term_sizes(reference.run, self.feed, own, any(error.may_jump for error in errors))
+                if [size.shape for size in measured] == [output.shape for output in self.outputs]:
+                    sizes = measured
+        return sizes
+
+    def bounds(self, actual: list[Array], expected: list[Array] | None = None) -> list[Bounds]:
+        """For this expectation's outputs, or for another opinion of them."""
+        bounds = []
+        for index, wanted in enumerate(expected or self.outputs):
+            sizes = self._term_sizes[index] if wanted.shape == self.outputs[index].shape else np.zeros(())
+            error, options = self.program.outputs[index].error, self.options
+            bounds.append(bounds_for(error, wanted, actual[index].dtype, sizes, options.rtol, options.atol))
+        return bounds
+
+    @cached_property
+    def _in_float64(self) -> list[Array] | None:
+        wide = None if self.is_given else self.program.reference.run_in_float64(self.feed)
+        return wide if wide and [array.shape for array in wide] == [array.shape for array in self.outputs] else None
+
+    def measure(self, actual: list[Array]) -> "Measurement":
+        """Against the reference or, where its own fp32 rounding could be what differs, against it in float64."""
+        first = Measurement(self.outputs, actual, self.bounds(actual), self.options.tolerance)
+        if first.passes or not first.could_be_the_references_fault or self._in_float64 is None:
+            return first
+        # The float64 answer may come from another implementation, whose own faults must not slip in.
+        expected = [
+            wide
+            if is_float(narrow.dtype) and compare(narrow, wide.astype(np.float64), bounds.drift).ratio <= 1
+            else narrow
+            for narrow, wide, bounds in zip(self.outputs, self._in_float64, first.bounds, strict=True)
+        ]
+        return Measurement(expected, actual, self.bounds(actual, expected), self.options.tolerance)
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """Outputs beside what was expected of them. They agree in number and shape."""
+
+    expected: list[Array]
+    actual: list[Array]
+    bounds: list[Bounds]
+    limit: float  # the user's multiplier of every tolerance
+
+    @cached_property
+    def comparisons(self) -> tuple[Comparison, ...]:
+        return tuple(map(compare, self.expected, self.actual, (bounds.passing for bounds in self.bounds)))
+
+    @cached_property
+    def failing(self) -> list[int]:
+        """The positions of the outputs that are outside their tolerance."""
+        return [index for index, comparison in enumerate(self.comparisons) if comparison.ratio > self.limit]
+
+    @property
+    def passes(self) -> bool:
+        return not self.failing
+
+    def _ratio(self, index: int, tolerance: Tolerance) -> float:
+        return compare(self.expected[index], self.actual[index], tolerance).ratio
+
+    @property
+    def could_be_the_references_fault(self) -> bool:
+        """Whether moving the expected values as far as they may have drifted could make all outputs pass."""
+        return all(
+            self._ratio(index, self.bounds[index].drift.plus(self.bounds[index].passing)) <= max(self.limit, 1)
+            for index in self.failing
+        )
+
+    @property
+    def is_within_rounding(self) -> bool:
+        return all(self._ratio(index, self.bounds[index].rounding) <= self.limit for index in self.failing)
+
+    @property
+    def is_within_fp32_rounding(self) -> bool:
+        return all(self._ratio(index, self.bounds[index].fp32_rounding) <= self.limit for index in self.failing)
+
+    @property
+    def zeros_would_pass(self) -> list[int]:
+        """The positions of the outputs of which a pass says nothing."""
+        return [
+            index
+            for index, (expected, actual) in enumerate(zip(self.expected, self.actual, strict=True))
+            if accepts_zeros(expected, actual.dtype, self.bounds[index].passing, self.limit)
+        ]

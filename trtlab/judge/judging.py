@@ -1,0 +1,209 @@
+"""From outputs to a verdict."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtlab.core.dtypes import FLOAT32, Array, Dims
+from trtlab.core.errors import UsageError
+from trtlab.core.network import TensorInfo
+from trtlab.core.options import Options
+from trtlab.core.outcome import Accuracy
+from trtlab.core.program import NoReference, Program
+from trtlab.core.status import Reason, Stage, Status
+from trtlab.core.verdict import Verdict
+from trtlab.judge.compare import Comparison
+from trtlab.judge.expectation import Expectation, Measurement
+
+_PRECEDENCE = (Status.WRONG_SHAPE, Status.MISMATCH, Status.DISPUTED, Status.UNCHECKED, Status.PASSED)
+LOST_ACCURACY = "; the layers match without their 16-bit rounding, so this is lost accuracy"
+_LOOSE = "With the tolerance that you set, zeros would pass as well."
+
+
+@dataclass(frozen=True)
+class NoValues:
+    """Stands for the outputs at a point where the network gives none."""
+
+    verdict: Verdict
+    shapes: list[Dims] | None = None  # where these at least are certain
+    is_final: bool = False  # an engine's values would not settle it either
+
+
+Outputs = dict[str, list[Array] | NoValues]
+"""At each point of the profile."""
+Unrounded = Callable[[str], list[Array] | NoValues]
+"""The layers' outputs at a point, without their 16-bit rounding."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    comparisons: tuple[Comparison, ...] = ()
+    point: str = ""  # the one that decided
+    notes: tuple[str, ...] = ()
+    is_final: bool = False
+
+    @property
+    def worst(self) -> Comparison | None:
+        return max(self.comparisons, key=lambda comparison: comparison.ratio, default=None)
+
+    def accuracy(self, limit: float) -> Accuracy:
+        if not self.worst:
+            return Accuracy()
+        absolute = max(comparison.max_abs for comparison in self.comparisons)
+        return Accuracy(self.worst.ratio / limit, absolute, max(comparison.max_rel for comparison in self.comparisons))
+
+
+def _judgement(reason: Reason, message: str = "", comparisons: tuple[Comparison, ...] = ()) -> Judgement:
+    return Judgement(Verdict(reason, Stage.COMPARING, message), comparisons)
+
+
+def _agree(first: Dims, second: Dims) -> bool:
+    """In either shape, -1 or None stands for any size."""
+    pairs = zip(first, second, strict=False)
+    return len(first) == len(second) and all(a == b or {a, b} & {-1, None} for a, b in pairs)
+
+
+class Judge:
+    """Knows what one program should give at each point of its profile. Raises InvalidCase."""
+
+    def __init__(self, program: Program, options: Options, given: list[Array] | None = None) -> None:
+        self._program, self._options = program, options
+        self._is_given = given is not None
+        self._obstacle = program.reference.obstacle
+        self._expectations: dict[str, Expectation] = {}
+        if given is not None and len(given) != len(program.outputs):
+            raise UsageError(f"expected holds {len(given)} arrays, but there are {len(program.outputs)} outputs")
+        try:
+            self._expectations = {
+                point: Expectation(program, options, feed, given or program.reference.run(feed), self._is_given)
+                for point, feed in program.feeds.items()
+            }
+        except NoReference as error:
+            self._obstacle = str(error)
+        self.notes = program.reference.notes if self._expectations else []
+        if any(output.dtype is not None and output.dtype == np.float64 for output in program.outputs):
+            self.notes.append("TensorRT narrows float64 to fp32, which is accepted.")
+
+    @property
+    def expected(self) -> dict[str, list[Array]]:
+        """At each point; empty where there is no reference."""
+        return {point: expectation.outputs for point, expectation in self._expectations.items()}
+
+    def judge(self, infos: list[TensorInfo], outputs: Outputs, unrounded: Unrounded | None = None) -> Judgement:
+        """`infos` is what TensorRT infers. The worst point decides."""
+        judgements = [self._located(self._at(point, infos, outputs[point], unrounded), point) for point in outputs]
+        status = min((judgement.verdict.status for judgement in judgements), key=_PRECEDENCE.index)
+        peers = [judgement for judgement in judgements if judgement.verdict.status == status]
+        chosen = max(peers, key=lambda judgement: judgement.worst.ratio if judgement.worst else 0)
+        return replace(chosen, comparisons=tuple(item for judgement in peers for item in judgement.comparisons))
+
+    def _located(self, judgement: Judgement, point: str) -> Judgement:
+        verdict, feeds = judgement.verdict, self._program.feeds
+        if verdict.message and len(feeds) > 1:
+            shapes = ", ".join(str(list(array.shape)) for array in feeds[point].values())
+            verdict = replace(verdict, message=f"at the {point} shape {shapes}: {verdict.message}")
+        return replace(judgement, verdict=verdict, point=point)
+
+    def _at(
+        self, point: str, infos: list[TensorInfo], actual: list[Array] | NoValues, unrounded: Unrounded | None
+    ) -> Judgement:
+        if wrong := self._wrong_types(infos):
+            return wrong
+        if point not in self._expectations:
+            return _judgement(Reason.NO_REFERENCE, self._obstacle or "")
+        expectation = self._expectations[point]
+        if isinstance(actual, NoValues):
+            shapes = actual.shapes or [info.shape or () for info in infos]
+        else:
+            shapes = [array.shape for array in actual]
+        if wrong := self._wrong_shapes(shapes, expectation.outputs):
+            return self._appeal(wrong, expectation, shapes, actual) or wrong
+        if isinstance(actual, NoValues):
+            return Judgement(actual.verdict, is_final=actual.is_final)
+        if self._obstacle:
+            return _judgement(Reason.NO_REFERENCE, self._obstacle)
+        measured = expectation.measure(actual)
+        if measured.passes:
+            return self._pass(measured)
+        failure = self._mismatch(measured)
+        if excused := self._appeal(failure, expectation, shapes, actual):
+            return excused
+        return self._weigh_rounding(failure, measured, _passes(expectation, unrounded(point)) if unrounded else False)
+
+    def _output(self, index: int) -> str:
+        return f"output {index}" if len(self._program.outputs) > 1 else "the output"
+
+    def _wrong_types(self, infos: list[TensorInfo]) -> Judgement | None:
+        outputs = self._program.outputs
+        if outputs and len(infos) != len(outputs):
+            return _judgement(Reason.OUTPUT_COUNT, f"the network has {len(infos)} outputs, expected {len(outputs)}")
+        for index, (info, output) in enumerate(zip(infos, outputs, strict=False)):
+            if output.dtype is not None and info.dtype != (FLOAT32 if output.dtype == np.float64 else output.dtype):
+                message = f"{self._output(index)} has type {info.dtype.name}, expected {output.dtype.name}"
+                return _judgement(Reason.OUTPUT_TYPE, message)
+        return None
+
+    def _wrong_shapes(self, shapes: Sequence[Dims], expected: list[Array]) -> Judgement | None:
+        for index, (shape, wanted) in enumerate(zip(shapes, expected, strict=True)):
+            if not _agree(shape, wanted.shape):
+                message = f"{self._output(index)} has shape {list(shape)}, expected {list(wanted.shape)}"
+                return _judgement(Reason.OUTPUT_SHAPE, message)
+        return None
+
+    def _pass(self, measured: Measurement) -> Judgement:
+        passed = _judgement(Reason.WITHIN_TOLERANCE, "", measured.comparisons)
+        meaningless, options = measured.zeros_would_pass, self._options
+        if not meaningless:
+            return passed
+        if options.rtol is not None or options.atol is not None or options.tolerance > 1:
+            return replace(passed, notes=(_LOOSE,))
+        return _judgement(
+            Reason.INCONCLUSIVE, f"{self._output(meaningless[0])} is so near zero that zeros would pass as well"
+        )
+
+    def _mismatch(self, measured: Measurement) -> Judgement:
+        index = measured.failing[0]
+        prefix = f"output {index}: " if len(measured.comparisons) > 1 else ""
+        message = prefix + measured.comparisons[index].describe(measured.limit)
+        return _judgement(Reason.WRONG_VALUES, message, measured.comparisons)
+
+    def _weigh_rounding(self, failure: Judgement, measured: Measurement, is_right_unrounded: bool) -> Judgement:
+        message = failure.verdict.message
+        if measured.is_within_fp32_rounding or (is_right_unrounded and measured.is_within_rounding):
+            message += "; these inputs cancel so far that rounding alone can do that, so try others"
+            return _judgement(Reason.INCONCLUSIVE, message, failure.comparisons)
+        return (
+            _judgement(Reason.LOST_ACCURACY, message + LOST_ACCURACY, failure.comparisons)
+            if is_right_unrounded
+            else failure
+        )
+
+    def _appeal(
+        self, failure: Judgement, expectation: Expectation, shapes: Sequence[Dims], actual: list[Array] | NoValues
+    ) -> Judgement | None:
+        """Whether the reference is the one at fault."""
+        reference = self._program.reference
+        if self._is_given:
+            return None
+        if reference.doubt:
+            return _judgement(Reason.NO_REFERENCE, reference.doubt)
+        for deviation in reference.deviations(expectation.feed):
+            if not all(map(_agree, shapes, deviation.shapes)):
+                continue
+            if deviation.outputs is None or isinstance(actual, NoValues):
+                is_excused = failure.verdict.reason is Reason.OUTPUT_SHAPE
+            else:
+                bounds = expectation.bounds(actual, deviation.outputs)
+                is_excused = Measurement(deviation.outputs, actual, bounds, self._options.tolerance).passes
+            if is_excused:
+                message = f"{failure.verdict.message}; TensorRT follows ONNX here: {deviation.reason}"
+                return _judgement(Reason.REFERENCE_DEVIATES, message, failure.comparisons)
+        return None
+
+
+def _passes(expectation: Expectation, outputs: list[Array] | NoValues) -> bool:
+    if isinstance(outputs, NoValues) or [a.shape for a in outputs] != [a.shape for a in expectation.outputs]:
+        return False
+    return expectation.measure(outputs).passes

@@ -1,1 +1,0 @@
-"""A TensorRT network as plain data, and its evaluation in NumPy."""

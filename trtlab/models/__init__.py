@@ -1,0 +1,1 @@
+"""Users' whole models: reading them, and lifting their nodes."""

@@ -1,0 +1,72 @@
+"""Reading a user's ONNX file."""
+
+import math
+import os
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper
+
+from trtlab.core.errors import UsageError, first_line
+from trtlab.core.files import user_path
+from trtlab.core.limits import MAX_MODEL_BYTES
+from trtlab.frontends.onnx.graph import all_graphs
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
+
+
+def is_model(subject: object) -> bool:
+    """Whether a call's subject is a model, as opposed to the name of an op."""
+    if isinstance(subject, str):
+        return "." in subject or "/" in subject or os.sep in subject
+    return isinstance(subject, os.PathLike | onnx.ModelProto)
+
+
+def model_name(source: ModelSource) -> str:
+    return (source.graph.name or "model") if isinstance(source, onnx.ModelProto) else Path(source).name
+
+
+def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    graphs = list(all_graphs(model.graph))
+    tensors = [tensor for graph in graphs for tensor in graph.initializer]
+    tensors += [attribute.t for graph in graphs for node in graph.node for attribute in node.attribute]
+    return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
+
+
+def _check_bytes(name: str, size: int) -> None:
+    if size > MAX_MODEL_BYTES:
+        raise UsageError(f"{name} holds {size:,} bytes with its weights; the limit is {MAX_MODEL_BYTES:,}")
+
+
+def load_model(source: ModelSource) -> onnx.ModelProto:
+    """The model with its external weights. Raises UsageError."""
+    name = model_name(source)
+    model = source if isinstance(source, onnx.ModelProto) else _read(user_path(source))
+    if not model.graph.output or not model.opset_import:
+        raise UsageError(f"{name} is not a whole ONNX model: it has no {'opset' if model.graph.output else 'output'}")
+    if _external_tensors(model):
+        raise UsageError(f"the weights of {name} are in other files; give the model's path instead")
+    return model
+
+
+def _read(path: Path) -> onnx.ModelProto:
+    try:
+        size = path.stat().st_size
+        _check_bytes(path.name, size)
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise UsageError(f"can't read {path}: {error.strerror}") from None
+    except DecodeError:
+        raise UsageError(f"{path} is not an ONNX model, or is cut short or corrupt") from None
+    try:
+        for tensor in _external_tensors(model):
+            size += math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        _check_bytes(path.name, size)
+        # ONNX refuses a location outside the model's folder.
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except UsageError:
+        raise
+    except (onnx.checker.ValidationError, OSError, ValueError, KeyError) as error:
+        raise UsageError(f"can't load the external weights of {path}: {first_line(error)}") from None
+    return model

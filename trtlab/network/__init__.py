@@ -1,0 +1,1 @@
+"""Reading a TensorRT network into plain data, and evaluating that in NumPy."""

@@ -1,1 +1,0 @@
-"""What can be tested: catalog ops, ONNX operators and models."""

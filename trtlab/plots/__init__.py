@@ -1,1 +1,0 @@
-"""Heatmaps: one model of their cells, drawn by matplotlib here and as HTML in `export`."""

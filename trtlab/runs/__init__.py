@@ -1,0 +1,1 @@
+"""Runs: their file, their notes and their known issues."""

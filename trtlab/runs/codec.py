@@ -1,0 +1,290 @@
+"""The run file's format: the one place that knows what each stored field is called.
+
+A run holds data only: JSON, and tensors as ONNX messages. Format 2 is format 1 with more keys in that JSON, and
+what format 1 lacks is derived as it is read. Renaming a field of a class changes nothing here.
+"""
+
+import hashlib
+import json
+import re
+import zlib
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+
+from trtlab.core.case import Case, Kind, Subject
+from trtlab.core.dtypes import Array
+from trtlab.core.environment import Environment
+from trtlab.core.errors import StoreError
+from trtlab.core.options import Options
+from trtlab.core.outcome import Accuracy, Build, Digests, Outcome, Timing
+from trtlab.core.status import REASONS, Reason, Stage, Status
+from trtlab.core.values import encodable
+from trtlab.core.verdict import Verdict, signature_of
+from trtlab.runs.known import KnownIssue
+from trtlab.runs.scan import ModelFile, Scan, Scope
+from trtlab.workers.origins import OpOrigin, Origin
+
+FORMAT_VERSION = 2
+APPLICATION_ID = int.from_bytes(b"trtl")
+SCHEMA = (
+    "CREATE TABLE scans (id INTEGER PRIMARY KEY, started TEXT, title TEXT, spec TEXT, finished INTEGER DEFAULT 0)",
+    "CREATE TABLE environments (id INTEGER PRIMARY KEY, data TEXT UNIQUE)",
+    "CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB)",
+    # `identity` names a case; `fingerprint` adds all else that can change its result.
+    # A result that a later one replaces stays in the file, with `current` off.
+    """CREATE TABLE cases (
+        id INTEGER PRIMARY KEY, scan INTEGER, environment INTEGER, identity BLOB, fingerprint BLOB,
+        current INTEGER DEFAULT 1, op TEXT, config TEXT, depth TEXT, status TEXT, message TEXT, figures TEXT,
+        evidence BLOB, tensors TEXT, model TEXT, expected TEXT)""",
+    "CREATE INDEX cases_by_identity ON cases (identity)",
+    "CREATE TABLE notes (id INTEGER PRIMARY KEY, identity BLOB, written TEXT, author TEXT, mark TEXT, text TEXT)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+)
+
+
+class _Fields:
+    """Moves a flat class to and from JSON, through a table from each stored key to the field that it stands for."""
+
+    def __init__(self, cls: type, *same: str, **renamed: str) -> None:
+        self._cls, self._fields = cls, {key: key for key in same} | renamed
+
+    def encode(self, value: Any) -> dict[str, Any]:
+        return {key: getattr(value, field) for key, field in self._fields.items()}
+
+    def decode(self, data: dict[str, Any]) -> Any:
+        return self._cls(**{field: data[key] for key, field in self._fields.items() if key in data})
+
+
+_ACCURACY = _Fields(Accuracy, "error", "max_abs_error", "max_rel_error")
+_BUILD = _Fields(
+    Build, "engine_size", "kernels", "kernel_count", "ran_quantized", build_time="seconds", build_reused="reused"
+)
+_TIMING = _Fields(
+    Timing,
+    *("noisy", "launch_bound", "cuda_graph"),
+    compile_time="compile_seconds",
+    latency="median_ms",
+    latency_p95="p95_ms",
+    latency_spread="spread",
+)
+_DIGESTS = _Fields(Digests, network_digest="network", expected_digest="expected")
+_ENVIRONMENT = _Fields(
+    Environment,
+    *("edition", "version", "deepest", "obstacle", "driver", "gpu", "gpu_arch", "gpu_count", "cuda", "archs"),
+    *("builder_flags", "packages", "caveat"),
+)
+_OPTIONS = _Fields(Options, "depth", "edition", "driver", "rtol", "atol", "tolerance", "timeout", "baseline", "plugins")
+_ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note")
+_MODEL_FILE = _Fields(ModelFile, "path", "digest", "from_run")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def digest(*parts: bytes) -> bytes:
+    return hashlib.blake2b(b"\0".join(parts), digest_size=16).digest()
+
+
+def blob_name(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def identity(case: Case, packed_tensors_digest: bytes) -> bytes:
+    """What makes two cases the same one. Notes hang on it, so it can never change.
+
+    A node stays itself when its model's weights or inputs change.
+    """
+    config = json.dumps([case.op, case.config], sort_keys=True).encode()
+    return digest(config, digest(packed_tensors_digest, b"")) if case.is_op else digest(config)
+
+
+def pack_tensors(tensors: dict[str, Array]) -> bytes:
+    protos = [numpy_helper.from_array(array, name) for name, array in tensors.items()]
+    return onnx.GraphProto(initializer=protos).SerializeToString()
+
+
+def unpack_tensors(data: bytes) -> dict[str, Array]:
+    protos = onnx.GraphProto.FromString(data).initializer
+    if any(proto.external_data for proto in protos):
+        raise StoreError("a tensor in the run file points to another file")
+    return {proto.name: numpy_helper.to_array(proto) for proto in protos}
+
+
+def encode_environment(environment: Environment) -> str:
+    return _json(_ENVIRONMENT.encode(environment))
+
+
+def decode_environment(text: str) -> Environment:
+    return _ENVIRONMENT.decode(json.loads(text))
+
+
+def decode_evidence(data: bytes | None) -> dict[str, Any]:
+    return json.loads(zlib.decompress(data)) if data else {}
+
+
+def encode_outcome(outcome: Outcome) -> dict[str, Any]:
+    """The columns of `cases` that an outcome fills."""
+    verdict = outcome.verdict
+    figures = {
+        **_ACCURACY.encode(outcome.accuracy),
+        **_BUILD.encode(outcome.build),
+        **_TIMING.encode(outcome.timing),
+        **_DIGESTS.encode(outcome.digests),
+        "ort_cpu_time": outcome.reference_ms,
+        "layers_status": outcome.layers_status,
+        "blame": outcome.blame,
+        "notes": outcome.notes,
+    }
+    if verdict.status is not Status.PASSED:
+        figures |= {"reason": verdict.reason, "stage": verdict.stage.name, "signature": verdict.signature}
+    return {
+        "op": encodable(outcome.op),
+        "config": _json(outcome.config),
+        "depth": outcome.depth,
+        "status": outcome.status,
+        "message": outcome.message,
+        "figures": _json({key: value for key, value in figures.items() if value not in (None, "", ())}),
+        "evidence": zlib.compress(_json(outcome.evidence).encode()) if outcome.evidence else None,
+    }
+
+
+OUTCOME_COLUMNS = "id, scan, environment, op, config, depth, status, message, figures, tensors"
+
+
+def decode_outcome(row: Any, kind: Kind, environment: Environment) -> Outcome:
+    """From a row of OUTCOME_COLUMNS. `kind` is that of its scan."""
+    figures = json.loads(row["figures"])
+    return Outcome(
+        Case(Subject(kind, row["op"]), json.loads(row["config"])),
+        row["depth"],
+        environment,
+        _decode_verdict(Status(row["status"]), row["message"], figures),
+        notes=tuple(figures.get("notes", ())),
+        accuracy=_ACCURACY.decode(figures),
+        build=_BUILD.decode(figures),
+        timing=_TIMING.decode(figures),
+        reference_ms=figures.get("ort_cpu_time"),
+        layers_status=figures.get("layers_status"),
+        blame=figures.get("blame"),
+        digests=_DIGESTS.decode(figures),
+        id=row["id"],
+        scan=row["scan"],
+        tensor_set=row["tensors"][:8] if row["tensors"] and kind is Kind.OP else None,
+    )
+
+
+def _decode_verdict(status: Status, message: str, figures: dict[str, Any]) -> Verdict:
+    if "reason" in figures:
+        return Verdict(Reason(figures["reason"]), Stage[figures["stage"]], message, figures.get("signature", ""))
+    return _verdict_of_format_1(status, message)
+
+
+_POINT = re.compile(r"^at the \w+ shape .*?: ")
+_TELLING_WORDS = {
+    Reason.OUT_OF_MEMORY: "ran out of memory",
+    Reason.LOST_ACCURACY: "this is lost accuracy",
+    Reason.INPUTS_DONT_FIT: "the network can't run",
+    Reason.OUTPUT_COUNT: " outputs, expected",
+    Reason.OUTPUT_TYPE: " has type ",
+    Reason.NO_REFERENCE: "ONNX Runtime",
+}
+_STAGES = {
+    Status.INVALID: Stage.PREPARING,
+    Status.REJECTED: Stage.CONVERTING,
+    Status.BUILD_FAILED: Stage.BUILDING,
+    Status.RUN_FAILED: Stage.RUNNING,
+}
+
+
+def _verdict_of_format_1(status: Status, message: str) -> Verdict:
+    """Format 1 has only the status and the sentence."""
+    reasons = REASONS[status]
+    reason = next((reason for reason in reasons if _TELLING_WORDS.get(reason, "\0") in message), reasons[0])
+    if status in (Status.CRASHED, Status.TIMEOUT):
+        stage = next((stage for stage in Stage if f"while {stage}" in message), Stage.CONVERTING)
+        return Verdict(reason, stage, message, signature_of(message.partition(": ")[0]))
+    if reason is Reason.INPUTS_DONT_FIT:
+        return Verdict(reason, Stage.EVALUATING, message, signature_of(_POINT.sub("", message)))
+    if status in _STAGES:
+        return Verdict(reason, _STAGES[status], message, signature_of(message))
+    return Verdict(reason, Stage.COMPARING, message)
+
+
+def encode_scan(scan: Scan) -> str:
+    """The column `spec` of `scans`."""
+    scope = scan.scope
+    return _json(
+        {
+            "replaces": scope.kind is Kind.NODE,
+            "axes": scope.axes,
+            "fixed": scope.fixed,
+            "grids": scope.grids,
+            "grid_size": scope.grid_size,
+            "sample": scope.sample,
+            "sample_seed": scope.sample_seed,
+            "converters": {name: _encode_origin(origin) for name, origin in scope.converters.items()},
+            "definitions": [_encode_op_origin(origin) for origin in scope.user_ops.values()],
+            "model_file": scope.model_file and _MODEL_FILE.encode(scope.model_file),
+            "notes": scope.notes,
+            "options": _OPTIONS.encode(scan.options),
+            "tensorrt": scan.tensorrt,
+            "known": [_ISSUE.encode(issue) for issue in scan.issues],
+        }
+    )
+
+
+def decode_scan(row: Any) -> Scan:
+    data = json.loads(row["spec"])
+    user_ops = map(_decode_op_origin, [data["definition"]] if "definition" in data else data.get("definitions", ()))
+    scope = Scope(
+        row["title"],
+        Kind.NODE if data.get("replaces") else Kind.OP,
+        data["axes"],
+        fixed=data.get("fixed", {}),
+        grids=data.get("grids", {}),
+        grid_size=data.get("grid_size"),
+        sample=data.get("sample"),
+        sample_seed=data.get("sample_seed", 0),
+        converters={name: _decode_origin(origin) for name, origin in data.get("converters", {}).items()},
+        user_ops={origin.values["name"]: origin for origin in user_ops},
+        model_file=_MODEL_FILE.decode(data["model_file"]) if data.get("model_file") else None,
+        notes=tuple(data.get("notes", ())),
+    )
+    issues = tuple(map(_ISSUE.decode, data.get("known", ())))
+    options = _OPTIONS.decode(data["options"])
+    return Scan(scope, options, data.get("tensorrt"), issues, row["id"], row["started"], bool(row["finished"]))
+
+
+def _encode_origin(origin: Origin) -> dict[str, Any]:
+    return {
+        "name": origin.name,
+        "module": origin.module,
+        "imports": origin.imports,
+        "source": origin.statements,
+        "roots": origin.roots,
+        "obstacle": origin.obstacle,
+    }
+
+
+def _decode_origin(data: dict[str, Any]) -> Origin:
+    roots = [data["root"]] if "root" in data else data.get("roots", ())
+    imports, statements = tuple(data.get("imports", ())), tuple(data.get("source", ()))
+    return Origin(data["name"], data.get("module"), imports, statements, tuple(roots), data.get("obstacle"))
+
+
+def _encode_op_origin(origin: OpOrigin) -> dict[str, Any]:
+    functions = {name: {"origin": _encode_origin(function)} for name, function in origin.functions.items()}
+    return {"arguments": origin.values | functions}
+
+
+def _decode_op_origin(data: dict[str, Any]) -> OpOrigin:
+    values, functions = {}, {}
+    for name, value in data["arguments"].items():
+        if name != "axes" and isinstance(value, dict):
+            functions[name] = _decode_origin(value["origin"])
+        else:
+            values[name] = value
+    return OpOrigin(values, functions)

@@ -1,0 +1,78 @@
+"""Known issues: failures that are expected for now. Their cases still run, so a fix is noticed."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import FAILURES, Status
+from trtlab.core.values import Config, encodable
+from trtlab.frontends.registry import find_op
+from trtlab.runs.notes import Note, latest_mark
+from trtlab.space.conditions import Clause, Condition, parse_condition
+
+ISSUE_REASONS = ("converter gap", "TensorRT limit", "accuracy")
+_ACCURACY_RATIO = 10  # a mismatch within this many tolerances looks like lost accuracy
+
+
+@dataclass(frozen=True)
+class KnownIssue:
+    reason: str
+    op: str | None = None
+    when: str = ""
+    status: str | None = None
+    note: str = ""
+
+    @property
+    def title(self) -> str:
+        return f"{self.reason}: {self.note}" if self.note else self.reason
+
+    @property
+    def where(self) -> str:
+        return f"{self.op or 'any op'} where {parse_condition(self.when)} ({self.title})"
+
+    def _applies(self, outcome: Outcome) -> bool:
+        return self.op in (None, outcome.op) and parse_condition(self.when).holds_for(_parameters(outcome))
+
+    def covers(self, outcome: Outcome) -> bool:
+        return outcome.status in ({self.status} if self.status else FAILURES) and self._applies(outcome)
+
+    def is_stale(self, outcomes: list[Outcome]) -> bool:
+        """Some of its cases pass, and none fails as it says. With no such case, the run can't tell."""
+        mine = [outcome for outcome in outcomes if self._applies(outcome)]
+        return any(outcome.status == Status.PASSED for outcome in mine) and not any(map(self.covers, mine))
+
+    def toml(self) -> str:
+        # A JSON string is a TOML string, but for DEL.
+        texts = {name: json.dumps(encodable(value), ensure_ascii=False) for name, value in vars(self).items() if value}
+        return "\n".join(["[[issue]]", *(f"{name} = {text}" for name, text in texts.items()), ""]).replace("\x7f", "")
+
+
+def _parameters(outcome: Outcome) -> Config:
+    """An attribute of its operator that a model's node lacks is unset."""
+    op = None if outcome.case.is_op else find_op(outcome.op)
+    return dict.fromkeys(op.params) | outcome.case.parameters if op else outcome.case.parameters
+
+
+def issues_from_marks(outcomes: list[Outcome], notes: dict[int, list[Note]], axes: Iterable[str]) -> list[KnownIssue]:
+    """An issue for each failing case that is marked bug or expected, covering just that case."""
+    issues = []
+    for outcome in outcomes:
+        own = notes.get(outcome.id, [])
+        if outcome.status not in FAILURES or latest_mark(own) not in ("bug", "expected"):
+            continue
+        config, op = outcome.config, find_op(outcome.op)
+        if outcome.case.is_op:
+            names = [name for name in config if name in axes or config[name] != (op.defaults.get(name) if op else None)]
+        else:
+            names = ["node"]
+        when = Condition((tuple(Clause(name, "==", config[name]) for name in names),))
+        text = next((note.text for note in reversed(own) if note.text), outcome.message)
+        issues.append(KnownIssue(likely_reason(outcome), outcome.op, str(when), outcome.status, text))
+    return issues
+
+
+def likely_reason(outcome: Outcome) -> str:
+    if outcome.status == Status.MISMATCH and (outcome.error or 0) < _ACCURACY_RATIO:
+        return "accuracy"
+    return "TensorRT limit" if outcome.status in (Status.BUILD_FAILED, Status.RUN_FAILED) else "converter gap"

@@ -1,0 +1,123 @@
+"""Reading known issues as users write them. A misspelt word would match nothing, or too much, so each is checked."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any
+
+from trtlab.core.case import Case
+from trtlab.core.errors import UsageError, unknown
+from trtlab.core.files import PathLike, read_toml
+from trtlab.core.status import FAILURES
+from trtlab.core.values import plain
+from trtlab.frontends.registry import find_op, get_op, op_names
+from trtlab.runs.known import ISSUE_REASONS, KnownIssue
+from trtlab.space.conditions import Clause, Condition, parse_condition
+from trtlab.space.op import Op
+from trtlab.space.params import Param
+
+KnownSource = PathLike | Iterable[Mapping[str, Any]]
+Vocabulary = Mapping[str, Collection[str]]
+"""The parameter names of each op in a run. A saved run may hold ops that this process has not declared."""
+
+_OF_NODES = ("node", "dims", "freeze")
+
+
+def vocabulary_of(cases: Iterable[Case]) -> Vocabulary:
+    names: dict[str, set[str]] = {}
+    for case in cases:
+        names.setdefault(case.op, set()).update(case.parameters)
+    return names
+
+
+def read_known(source: KnownSource | None, in_run: Vocabulary | None = None) -> list[KnownIssue]:
+    """From a TOML file of [[issue]] tables, or from such tables as dicts. Raises UsageError."""
+    if source is None:
+        return []
+    if not isinstance(source, str | os.PathLike):
+        return _issues(source, in_run or {})
+    document = read_toml(source)
+    try:
+        for key in document.keys() - {"issue"}:
+            raise unknown("table", key, ["issue"])
+        return _issues(document.get("issue", []), in_run or {})
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from None
+
+
+def _issues(tables: Any, in_run: Vocabulary) -> list[KnownIssue]:
+    if not isinstance(tables, Iterable) or isinstance(tables, str):
+        raise UsageError(f"known issues must be a TOML file's path or a list of tables, not {tables!r:.80}")
+    return [_issue(table, in_run) for table in ([tables] if isinstance(tables, Mapping) else tables)]
+
+
+def _word(what: str, value: Any, valid: Iterable[str]) -> str:
+    for word in valid:
+        if word.lower().replace("_", " ") == str(value).lower().replace("_", " "):
+            return word
+    raise unknown(what, value, valid)
+
+
+def _issue(given: Any, in_run: Vocabulary) -> KnownIssue:
+    keys = [field.name for field in fields(KnownIssue)]
+    if not isinstance(given, Mapping):
+        raise UsageError(f"a known issue is a table with the keys {', '.join(keys)}")
+    for key in given.keys() - set(keys):
+        raise unknown("key of a known issue", key, keys)
+    if "reason" not in given:
+        raise UsageError(f"a known issue needs a reason: {', '.join(ISSUE_REASONS)}")
+    when, op = given.get("when", ""), given.get("op")
+    if isinstance(when, Mapping):
+        when = str(Condition((tuple(Clause(name, "==", plain(value)) for name, value in when.items()),)))
+    clauses = parse_condition(str(when)).clauses
+    if op is not None:
+        _check_op(op, in_run)
+    if op is None or find_op(op) or op in in_run:
+        for clause in clauses:
+            _check_clause(clause, op, in_run)
+    status = _word("status of a failure", given["status"], sorted(FAILURES)) if given.get("status") else None
+    return KnownIssue(
+        _word("reason", given["reason"], ISSUE_REASONS), op, str(when), status, str(given.get("note", ""))
+    )
+
+
+def _check_op(op: Any, in_run: Vocabulary) -> None:
+    """A name that is like no other may be a user's op that another run holds, or a custom node."""
+    if not isinstance(op, str) or not op:
+        raise UsageError(f"the op of a known issue is one op's name, not {op!r:.80}")
+    if find_op(op) or op in in_run:
+        return
+    names = [*in_run, *op_names()]
+    is_respelt = op.strip().lower().replace("_", "") in {name.lower().replace("_", "") for name in names}
+    if is_respelt or get_close_matches(op, names if op[0].isupper() else list(in_run), cutoff=0.8):
+        raise unknown("op", op, names)
+
+
+def _check_clause(clause: Clause, op_name: str | None, in_run: Vocabulary) -> None:
+    held = {name for op, names in in_run.items() if op_name in (None, op) for name in names}
+    ops: list[Op] = list(filter(None, [find_op(op_name)])) if op_name else [get_op(name) for name in op_names()]
+    params = [op.params[clause.name] for op in ops if clause.name in op.params]
+    if not params and clause.name not in (*held, *_OF_NODES):
+        names = dict.fromkeys([*sorted(held), *(name for op in ops for name in op.params)])
+        raise unknown(f"{op_name} parameter" if op_name else "parameter", clause.name, names)
+    is_also_undeclared = any(clause.name in names and not find_op(op) for op, names in in_run.items())
+    if params and clause.name != "converter" and (params[0].role == "setting" or not is_also_undeclared):
+        for value in clause.value if clause.sign == "in" else [clause.value]:
+            _check_value(clause, value, params)
+
+
+def _check_value(clause: Clause, value: Any, params: list[Param]) -> None:
+    """Any one of the parameters of this name must be able to have it."""
+    is_ordering = clause.sign not in ("==", "!=", "in")
+    refusals = []
+    for param in params:
+        if (is_ordering and not param.choices) or value is None:
+            return
+        try:
+            param.parse(clause.name, value)
+        except UsageError as refusal:
+            refusals.append(refusal)
+        else:
+            return
+    raise refusals[0]

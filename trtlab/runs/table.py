@@ -1,0 +1,256 @@
+"""A run's results in memory: what plots, exports and analyses read."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from trtlab.core.case import Kind
+from trtlab.core.environment import DEPTHS, Environment
+from trtlab.core.errors import UsageError, unknown
+from trtlab.core.options import Options, check_number
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import FAILURES, SHOWN_STATUSES, Reason, Stage, Status
+from trtlab.core.values import counted, label, plain
+from trtlab.core.verdict import Verdict
+from trtlab.frontends.registry import find_op
+from trtlab.runs.known import KnownIssue
+from trtlab.runs.scan import Scan
+from trtlab.runs.store import Store
+
+_DERIVED_AXES: dict[str, Callable[[Outcome], Any]] = {
+    "device": lambda outcome: outcome.environment.gpu,
+    "tensors": lambda outcome: outcome.tensor_set,
+}
+
+
+def value_of(outcome: Outcome, name: str) -> Any:
+    """A case's value on an axis. Its op, device and given tensors count as axes in a run that has several."""
+    config = outcome.case.config
+    if name in config:
+        return config[name]
+    if name == "op":
+        return outcome.op
+    return _DERIVED_AXES[name](outcome) if name in _DERIVED_AXES else None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A snapshot. Filtering or judging again gives a new one and leaves the file as it is."""
+
+    store: Store
+    scans: list[Scan] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    tolerance: float = 1.0
+    filters: dict[str, list[str]] = field(default_factory=dict)
+    issues: list[KnownIssue] = field(default_factory=list)
+    heading: str = ""  # stands for the provenance in a table of changes
+
+    def refreshed(self) -> "Table":
+        """With the results that have reached the file since."""
+        new, replaced = self.store.outcomes(after=self.outcomes[-1].id if self.outcomes else 0)
+        kept = [each for each in self.outcomes if each.id not in replaced]
+        scans = self.store.scans()
+        issues = list(scans[-1].issues) if scans else []
+        return Table(self.store, scans, kept + new).with_known(issues)
+
+    def with_known(self, issues: list[KnownIssue]) -> "Table":
+        """With the failures that `issues` cover marked as known, and no others."""
+
+        def marked(outcome: Outcome) -> Outcome:
+            covering = (each.title for each in issues if outcome.status in FAILURES and each.covers(outcome))
+            known = next(covering, None)
+            return outcome if known == outcome.known else replace(outcome, known=known)
+
+        return replace(self, outcomes=[marked(each) for each in self.outcomes], issues=issues)
+
+    @property
+    def stale_issues(self) -> list[KnownIssue]:
+        return [issue for issue in self.issues if issue.is_stale(self.outcomes)]
+
+    @property
+    def bugs(self) -> list[Outcome]:
+        """The cases that trtlab itself failed on."""
+        return [outcome for outcome in self.outcomes if outcome.verdict.reason is Reason.TRTLAB_BUG]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know about the run as a whole."""
+        notes = list(self.scans[-1].scope.notes) if self.scans else []
+        notes += [
+            f"Stale known issue, as none of its cases fails so any more: {issue.where}" for issue in self.stale_issues
+        ]
+        ops = {outcome.op for outcome in self.outcomes}
+        strays = dict.fromkeys(
+            issue.op for issue in self.issues if issue.op and issue.op not in ops and not find_op(issue.op)
+        )
+        notes += [f"A known issue names {op}, which is neither one of trtlab's ops nor in this run." for op in strays]
+        if bugs := self.bugs:
+            notes.append(f"{counted(len(bugs), 'case')} NOT checked, such as case {bugs[0].id}: {bugs[0].message}")
+        return notes
+
+    @property
+    def title(self) -> str:
+        title = self.scans[-1].scope.title if self.scans else "empty run"
+        return f"{title}, {' '.join(self.filters['op'])}" if "op" in self.filters else title
+
+    @cached_property
+    def environments(self) -> list[Environment]:
+        by_object = {id(each.environment): each.environment for each in self.outcomes}
+        return list({repr(each): each for each in by_object.values()}.values())
+
+    @cached_property
+    def depths(self) -> list[str]:
+        return sorted({each.depth for each in self.outcomes}, key=DEPTHS.index)
+
+    @cached_property
+    def provenance(self) -> str:
+        """Edition, version, depth and device: what every picture of a run must say."""
+        if self.heading or not self.outcomes:
+            return self.heading or "no results"
+        titles = " and ".join(dict.fromkeys(each.title for each in self.environments))
+        devices = " and ".join(dict.fromkeys(each.gpu or "no GPU" for each in self.environments))
+        return f"{titles}, depth {' and '.join(self.depths)}, {devices}"
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        found = Counter(each.shown_status for each in self.outcomes)
+        return {status: found[status] for status in (*SHOWN_STATUSES, *found) if found[status]}
+
+    @property
+    def failures(self) -> list[Outcome]:
+        return [each for each in self.outcomes if each.failed]
+
+    @property
+    def summary(self) -> str:
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
+        return f"{self.size}: {counts}" if counts else self.size
+
+    @property
+    def size(self) -> str:
+        last = self.scans[-1] if self.scans and not self.heading else None
+        grid = (last.scope.grid_size or 0) if last and last.scope.sample and not self.filters else 0
+        sampled = f" sampled from {grid:,}" if grid > len(self.outcomes) else ""
+        unfinished = " (unfinished)" if last and not last.finished else ""
+        return f"{counted(len(self.outcomes), 'case')}{sampled}{unfinished}"
+
+    @cached_property
+    def axes(self) -> dict[str, list[Any]]:
+        """The values of each axis: those that were declared, sampled or not, and any other that varies."""
+        axes: dict[str, dict[str, Any]] = {}
+
+        def add(name: str, values: Iterable[Any]) -> None:
+            axes.setdefault(name, {}).update((label(value), value) for value in values)
+
+        # A model's last scan replaces the earlier ones.
+        for scan in self.scans[-1:] if self.scans and self.scans[-1].scope.kind is Kind.NODE else self.scans:
+            declared = list(scan.scope.axes.items())
+            if len(self.filters.get("op", ())) == 1:  # narrowed to one op, an atlas opens into that op's grid
+                declared += scan.scope.grids.get(self.filters["op"][0], {}).items()
+            for name, values in declared:
+                add(name, values)
+        if (
+            len(self.scans) > 1
+            or len(self.environments) > 1
+            or len({outcome.tensor_set for outcome in self.outcomes}) > 1
+        ):
+            fixed = (name for scan in self.scans for name in scan.scope.fixed)
+            for name in dict.fromkeys([*_DERIVED_AXES, *axes, *fixed]):
+                seen = {repr(value): value for value in (value_of(outcome, name) for outcome in self.outcomes)}
+                if name in axes or name in self.filters or len(seen) > 1:
+                    add(name, seen.values())
+        return {
+            name: [value for key, value in values.items() if key in self.filters.get(name, values)]
+            for name, values in axes.items()
+        }
+
+    @cached_property
+    def _labels(self) -> dict[str, list[str]]:
+        return {}
+
+    def labels(self, name: str) -> list[str]:
+        """Each case's label on one axis."""
+        if name not in self._labels:
+            seen: dict[str, str] = {}
+            values = (value_of(each, name) for each in self.outcomes)
+            self._labels[name] = [seen.get(key := repr(v)) or seen.setdefault(key, label(v)) for v in values]
+        return self._labels[name]
+
+    def is_derived(self, axis: str) -> bool:
+        """Whether an axis is no parameter of the cases, but tells where or on what they ran."""
+        return axis in _DERIVED_AXES and not any(axis in outcome.config for outcome in self.outcomes[:1])
+
+    def check_axis(self, name: str) -> None:
+        if name not in self.axes:
+            raise unknown("axis", name, self.axes)
+
+    def label_on(self, name: str, value: Any) -> str:
+        """The label of one of an axis's values, given as itself or as its label."""
+        self.check_axis(name)
+        wanted = plain(getattr(value, "__name__", value))
+        for each in self.axes[name]:
+            if each == wanted or label(each).lower() == label(wanted).lower():
+                return label(each)
+        raise unknown(f"value of {name}", label(wanted), map(label, self.axes[name]))
+
+    def where(self, wanted: Mapping[str, Any]) -> "Table":
+        """The cases with the given value, or one of the given values, on each axis."""
+        filters = dict(self.filters)
+        keep = [True] * len(self.outcomes)
+        if "op" in wanted and len(wanted) > 1:  # first, since it may bring further axes
+            return self.where({"op": wanted["op"]}).where({key: each for key, each in wanted.items() if key != "op"})
+        for name, values in wanted.items():
+            self.check_axis(name)
+            several = isinstance(values, list | tuple | set | range) and plain(values) not in self.axes[name]
+            filters[name] = [self.label_on(name, each) for each in (values if several else [values])]
+            keep = [kept and each in filters[name] for kept, each in zip(keep, self.labels(name), strict=True)]
+        outcomes = [each for each, kept in zip(self.outcomes, keep, strict=True) if kept]
+        return replace(self, outcomes=outcomes, filters=filters) if wanted else self
+
+    def judged(self, multiplier: float) -> "Table":
+        """Judged again with every tolerance multiplied."""
+        check_number("tolerance", multiplier)
+        if multiplier == 1:
+            return self
+        outcomes = [_judged(each, multiplier) for each in self.outcomes]
+        return replace(self, outcomes=outcomes, tolerance=self.tolerance * multiplier).with_known(self.issues)
+
+    @cached_property
+    def _by_id(self) -> dict[int, Outcome]:
+        return {each.id: each for each in self.outcomes}
+
+    def has(self, case: int) -> bool:
+        return case in self._by_id
+
+    def select(self, ids: Iterable[int]) -> list[Outcome]:
+        try:
+            ids = ids if isinstance(ids, Iterable) else [ids]
+            return [self._by_id[each] for each in ids]
+        except (KeyError, TypeError) as error:
+            raise UsageError(f"this run has no case {error}; case ids are the index of run.frame") from None
+
+    def scan_of(self, outcome: Outcome) -> Scan:
+        return next(scan for scan in reversed(self.scans) if scan.id == outcome.scan)
+
+    def options_of(self, outcome: Outcome) -> Options:
+        """The options that give this result again."""
+        options = self.scan_of(outcome).options
+        return replace(options, depth=outcome.depth, tolerance=options.tolerance * self.tolerance)
+
+
+def _judged(outcome: Outcome, multiplier: float) -> Outcome:
+    if outcome.error is None:
+        return outcome
+    error = outcome.error / multiplier
+    outcome = replace(outcome, accuracy=replace(outcome.accuracy, error=error))
+    if outcome.status == Status.PASSED and error > 1:
+        message = f"the error is {error:.3g} times the tolerance"
+        return replace(outcome, verdict=Verdict(Reason.WRONG_VALUES, Stage.COMPARING, message))
+    if outcome.status != Status.PASSED and error <= 1:
+        return replace(outcome, verdict=Verdict(Reason.WITHIN_TOLERANCE, Stage.COMPARING), blame=None)
+    return outcome
+
+
+def read_table(store: Store) -> Table:
+    return Table(store).refreshed()

@@ -1,1 +1,0 @@
-"""Sampling cases, judging them in workers, and storing the results."""

@@ -1,0 +1,1 @@
+"""Turning a call into cases, and driving them from the workers into a run."""

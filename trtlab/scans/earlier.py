@@ -1,0 +1,150 @@
+"""What a run file held when a scan began: whether the scan belongs there, and which results still stand."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from trtlab.core.case import Case, Kind
+from trtlab.core.environment import Environment
+from trtlab.core.errors import UsageError
+from trtlab.core.options import Options
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import FAILURES, Reason
+from trtlab.core.task import Task
+from trtlab.core.values import encodable
+from trtlab.frontends.registry import get_op, is_valid
+from trtlab.runs.scan import ModelFile, Scan
+from trtlab.runs.store import Store
+from trtlab.scans.keys import Keys
+from trtlab.scans.work import Work
+
+
+def seen_from(run: Path, model: ModelFile | None) -> ModelFile | None:
+    if model is None or Path(model.path).anchor != run.anchor:
+        return model
+    return replace(model, from_run=os.path.relpath(model.path, run.resolve().parent))
+
+
+def check_belongs(path: Path, scan: Scan, held: list[Scan], environments: list[Environment]) -> None:
+    """A run file holds one subject under one TensorRT, so that it can be compared with another."""
+    for earlier in held:
+        if earlier.scope.title != encodable(scan.scope.title):
+            raise UsageError(f"{path} holds a scan of {earlier.scope.title}; choose another path")
+    mine, theirs = scan.scope.model_file, held[-1].scope.model_file if held else None
+    if (
+        mine
+        and theirs
+        and not (mine.path == theirs.path or mine.digest == theirs.digest or mine.from_run == theirs.from_run)
+    ):
+        raise UsageError(f"{path} holds a scan of {theirs.path}, and this is {mine.path}; choose another path")
+    titles = {earlier.tensorrt for earlier in held if earlier.tensorrt} | {
+        environment.title for environment in environments
+    }
+    for title in titles - {scan.tensorrt}:
+        raise UsageError(
+            f"{path} holds results of {title}, and this is {scan.tensorrt}; choose another path, then diff the two"
+        )
+
+
+def _is_worth_another_try(outcome: Outcome) -> bool:
+    """A crash or timeout may have been the machine's doing, and a bug in trtlab may have been fixed."""
+    return outcome.is_lost or outcome.verdict.reason is Reason.TRTLAB_BUG
+
+
+def _config_key(case: Case) -> str:
+    return json.dumps([case.op, case.config], sort_keys=True)
+
+
+class Earlier:
+    """Is told each case of the scan, and then knows which of the file's results the scan has not met."""
+
+    def __init__(self, store: Store, work: Work, keys: Keys) -> None:
+        self._store, self._work, self._keys = store, work, keys
+        self._scans = {scan.id: scan for scan in store.scans()}
+        outcomes = {outcome.id: outcome for outcome in store.outcomes()[0]}
+        self._held = {held.identity: (held, outcomes[held.id]) for held in store.held() if held.id in outcomes}
+        self._unmet = set(self._held)
+        self._with_tensors: dict[str, bytes] = {}  # the identity of each case of the scan that has given tensors
+
+    def check_model(self) -> None:
+        """Format 1 does not say which file a model came from, so its nodes must tell."""
+        scans = list(self._scans.values())
+        if not (self._held and self._work.scope.model_file and scans[-1].tensorrt is None):
+            return
+        theirs = {(outcome.op, outcome.case.node) for _, outcome in self._held.values()}
+        if 2 * len(theirs & {(case.op, case.node) for case in self._work.cases()}) < len(theirs):
+            raise UsageError(f"{self._store.path} holds a scan of another {scans[-1].scope.title}; choose another path")
+
+    def result_of(self, task: Task) -> Outcome | None:
+        """The result that a task need not compute again, unless users' code has changed it."""
+        if not self._held:
+            return None
+        identity = self._keys.identity(task.case)
+        self._unmet.discard(identity)
+        if task.case.is_op and task.case.tensors:
+            self._with_tensors[_config_key(task.case)] = identity
+        held, outcome = self._held.get(identity, (None, None))
+        if held is None or outcome is None or _is_worth_another_try(outcome):
+            return None
+        return outcome if held.fingerprint == self._keys.fingerprint(task) else None
+
+    def _unmet_outcomes(self) -> dict[bytes, Outcome]:
+        return {identity: outcome for identity, (_, outcome) in self._held.items() if identity in self._unmet}
+
+    def retire_replaced(self) -> None:
+        """Take out the nodes of a model's earlier version, and the failures on tensors that have been replaced."""
+        unmet = self._unmet_outcomes()
+        if self._work.scope.kind is Kind.NODE:
+            nodes = {(case.op, case.node): self._keys.identity(case) for case in self._work.cases()} if unmet else {}
+            retired = {identity: nodes.get((outcome.op, outcome.case.node)) for identity, outcome in unmet.items()}
+        else:
+            failed = {
+                identity: outcome
+                for identity, outcome in unmet.items()
+                if outcome.tensor_set and outcome.status in FAILURES
+            }
+            heirs = {
+                identity: self._with_tensors.get(_config_key(outcome.case)) for identity, outcome in failed.items()
+            }
+            retired = {identity: heir for identity, heir in heirs.items() if heir}
+        if retired:
+            notes_go_to = {identity: heir for identity, heir in retired.items() if heir}
+            self._store.retire([unmet[identity].id for identity in retired], notes_go_to)
+            self._unmet -= retired.keys()
+
+    @cached_property
+    def noted(self) -> set[int]:
+        return set(self._store.notes())
+
+    def rechecks(self, options: Options) -> Iterator[Task]:
+        """Tasks that tell whether users' code still gives the results that lie outside this scan."""
+        scope, code = self._work.scope, self._work.code
+        outcomes = [
+            outcome
+            for outcome in self._unmet_outcomes().values()
+            if outcome.case.is_op
+            and (outcome.op in scope.user_ops or outcome.case.settings.converter in scope.converters)
+        ]
+        for outcome, case in zip(outcomes, self._store.cases(outcomes), strict=True):
+            if not _fits_its_op(case):
+                self._store.retire([outcome.id])
+            elif code.has_converter_of(case):
+                # A changed result is dropped, so converting is enough. One with notes is judged again in full.
+                own = options if outcome.id in self.noted else replace(options, depth="convert")
+                yield replace(code.task(case, own), earlier=outcome)
+            elif self._scans[outcome.scan].scope.user_ops[case.op].functions != scope.user_ops[case.op].functions:
+                self._store.retire([outcome.id])  # without its converter, only the op's source can tell
+
+
+def _fits_its_op(case: Case) -> bool:
+    """Whether a user's op, as it is declared now, can still be asked about an earlier case."""
+    try:
+        if case.config.keys() != get_op(case.op).params.keys():
+            return False
+        is_valid(case)
+    except UsageError:
+        return False
+    return True

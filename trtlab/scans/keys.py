@@ -1,0 +1,58 @@
+"""What makes two results the same, and what the file keeps of a case."""
+
+import os
+from dataclasses import replace
+
+from trtlab.core.case import Case
+from trtlab.core.environment import Environment
+from trtlab.core.limits import MAX_KEPT_MODEL_BYTES
+from trtlab.core.options import Options
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import Status
+from trtlab.core.task import Task
+from trtlab.runs import codec
+from trtlab.runs.store import Entry
+
+
+def _describe(options: Options) -> bytes:
+    libraries = [os.stat(path).st_mtime_ns for path in options.plugins if os.path.exists(path)]
+    return repr([replace(options, timeout=1), libraries]).encode()  # a timeout changes no result that is reused
+
+
+class Keys:
+    """Keys for the tasks of one scan."""
+
+    def __init__(self, environments: list[Environment]) -> None:
+        self._machines = repr(environments).encode()
+        self._packed: tuple[object, bytes, bytes] = (None, b"", b"")
+
+    def _tensors(self, case: Case) -> tuple[bytes, bytes]:
+        """Packed, and their digest. The cases of a grid share one dict."""
+        if case.tensors is not self._packed[0]:
+            packed = codec.pack_tensors(case.tensors)
+            self._packed = (case.tensors, packed, codec.digest(packed))
+        return self._packed[1:]
+
+    def identity(self, case: Case) -> bytes:
+        return codec.identity(case, self._tensors(case)[1] if case.is_op else b"")
+
+    def fingerprint(self, task: Task) -> bytes:
+        """Covers all that can change a result but users' code, whose effect only converting again can tell."""
+        case = task.case
+        data = (self._tensors(case)[1], case.subject.model or b"")
+        return codec.digest(self.identity(case), *data, self._machines, _describe(task.options))
+
+    def entry(self, task: Task, outcome: Outcome) -> Entry:
+        return Entry(outcome, self.identity(task.case), self.fingerprint(task), self._blobs(task.case, outcome))
+
+    def _blobs(self, case: Case, outcome: Outcome) -> dict[str, bytes]:
+        """A model's data are kept only where someone will want to reproduce the case."""
+        if not case.is_op and outcome.status == Status.PASSED:
+            return {}
+        blobs = {"tensors": self._tensors(case)[0]} if case.tensors else {}
+        if case.subject.model is None:
+            return blobs
+        blobs["model"] = case.subject.model
+        if case.expected:
+            blobs["expected"] = codec.pack_tensors({str(index): array for index, array in enumerate(case.expected)})
+        return blobs if sum(map(len, blobs.values())) <= MAX_KEPT_MODEL_BYTES else {}

@@ -1,0 +1,52 @@
+"""What a grid holds, told before it is scanned."""
+
+import itertools
+import random
+import time
+from dataclasses import dataclass
+
+from trtlab.core.case import Case
+from trtlab.core.errors import InvalidCase
+from trtlab.frontends.registry import front_end_of
+from trtlab.scans.request import Request
+
+_BUDGET_SECONDS = 0.15  # it runs on every click
+_MAX_LISTED = 20_000
+
+
+@dataclass(frozen=True)
+class Preview:
+    text: str
+    valid: int
+    example: Case  # the first valid case, or else the first
+
+
+def preview(request: Request) -> Preview:
+    """Counts valid cases while the budget lasts, and estimates their number beyond it."""
+    sizes, total, rng = [len(each) for each in request.axes.values()], request.grid_size, random.Random(0)
+    first = (0,) * len(sizes)
+    if total <= _MAX_LISTED:
+        points = iter(rng.sample(list(itertools.product(*map(range, sizes))), total))
+    else:
+        points = (tuple(map(rng.randrange, sizes)) for _ in itertools.count())
+    deadline, seen, valid = time.monotonic() + _BUDGET_SECONDS, 0, []
+    for point in points:
+        seen += 1
+        valid += [point] if request.is_valid(point) else []
+        if time.monotonic() > deadline:
+            break
+    example = request.case_at(first if request.is_valid(first) else min(valid, default=first))
+    try:
+        shapes = front_end_of(example).output_shapes(example)
+        outputs = ", ".join(
+            "?" if each is None else str([n if n is not None else "?" for n in each]).replace("'", "")
+            for each in shapes
+        )
+        verdict = f"gives {outputs or 'what its reference returns'}"
+    except InvalidCase as reason:
+        verdict = f"is invalid: {reason}"
+    if total == 1:
+        return Preview(f"1 case. It {verdict}.", len(valid), example)
+    count = f"{len(valid):,}" if seen == total else f"about {float(f'{len(valid) / seen * total:.2g}'):,.0f}"
+    sampled = f" The scan takes up to {request.count:,} valid ones." if request.count < total else ""
+    return Preview(f"{total:,} cases, {count} valid.{sampled} The first {verdict}.", len(valid), example)

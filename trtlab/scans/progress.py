@@ -1,0 +1,41 @@
+"""A scan in the foreground, with a progress bar."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from trtlab.core.files import PathLike
+from trtlab.core.options import Options
+from trtlab.runs.known import KnownIssue
+from trtlab.runs.store import Store
+from trtlab.runs.table import Table, read_table
+from trtlab.scans.scanner import Scanner
+from trtlab.scans.work import Work
+
+
+def execute(
+    work: Work,
+    options: Options,
+    path: PathLike | None,
+    workers: int | None,
+    progress: bool,
+    client: Any,
+    issues: Sequence[KnownIssue],
+) -> Table:
+    from tqdm.auto import tqdm  # imports ipywidgets in a notebook
+
+    scanner = Scanner(work, options, workers, client, issues)
+    store = Store(path, create=True)
+    scanner.begin(store)
+    # In a log, a bar that redraws ten times a second would be hundreds of lines.
+    interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
+    with tqdm(total=work.count, desc=work.scope.title, unit="case", disable=not progress, mininterval=interval) as bar:
+
+        def show() -> None:
+            reused = f", {scanner.reused} reused" if scanner.reused else ""
+            bar.set_postfix_str(f"{scanner.failed} failed{reused}", refresh=False)
+            bar.update(scanner.done - bar.n)
+
+        scanner.run(show)
+        bar.total = scanner.done  # a sample can run out of valid cases
+    return read_table(store)

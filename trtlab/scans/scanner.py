@@ -1,0 +1,147 @@
+"""Driving a scan: tasks out to workers, results into the store."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from trtlab.core.options import Options
+from trtlab.core.outcome import Outcome
+from trtlab.core.task import Task, Unchanged
+from trtlab.runs.known import KnownIssue
+from trtlab.runs.scan import Scan
+from trtlab.runs.store import Entry, Store
+from trtlab.scans.earlier import Earlier, check_belongs, seen_from
+from trtlab.scans.keys import Keys
+from trtlab.scans.work import Work
+from trtlab.workers import machine
+from trtlab.workers.backends import Arrivals, Backend, Cluster, Local, Submit
+
+# Results that arrive within this time share one transaction.
+_COMMIT_SECONDS = 0.05
+_QUEUED_PER_SLOT = 4
+
+Receive = Callable[[Task, Outcome | Unchanged], None]
+
+
+class Scanner:
+    """One scan. Making it checks the machine; `begin` and `run` may then be called on any thread."""
+
+    def __init__(
+        self,
+        work: Work,
+        options: Options,
+        workers: int | None = None,
+        client: Any = None,
+        issues: Sequence[KnownIssue] = (),
+    ) -> None:
+        self._work, scope = work, work.scope
+        self._backend: Backend = Local(options, workers, work.count) if client is None else Cluster(options, client)
+        environments = self._backend.environments
+        demands = {name: work.values(name) for name in machine.DEMANDS}
+        self.options = machine.settle(options, environments[0], demands)
+        for environment in environments[1:]:
+            machine.settle(options, environment, demands)
+        self._scan = Scan(scope, self.options, environments[0].title, tuple(issues))
+        self._keys = Keys(environments)
+        self._arrivals: Arrivals = queue.SimpleQueue()
+        self._uncommitted: list[Entry] = []
+        self._receive: Receive = self._receive_result
+        self.cancelled = threading.Event()
+        self.depth = self.options.depth  # of the pass under way
+        self.done = self.reused = self.failed = 0
+
+    def begin(self, store: Store) -> None:
+        """Claim the file. Raises UsageError if it holds something else."""
+        self._store, self._earlier = store, Earlier(store, self._work, self._keys)
+        self._earlier.check_model()
+        scope = replace(self._scan.scope, model_file=seen_from(store.path, self._scan.scope.model_file))
+        scan = replace(self._scan, scope=scope)
+        self._scan = replace(scan, id=store.begin_scan(scan, partial(check_belongs, store.path, scan)))
+
+    def run(self, on_progress: Callable[[], None] = lambda: None, preview: bool = False) -> None:
+        """Whatever ends it, the results that arrived are in the store.
+
+        With `preview`, every case is first judged at depth convert, which is quick, and then replaced.
+        """
+        self._on_progress = on_progress
+        depths = dict.fromkeys(["convert", self.options.depth] if preview else [self.options.depth])
+        try:
+            with self._backend.open(self._arrivals, self.cancelled) as submit:
+                try:
+                    for depth in depths:
+                        if not self.cancelled.is_set():
+                            self.depth, self.done, self.reused, self.failed = depth, 0, 0, 0
+                            self._pass(self._new_tasks(depth), submit, self._receive_result)
+                    if not self.cancelled.is_set():
+                        self._earlier.retire_replaced()
+                        self._pass(self._earlier.rechecks(self.options), submit, self._receive_recheck)
+                except BaseException:
+                    self.cancelled.set()
+                    raise
+        finally:
+            while not self._arrivals.empty():
+                task, answer = self._arrivals.get()
+                if not isinstance(answer, BaseException):
+                    self._receive(task, answer)
+            self._commit()
+        if not self.cancelled.is_set():
+            self._store.finish_scan(self._scan.id)
+
+    def _new_tasks(self, depth: str | None) -> Iterator[Task]:
+        options = replace(self.options, depth=depth)
+        for case in self._work.cases():
+            task = self._work.code.task(case, self.options)
+            earlier = self._earlier.result_of(task)
+            if earlier and not task.runs_users_code:
+                self._receive_result(task, Unchanged())
+            else:
+                yield replace(task, options=options, earlier=earlier)
+
+    def _pass(self, tasks: Iterator[Task], submit: Submit, receive: Receive) -> None:
+        self._receive = receive
+        pending, committed = 0, 0.0
+        while not self.cancelled.is_set():
+            following = next(tasks, None) if pending < _QUEUED_PER_SLOT * self._backend.slots else None
+            if following:
+                submit(following)
+                pending += 1
+            elif not pending:
+                break
+            with suppress(queue.Empty):
+                task, answer = self._arrivals.get(block=not following, timeout=_COMMIT_SECONDS)
+                if isinstance(answer, BaseException):
+                    raise answer
+                receive(task, answer)
+                pending -= 1
+            if time.monotonic() - committed > _COMMIT_SECONDS:
+                self._commit()
+                committed = time.monotonic()
+        self._commit()
+
+    def _receive_result(self, task: Task, answer: Outcome | Unchanged) -> None:
+        self.done += 1
+        if isinstance(answer, Unchanged):
+            self.reused += 1
+        else:
+            self.failed += answer.failed
+            self._uncommitted.append(self._keys.entry(task, answer))
+
+    def _receive_recheck(self, task: Task, answer: Outcome | Unchanged) -> None:
+        assert task.earlier
+        if isinstance(answer, Unchanged):
+            return
+        if task.earlier.id in self._earlier.noted:
+            self._uncommitted.append(self._keys.entry(task, answer))
+        elif not (answer.is_lost and task.earlier.is_lost):
+            self._store.retire([task.earlier.id])
+
+    def _commit(self) -> None:
+        if self._uncommitted:
+            self._store.add(self._scan.id, self._uncommitted)
+            self._uncommitted.clear()
+        self._on_progress()

@@ -1,0 +1,1 @@
+"""What can be scanned: parameters, settings, drawn data, sampling and conditions."""

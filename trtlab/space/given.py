@@ -1,0 +1,74 @@
+"""The tensors that users give, in place of drawn ones."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trtlab.core.dtypes import BFLOAT16, FLOAT32, Array, DType, is_float
+from trtlab.core.errors import InvalidCase, UsageError
+from trtlab.core.values import Config
+from trtlab.space.op import Op
+
+
+class UnfitValues(InvalidCase):
+    """Given values would become others in the type that they are fed as."""
+
+
+def as_tensors(tensors: Mapping[str, Any] | None) -> dict[str, Array]:
+    if not isinstance(tensors, Mapping | None):
+        raise UsageError(f"tensors must be a dict from names to arrays, not a {type(tensors).__name__}")
+    return {name: as_tensor(name, value) for name, value in (tensors or {}).items()}
+
+
+def as_tensor(name: str, value: Any) -> Array:
+    try:
+        array = np.array(value)
+    except ValueError:
+        array = np.array(None)
+    # NumPy's files keep only the width of a type that NumPy lacks. Of those, bfloat16 alone has two bytes.
+    if array.dtype == np.dtype("V2"):
+        return array.view(BFLOAT16)
+    if array.dtype.type is np.void:
+        raise UsageError(f"the tensor {name} holds raw bytes of an unknown type; save it as float32 or int8")
+    if array.dtype.kind not in "biuV" and not is_float(array.dtype):
+        raise UsageError(f"the tensor {name} must be a rectangular array of numbers")
+    return array.astype(array.dtype.newbyteorder("=")) if array.dtype.byteorder == ">" else array
+
+
+def check_values(name: str, values: Array, dtype: DType) -> None:
+    """Floats may round, as that is what a precision means. Integers and bools must stay as they are."""
+    if values.dtype == dtype or is_float(dtype):
+        return
+    with np.errstate(invalid="ignore"):
+        changed = values[values.astype(dtype).astype(np.float64) != values.astype(np.float64)]
+    if changed.size:
+        raise UnfitValues(f"{name} is fed as {dtype.name}, which can't hold its value {changed.flat[0]}")
+
+
+def overflow_notes(given: Mapping[str, Array], fed: Mapping[str, Array]) -> list[str]:
+    return [
+        f"Some values of {name} are too large for {fed[name].dtype.name}, and are fed as infinity or NaN."
+        for name, values in given.items()
+        if np.count_nonzero(~np.isfinite(fed[name])) > np.count_nonzero(~np.isfinite(values))
+    ]
+
+
+def implied_config(op: Op, fixed: Config, tensors: dict[str, Array]) -> Config:
+    """What the user's tensors and profile say about the parameters that they left out."""
+    implied = op.sizes_from({name: array.shape for name, array in tensors.items()}) if op.sizes_from else {}
+    main = op.operand_name("x")
+    profiles = fixed["dynamic"] if isinstance(fixed.get("dynamic"), dict) else {}
+    for name, (_, best, _) in profiles.items():
+        if op.operand_name(name) == main:
+            implied["input_shape"] = best
+    if main in tensors:
+        shape, dtype = list(tensors[main].shape), tensors[main].dtype
+        if fixed.get("input_shape", shape) != shape:
+            raise UsageError(f"input_shape is {fixed['input_shape']} but the tensor {main} has shape {shape}")
+        implied["input_shape"] = shape
+        # float64 is what NumPy makes unasked, so it follows `precision` as float32 does.
+        follows_precision = dtype in (FLOAT32, np.float64) or (is_float(dtype) and "precision" in fixed)
+        if not follows_precision:
+            implied["input_dtype"] = op.parse("input_dtype", dtype.name)
+    return {name: value for name, value in implied.items() if name in op.params}

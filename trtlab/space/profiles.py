@@ -1,0 +1,87 @@
+"""Choosing the min, opt and max shapes of a dynamic case."""
+
+from collections.abc import Callable, Iterator
+
+from trtlab.core.case import Case
+from trtlab.core.dtypes import Shape
+from trtlab.core.errors import InvalidCase, require
+from trtlab.space.data import Operand
+from trtlab.space.op import Op, Shapes
+
+ShapeCheck = Callable[[dict[str, Operand], Shapes], None]
+"""Raises InvalidCase for operands that make no valid program at these shapes."""
+Wish = dict[str, list[Shape]]
+"""The min, opt and max shapes of some of the runtime inputs."""
+
+
+def profile_points(op: Op, case: Case, operands: dict[str, Operand], check_shapes: ShapeCheck) -> dict[str, Shapes]:
+    """The shapes of all operands at each point to check, the main one first. Raises InvalidCase."""
+    dynamic, main = case.config["dynamic"], {name: operand.shape for name, operand in operands.items()}
+    op.rule(case.config, main)
+    runtime = [name for name, operand in operands.items() if not operand.constant]
+    if not dynamic or not runtime:
+        return {"opt": main}
+    objections = []
+    for wish in _wishes(op, dynamic, main, runtime[0]):
+        for low, best, high in _completions(op, case, main, runtime, wish):
+            points = {"opt": best, "min": low, "max": high}
+            objection = _objection(op, case, operands, points, check_shapes)
+            if objection is None:
+                return points if best == main else {"given": main, **points}
+            objections.append(objection)
+    if dynamic is True:
+        return {"opt": main}
+    raise InvalidCase(objections[0])
+
+
+def _objection(
+    op: Op, case: Case, operands: dict[str, Operand], points: dict[str, Shapes], check_shapes: ShapeCheck
+) -> str | None:
+    for point, shapes in points.items():
+        try:
+            op.rule(case.config, shapes)
+            check_shapes(operands, shapes)
+        except InvalidCase as error:
+            return f"at the {point} shape: {error}"
+    return None
+
+
+def _wishes(op: Op, dynamic: bool | Wish, main: Shapes, first: str) -> list[Wish]:
+    """The user's profile or, for `dynamic=True`, batch sizes to try: the widest range first."""
+    if isinstance(dynamic, dict):
+        wish = {op.operand_name(name): [tuple(shape) for shape in shapes] for name, shapes in dynamic.items()}
+        for name, (low, _, high) in wish.items():
+            require(_lies_between(low, main[name], high), f"the shape {main[name]} of {name} is outside its profile")
+        return [wish]
+    if not main[first]:
+        return []
+    batch, *rest = main[first]
+    smallest = [min(1, batch), batch] if op.batch_may_shrink else [batch]
+    return [{first: [(size, *rest) for size in (low, batch, 2 * batch + 1)]} for low in smallest]
+
+
+def _lies_between(low: Shape, shape: Shape, high: Shape) -> bool:
+    return len(low) == len(shape) and all(a <= b <= c for a, b, c in zip(low, shape, high, strict=True))
+
+
+def _completions(op: Op, case: Case, main: Shapes, runtime: list[str], wish: Wish) -> Iterator[list[Shapes]]:
+    """Ways to shape the inputs that a wish leaves out, the likeliest first."""
+    wished = [{name: shapes[point] for name, shapes in wish.items()} for point in range(3)]
+    first = runtime[0]
+    if first in wish:
+        yield [main | _with_the_same_batch(main, runtime, shapes[first]) | shapes for shapes in wished]
+        yield [main | _as_the_op_derives(op, case, runtime, shapes[first]) | shapes for shapes in wished]
+    yield [main | shapes for shapes in wished]
+
+
+def _with_the_same_batch(main: Shapes, runtime: list[str], first_shape: Shape) -> Shapes:
+    batch = main[runtime[0]][:1]
+    return {name: first_shape[:1] + main[name][1:] for name in runtime if batch and main[name][:1] == batch}
+
+
+def _as_the_op_derives(op: Op, case: Case, runtime: list[str], first_shape: Shape) -> Shapes:
+    try:
+        derived = op.operands(case.config | {"input_shape": list(first_shape)})
+    except InvalidCase:
+        return {}
+    return {name: derived[name].shape for name in runtime if name in derived and name not in case.tensors}

@@ -1,0 +1,62 @@
+"""Values as people type them, in a control or on the command line."""
+
+import ast
+from typing import Any
+
+from trtlab.core.errors import UsageError
+from trtlab.core.limits import MAX_CASES
+from trtlab.core.values import plain
+from trtlab.space.params import LIST_TYPES, TEXT, Param
+
+_WORDS = {"true": True, "false": False, "unset": None, "none": None, "inf": float("inf"), "nan": float("nan")}
+
+
+def literal(node: ast.expr, words: tuple[str, ...] = ()) -> Any:
+    """A Python literal in which a bare word is a string. Nothing is evaluated. Raises ValueError."""
+    if isinstance(node, ast.Name):
+        return node.id if node.id in words else _WORDS.get(node.id.lower(), node.id)
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub) and isinstance(node.operand, ast.Name):
+        return -float(node.operand.id)  # -inf
+    if isinstance(node, ast.List | ast.Tuple):
+        return [literal(each, words) for each in node.elts]
+    if isinstance(node, ast.Dict):
+        return {literal(key): literal(each) for key, each in zip(node.keys, node.values, strict=True) if key}
+    return plain(ast.literal_eval(node))
+
+
+def _range(node: ast.expr) -> list[Any] | None:
+    if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "range"):
+        return None
+    values = range(*map(literal, node.args))
+    if len(values) > MAX_CASES:
+        raise UsageError(f"that range has more than {MAX_CASES:,} values")
+    return list(values)
+
+
+def typed_values(text: str, param: Param) -> list[Any]:
+    """Values separated by commas, such as `fp16, bf16`, `[2,2], [3,3]` or `range(1, 9)`. Raises UsageError."""
+    if param.value_type is TEXT and not param.choices and text.strip()[:1] not in "'\"":
+        return [text.strip()]  # free text, such as an einsum equation, may hold commas
+    try:
+        tree = ast.parse(f"[{text.strip()}]", mode="eval").body
+        items = tree.elts if isinstance(tree, ast.List) else []
+        values = [value for each in items for value in (_range(each) or [literal(each, param.choices)])]
+    except UsageError:
+        raise
+    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
+        values = []
+    if not values:
+        raise UsageError(
+            f"can't read {text.strip()!r:.80}: give {param.value_type.expected}, or several with commas between"
+        )
+    if param.value_type in LIST_TYPES and not any(isinstance(each, list) or each is None for each in values):
+        raise UsageError(f"put a list in brackets, as in [{text.strip():.60}]")
+    return values
+
+
+def typed_sizes(text: str) -> dict[str, int] | None:
+    """From `batch=1, sequence=128`."""
+    pairs = [each.rpartition("=") for each in text.split(",") if each.strip()]
+    if not all(name.strip() and size.strip().isdecimal() for name, _, size in pairs):
+        raise UsageError(f"can't read {text!r:.80}: give sizes as batch=1, sequence=128")
+    return {name.strip(): int(size) for name, _, size in pairs} or None

@@ -1,0 +1,203 @@
+"""One case, top to bottom. This runs in a worker."""
+
+import hashlib
+import traceback
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from trtlab.core.case import Case
+from trtlab.core.dtypes import Array, Dims
+from trtlab.core.errors import BuildFailed, CaseEnded, Rejected, UsageError
+from trtlab.core.network import Conversion, Network
+from trtlab.core.outcome import Attachments, Build, Digests, Outcome
+from trtlab.core.program import Program
+from trtlab.core.status import Reason, Stage, Status
+from trtlab.core.task import Task, Unchanged, first_outcome
+from trtlab.core.values import encodable
+from trtlab.core.verdict import Verdict, signature_of
+from trtlab.frontends.protocol import Converter
+from trtlab.frontends.registry import define, front_end_of
+from trtlab.judge import evidence
+from trtlab.judge.blame import engines_judgement, with_blame
+from trtlab.judge.judging import Judge, Judgement, NoValues, Outputs
+from trtlab.network.evaluator import evaluate, is_covered
+from trtlab.network.semantics.base import LayerError, Meaningless, Undefined
+from trtlab.trt.bench import Bench
+from trtlab.trt.build import Engine
+from trtlab.trt.convert import convert_with
+from trtlab.trt.kernels import with_kernels
+
+
+def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Iterator[Outcome | Unchanged]:
+    """Yields the outcome as it grows, so that a stage that raises loses nothing of those before it."""
+    case, options = task.case, task.options
+
+    bench.enter(Stage.REFERENCE)
+    judge = Judge(program, options, case.expected)
+    yield (outcome := _with_reference(outcome, task, program, judge))
+
+    bench.enter(Stage.CONVERTING)
+    conversion = _converter(task)(bench.tensorrt, program)
+    network = conversion.network
+    yield (outcome := _with_conversion(outcome, conversion))
+    if network.lacks_shapes:
+        raise _NoOutputShape(conversion.warnings or "TensorRT can infer no shape for an output")
+    if task.earlier and outcome.digests == task.earlier.digests and _is_fully_compared(network, program):
+        yield Unchanged()
+        return
+
+    if outcome.depth != "convert":
+        # A user's function can set what the reader does not see, so its builds are never shared.
+        engine = bench.build(conversion, program, case.settings, None if task.converter else task.builds, outcome.depth)
+        yield (outcome := _with_engine(outcome, task, engine))
+
+    bench.enter(Stage.EVALUATING)
+    outputs: Outputs = {point: _evaluate(network, program, point) for point in program.feeds}
+    has_halves = any(info.dtype.itemsize == 2 for info in network.tensors)
+    unrounded = partial(_evaluate, network, program, rounding=False) if has_halves else None
+    bench.enter(Stage.COMPARING)
+    by_layers = judge.judge(network.output_infos, outputs, unrounded)
+    if outcome.depth != "run":
+        yield _with_judgement(outcome, task, judge, by_layers, outputs)
+        return
+
+    yield replace(outcome, layers_status=by_layers.verdict.status.value)
+    execution = bench.execute(engine, program, [info.name for info in network.output_infos])
+    bench.enter(Stage.COMPARING)
+    by_engine = engines_judgement(judge.judge(network.output_infos, dict(execution.outputs), unrounded), by_layers)
+    build = with_kernels(outcome.build, execution.kernels, case.settings.precision)
+    outcome = replace(outcome, build=build, timing=execution.timing)
+    yield with_blame(_with_judgement(outcome, task, judge, by_engine, dict(execution.outputs)), by_layers)
+
+
+def run_case(task: Task, bench: Bench) -> Outcome | Unchanged:
+    """Raises only UsageError, for a fault in a user's op, since every other case would say the same."""
+    blank = outcome = first_outcome(task, bench.environment, Verdict(Reason.TRTLAB_BUG, Stage.STARTING))
+    try:
+        bench.tensorrt.take_errors()
+        bench.enter(Stage.PREPARING)
+        if task.user_op:
+            define(task.user_op.open())
+        for program in front_end_of(task.case).prepare(task.case):
+            try:
+                for step in _stages(task, program, bench, blank):
+                    if isinstance(step, Unchanged):
+                        return step
+                    outcome = step
+                break
+            except Rejected as refusal:
+                outcome = _ended_by(refusal, outcome, bench.stage)
+    except UsageError:
+        raise
+    except Exception as error:
+        outcome = _ended_by(error, outcome, bench.stage)
+    if (
+        task.earlier
+        and outcome.verdict == task.earlier.verdict
+        and outcome.digests == task.earlier.digests
+        and not outcome.digests.network
+    ):
+        return Unchanged()
+    keeps_evidence = task.keep_arrays or outcome.verdict.status is not Status.PASSED
+    # The caller has the case's tensors and model, so they need not travel back.
+    light = Case(replace(task.case.subject, model=None), task.case.config)
+    return replace(outcome, case=light, evidence=outcome.evidence if keeps_evidence else {})
+
+
+class _NoOutputShape(BuildFailed):
+    reason = Reason.NO_OUTPUT_SHAPE
+
+
+def _ended_by(error: Exception, outcome: Outcome, stage: Stage) -> Outcome:
+    trace = "".join(traceback.format_exception(error))
+    if isinstance(error, CaseEnded):
+        verdict, trace = Verdict(error.reason, stage, str(error), signature_of(str(error))), error.traceback
+    elif isinstance(error, MemoryError):
+        verdict = Verdict(Reason.OUT_OF_MEMORY, stage, f"the worker ran out of memory while {stage}")
+    else:
+        message = f"a bug in trtlab, and no fault of TensorRT's: {type(error).__name__}: {error}, while {stage}"
+        verdict = Verdict(Reason.TRTLAB_BUG, stage, message, type(error).__name__)
+    return replace(
+        outcome, verdict=verdict, evidence=outcome.evidence | ({"traceback": encodable(trace)} if trace else {})
+    )
+
+
+def _converter(task: Task) -> Converter:
+    if task.converter:
+        return partial(convert_with, task.converter.open())
+    return front_end_of(task.case).converters(task.case.op)[task.case.settings.converter]
+
+
+def _is_fully_compared(network: Network, program: Program) -> bool:
+    """A network's digest covers neither the names of its inputs nor what is inside a plugin."""
+    names = [network.tensors[index].name for index in network.inputs]
+    return names == [declared.name for declared in program.inputs] and all(map(is_covered, network.layers))
+
+
+def _evaluate(network: Network, program: Program, point: str, rounding: bool = True) -> list[Array] | NoValues:
+    try:
+        return evaluate(network, program.feeds[point], rounding)
+    except Undefined as reason:
+        shapes: list[Dims] = [array.shape for array in reason.stand_ins or ()]
+        return NoValues(
+            Verdict(Reason.UNDEFINED, Stage.EVALUATING, str(reason)), shapes, isinstance(reason, Meaningless)
+        )
+    except LayerError as error:
+        message = f"the network can't run on these inputs: {error}"
+        return NoValues(Verdict(Reason.INPUTS_DONT_FIT, Stage.EVALUATING, message, signature_of(message)))
+
+
+def _with_reference(outcome: Outcome, task: Task, program: Program, judge: Judge) -> Outcome:
+    expected = list(judge.expected.values())
+    arrays = [array for outputs in expected for array in outputs]
+    hasher = hashlib.blake2b(repr([array.shape for array in arrays]).encode(), digest_size=8)
+    for array in arrays:
+        hasher.update(array.tobytes())
+    return replace(
+        outcome,
+        notes=(*outcome.notes, *program.notes, *judge.notes),
+        digests=Digests(expected=hasher.hexdigest()),
+        reference_ms=program.reference.cpu_time_ms(program.main_feed) if task.options.baseline and expected else None,
+        attachments=Attachments(
+            expected=expected[0] if task.keep_arrays and expected else [],
+            files=front_end_of(task.case).files(program) if task.keep_files else {},
+        ),
+    )
+
+
+def _with_conversion(outcome: Outcome, conversion: Conversion) -> Outcome:
+    network, notes = conversion.network, outcome.notes
+    if conversion.warnings and not network.lacks_shapes:
+        notes += (f"TensorRT complained during conversion: {conversion.warnings}",)
+    digests = replace(outcome.digests, network=network.digest)
+    return replace(outcome, notes=notes, digests=digests, evidence=evidence.of_network(network))
+
+
+def _with_engine(outcome: Outcome, task: Task, engine: Engine) -> Outcome:
+    build = with_kernels(
+        Build(engine.seconds, engine.size, engine.reused), engine.kernels, task.case.settings.precision
+    )
+    files = outcome.attachments.files | ({"model.engine": engine.plan} if task.keep_files else {})
+    return replace(outcome, build=build, attachments=replace(outcome.attachments, files=files))
+
+
+def _with_judgement(outcome: Outcome, task: Task, judge: Judge, judgement: Judgement, outputs: Outputs) -> Outcome:
+    arrays = {point: [] if isinstance(values, NoValues) else values for point, values in outputs.items()}
+    shown: dict[str, Any] = {}
+    if task.keep_arrays or judgement.verdict.status is not Status.PASSED:
+        expected = judge.expected.get(judgement.point, [])
+        shown = (
+            evidence.of_comparison(judgement.worst)
+            if judgement.worst
+            else evidence.of_arrays(expected, arrays[judgement.point])
+        )
+    return replace(
+        outcome,
+        verdict=judgement.verdict,
+        notes=outcome.notes + judgement.notes,
+        accuracy=judgement.accuracy(task.options.tolerance),
+        evidence=outcome.evidence | shown,
+        attachments=replace(outcome.attachments, outputs=next(iter(arrays.values())) if task.keep_arrays else []),
+    )

@@ -1,0 +1,1 @@
+"""Calling TensorRT: converting, building, running and timing."""

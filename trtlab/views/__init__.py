@@ -1,0 +1,1 @@
+"""Runs for people to read: heatmaps, HTML and CSV."""

@@ -1,0 +1,54 @@
+"""A run's frame as CSV."""
+
+import csv
+import io
+from collections import Counter
+from typing import Any
+
+from trtlab.core.status import STATUSES
+from trtlab.core.values import label
+from trtlab.runs.frame import frame_of
+from trtlab.runs.notes import latest_mark
+from trtlab.runs.table import Table
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return label(value)
+    # A spreadsheet would run such text as a formula.
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+class _Rows(io.StringIO):
+    """Ends rows with LF. The writer is told CRLF, since it quotes only the characters of its own line ending."""
+
+    def write(self, row: str) -> int:
+        return super().write(row.removesuffix("\r\n") + "\n")
+
+
+def csv_text(table: Table) -> str:
+    frame, notes = frame_of(table), table.store.notes()
+    frame["mark"] = [latest_mark(notes.get(case, [])) for case in frame.index]
+    frame["notes"] = ["\n".join(note.text for note in notes.get(case, []) if note.text) for case in frame.index]
+    for name in frame.select_dtypes(exclude="number"):
+        frame[name] = frame[name].astype(object).map(_cell, na_action="ignore").astype(object)
+    rows = _Rows()
+    frame.to_csv(rows, lineterminator="\r\n")
+    return rows.getvalue()
+
+
+def support_csv(table: Table) -> str:
+    """An atlas in brief: a row for each op, with the statuses that its valid cases earn in each precision."""
+    precisions = [label(each) for each in table.axes["precision"]]
+    counts: dict[str, dict[str, Counter[str]]] = {
+        op: {each: Counter() for each in precisions} for op in table.axes["op"]
+    }
+    for outcome in table.outcomes:
+        counts[outcome.op][outcome.config["precision"]][outcome.status] += 1
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([f"op ({table.provenance})", *precisions])
+    for op, row in counts.items():
+        writer.writerow([op, *("; ".join(f"{c[s]} {s}" for s in STATUSES[:-1] if c[s]) for c in row.values())])
+    return text.getvalue()

@@ -1,0 +1,93 @@
+"""One offline HTML file for a run or a diff."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from trtlab.analysis.explain import explain
+from trtlab.core.errors import FileTaken
+from trtlab.core.files import PathLike, user_path, write_file
+from trtlab.export.repro import repros_of
+from trtlab.runs.table import Table
+from trtlab.version import __version__
+from trtlab.views import html
+from trtlab.views.cells import Heatmap, default_axes, make_heatmap
+from trtlab.views.metrics import why_none
+from trtlab.workers.user_code import UserCode
+
+MAX_DETAILED_CASES = 500  # beyond these, a case shows its config, message and figures only
+_SIGNATURE = b'<meta name="generator" content="trtlab'
+
+
+def write(path: PathLike, text: str) -> Path:
+    path = user_path(path)
+    if path.is_file():
+        with path.open("rb") as file:
+            if _SIGNATURE not in file.read(400):
+                raise FileTaken(f"{path} exists already and is no trtlab report; choose another name")
+    return write_file(path, text, overwrite=True)
+
+
+def _heatmaps(table: Table, x: str | None, y: str | None, facet: str | None) -> list[Heatmap]:
+    x, y = default_axes(table, x, y, [facet])
+    optional = ["build_time", "ort_cpu_time", "ran_quantized"]
+    metrics = ["status", "error", "latency", *(name for name in optional if not why_none(table, name))]
+    metrics += ["kernel_count"] * ("ran_quantized" in metrics)
+    return [make_heatmap(table, metric, x, y, facet) for metric in metrics]
+
+
+def _drill_downs(table: Table) -> list[Heatmap]:
+    """For an atlas, the grid of each op that has failures."""
+    if not table.scans or not table.scans[-1].scope.grids or len(table.axes["op"]) < 2:
+        return []
+    narrowed = [table.where({"op": op}) for op in sorted({each.op for each in table.failures})]
+    return [make_heatmap(each, "status", *default_axes(each, None, None)) for each in narrowed]
+
+
+def _render(table: Table, **sections: Any) -> str:
+    cases = {
+        each.id: [each.shown_status, html.case_title(table, each), each.message, html.figures_of(each)]
+        for each in table.outcomes
+    }
+    return (
+        html.environment()
+        .get_template("report.html")
+        .render(
+            table=table,
+            cases=cases,
+            order=[each.id for each in html.worst_first(table.outcomes)],
+            style=Markup(html.asset("style.css")),
+            script=Markup(html.asset("report.js")),
+            version=__version__,
+            **sections,
+        )
+    )
+
+
+def run_report(table: Table, x: str | None = None, y: str | None = None, facet: str | None = None) -> str:
+    findings = explain(table)
+    notes = {case: each for case, each in table.store.notes().items() if table.has(case)}
+    # Every cause gets its first case in full before any gets its second.
+    by_turns = filter(None, itertools.chain(*itertools.zip_longest(*(each.cases for each in findings))))
+    others = (each.id for each in table.outcomes if each.status in ("unchecked", "disputed"))
+    firsts = [each.cases[0] for each in findings]
+    wanted = dict.fromkeys([*notes, *firsts, *itertools.islice(itertools.chain(by_turns, others), MAX_DETAILED_CASES)])
+    repros = dict(zip(wanted, repros_of(table, table.select(wanted), UserCode(), with_data=False), strict=True))
+    return _render(
+        table,
+        heatmaps=_heatmaps(table, x, y, facet),
+        drill_downs=_drill_downs(table),
+        findings=findings,
+        snippets={case: repros[case].snippet() for case in firsts},
+        details={
+            case: html.case_html(each, table.store.evidence(case), notes.get(case, [])) for case, each in repros.items()
+        },
+        notes=notes,
+    )
+
+
+def diff_report(table: Table) -> str:
+    heatmap = make_heatmap(table, "status", *default_axes(table, None, None))
+    return _render(table, heatmaps=[heatmap], drill_downs=[], findings=None, snippets={}, details={}, notes={})

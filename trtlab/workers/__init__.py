@@ -1,0 +1,1 @@
+"""Worker processes, here and on Dask, and shipping users' code to them."""

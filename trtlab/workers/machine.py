@@ -1,0 +1,74 @@
+"""Settling a call's options against what this machine can do."""
+
+import importlib.util
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from trtlab.core.environment import DEPTHS, EDITIONS, Environment
+from trtlab.core.errors import UnavailableError, unknown
+from trtlab.core.options import Options
+from trtlab.core.outcome import Outcome
+from trtlab.core.task import Task
+from trtlab.trt.edition import HOW_TO_INSTALL, installed
+from trtlab.workers.pool import pool_for, run_task
+
+# The settings that not every machine can meet.
+DEMANDS = ("arch", "builder")
+
+
+@cache
+def default_driver() -> str:
+    has = importlib.util.find_spec
+    return "pycuda" if has("pycuda") and not (has("cuda") and has("cuda.bindings")) else "cuda-bindings"
+
+
+@cache
+def _default_edition(driver: str) -> str:
+    if installed("tensorrt"):
+        with suppress(UnavailableError):
+            return environment("tensorrt", driver).edition
+    return "rtx" if installed("rtx") or not installed("tensorrt") else "tensorrt"
+
+
+def environment(edition: str | None = None, driver: str | None = None, workers: int = 1) -> Environment:
+    """Asks a worker, starting `workers` of them meanwhile. Raises UnavailableError."""
+    driver = driver or default_driver()
+    edition = edition or _default_edition(driver)
+    if not installed(edition):
+        raise UnavailableError(f"{EDITIONS[edition]} is not installed: {HOW_TO_INSTALL[edition]}")
+    pool = pool_for(edition, driver)
+    pool.warm(workers)
+    with pool.lease() as worker:
+        return worker.environment
+
+
+def settle(options: Options, found: Environment, demands: Mapping[str, Iterable[Any]]) -> Options:
+    """Options with edition, driver and depth filled in. `demands` has the values that `arch` and `builder` take.
+
+    Raises UnavailableError for what can't be had.
+    """
+    if options.plugins and found.edition == "rtx":
+        raise UnavailableError("plugins need classic TensorRT; TensorRT-RTX has no plugin layers")
+    for flag in (flag for builder in filter(None, demands["builder"]) for flag in builder.get("flags", ())):
+        if flag not in found.builder_flags:
+            raise unknown(f"builder flag of {found.title}", flag, found.builder_flags)
+    if options.depth and DEPTHS.index(options.depth) > DEPTHS.index(found.deepest):
+        raise UnavailableError(f"depth {options.depth!r} needs a GPU that runs engines, but {found.obstacle}")
+    for arch in filter(None, demands["arch"]):
+        if arch not in found.archs:
+            raise UnavailableError(f"{found.title} builds here for {', '.join(found.archs)}, not for {arch}")
+        if options.depth == "run" and arch != found.gpu_arch:
+            raise UnavailableError(f"depth 'run' for {arch} needs such a GPU; this one is {found.gpu_arch}")
+    return replace(options, edition=found.edition, driver=found.driver, depth=options.depth or found.deepest)
+
+
+def judge_one(task: Task) -> tuple[Outcome, Options]:
+    """One case on this machine, and the options that repeat it."""
+    options, config = task.options, task.case.config
+    options = settle(options, environment(options.edition, options.driver), {name: [config[name]] for name in DEMANDS})
+    outcome = run_task(replace(task, options=options, earlier=None))
+    assert isinstance(outcome, Outcome)
+    return replace(outcome, case=task.case), replace(options, depth=outcome.depth)

@@ -1,0 +1,139 @@
+"""How an exported test gets at a user's function: by importing it, or by carrying its source."""
+
+import ast
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+from trtlab.core.values import plain
+from trtlab.frontends.user.op import UserOp
+from trtlab.workers.carrying import Carried, Uncarriable, global_names
+from trtlab.workers.modules import is_users, is_users_file, package_of, root_of
+
+_SCALARS = (int, float, str, bool, type(None))
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Has a `module`, or `statements`, or the `obstacle` to both."""
+
+    name: str
+    module: str | None = None
+    imports: tuple[str, ...] = ()
+    statements: tuple[str, ...] = ()  # they define the function, after all that it uses
+    roots: tuple[str, ...] = ()  # folders of the user's own modules, to put on the import path
+    obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class OpOrigin:
+    """The arguments of `define_op`."""
+
+    values: dict[str, Any]
+    functions: dict[str, Origin]
+
+
+def op_origin_of(user_op: UserOp) -> OpOrigin:
+    values = {name: plain(value) for name, value in vars(user_op).items() if not callable(value)}
+    return OpOrigin(values, {name: origin_of(function) for name, function in user_op.functions.items()})
+
+
+def origin_of(function: Any) -> Origin:
+    name = getattr(function, "__name__", "")
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    if module and module.__name__ != "__main__" and getattr(module, name, None) is function and module.__spec__:
+        return Origin(
+            name, module.__name__, roots=_roots([module.__name__]), obstacle=_changed_setting(function, module)
+        )
+    carried = Carried()
+    try:
+        carried.add_function(name, function)
+    except Uncarriable as reason:
+        return Origin(name, obstacle=str(reason))
+    return Origin(name, None, tuple(sorted(carried.imports)), tuple(carried.statements), _roots(carried.modules))
+
+
+def _parsed(file: str) -> ast.Module:
+    try:
+        return ast.parse(Path(file).read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def _file_of(name: str) -> str:
+    """Found without importing anything."""
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__file__", None) or ""
+    spec = importlib.util.find_spec(name) if name.isidentifier() else None
+    return (spec and spec.origin) or ""
+
+
+def _roots(modules: Iterable[str]) -> tuple[str, ...]:
+    """Where the user's own among these modules are, and those that they import in turn."""
+    roots: list[str] = []
+    seen, pending = {"__main__"}, sorted(modules)
+    while pending:
+        name = pending.pop(0)
+        if name in seen:
+            continue
+        seen.add(name)
+        file = _file_of(name)
+        if not file and "." in name:
+            pending.append(package_of(name))
+        if not file and name in sys.modules:  # a folder with no __init__.py
+            roots += [
+                str(Path(folder).parents[name.count(".")]) for folder in getattr(sys.modules[name], "__path__", ())
+            ]
+        if not is_users_file(name, file):
+            continue
+        roots.append(str(root_of(name, file)))
+        for node in ast.walk(_parsed(file)):
+            if isinstance(node, ast.Import):
+                pending += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                pending.append(node.module)
+    return tuple(dict.fromkeys(roots))
+
+
+def _changed_setting(function: Any, module: ModuleType) -> str | None:
+    """A test imports the module afresh, so it would miss a value that was assigned to it from outside."""
+    if not is_users(module):
+        return None
+    tree = _parsed(str(module.__file__))
+    stores = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
+    used = _globals_used(inspect.unwrap(function), module)
+    for statement in tree.body:
+        match statement:
+            case ast.Assign([ast.Name(name)], written) | ast.AnnAssign(ast.Name(name), _, written) if written:
+                now = vars(module).get(name)
+                if name in used and stores.count(name) == 1 and type(now) in _SCALARS and _differs(written, now):
+                    return (
+                        f"{module.__name__}.{name} is {now!r} here but {ast.unparse(written)} in the file, which is "
+                        "what a test would import; set it in the file, or pass it in from a function of your own"
+                    )
+    return None
+
+
+def _differs(written: ast.expr, value: Any) -> bool:
+    try:
+        return bool(ast.literal_eval(written) != value)
+    except ValueError:
+        return False
+
+
+def _globals_used(function: Any, module: ModuleType) -> set[str]:
+    """By a function, and by the functions of its module that it calls."""
+    used: set[str] = set()
+    pending = [function]
+    while pending:
+        current = pending.pop()
+        if isinstance(current, FunctionType) and current.__globals__ is vars(module):
+            new = set(global_names(current.__code__)) - used
+            used |= new
+            pending += [vars(module).get(name) for name in new]
+    return used

@@ -1,0 +1,181 @@
+"""Warm worker processes, as the parent sees them.
+
+Each worker is a loky executor of one process. A shared executor would fail every pending case when one
+crashes, and could not stop a single hang. loky starts workers without importing `__main__`.
+"""
+
+import itertools
+import os
+import re
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, wait
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import loky
+from loky.process_executor import BrokenProcessPool
+
+from trtlab.core.environment import Environment
+from trtlab.core.errors import UnavailableError
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import STAGES, UNTIMED_STAGES, Reason, Stage, Status
+from trtlab.core.task import Task, Unchanged, first_outcome
+from trtlab.core.verdict import Verdict
+from trtlab.workers import worker as inside
+from trtlab.workers.modules import OutOfDate
+
+MAX_DEFAULT_WORKERS = 8
+# loky itself replaces a worker whose memory has grown by 300 MB; this also bounds leaks on the GPU.
+RECYCLE_AFTER_CASES = 5000
+
+_POLL_SECONDS = 0.05
+_START_SECONDS = 300
+# Cases are the unit of parallelism; threads within one would only contend.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+warnings.filterwarnings("ignore", "A worker (was restarted|stopped) while", module="loky")
+
+
+def default_workers() -> int:
+    return min(loky.cpu_count(), MAX_DEFAULT_WORKERS)
+
+
+class _Unfit(Exception):
+    """A worker was killed between cases or holds old code, which is no case's fault."""
+
+
+class Worker:
+    def __init__(self, edition: str, driver: str, plugins: tuple[str, ...], gpu_index: int) -> None:
+        self.gpu_index = gpu_index
+        self.alive = True
+        self._cases = 0
+        self._folder = tempfile.TemporaryDirectory(prefix="trtlab-worker-", ignore_cleanup_errors=True)
+        self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
+        self._stage_file.write_bytes(b"\0")
+        self._log.touch()
+        self._setup = inside.Setup(Path(self._folder.name), os.getpid(), edition, driver, plugins, gpu_index)
+        self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD)
+        self._started = self._executor.submit(inside.environment, self._setup)
+
+    @property
+    def environment(self) -> Environment:
+        """Waits for the worker to start. Raises UnavailableError."""
+        try:
+            return self._started.result(_START_SECONDS)
+        except (BrokenProcessPool, TimeoutError) as error:
+            reason = inside.last_words(self._log) or type(error).__name__
+            raise UnavailableError(f"a worker could not load TensorRT: {reason}") from error
+
+    @property
+    def _stage(self) -> Stage:
+        return STAGES[self._stage_file.read_bytes()[0]]
+
+    def run(self, task: Task, cancelled: threading.Event) -> Outcome | Unchanged:
+        """Raises CancelledError once `cancelled` is set."""
+        environment, spent = self.environment, 0.0
+        try:
+            future = self._executor.submit(inside.run, self._setup, task)
+        except BrokenProcessPool:
+            raise _Unfit from None
+        while True:
+            began = time.monotonic()
+            if wait([future], min(_POLL_SECONDS, task.options.timeout)).done:
+                break
+            if cancelled.is_set():
+                raise CancelledError
+            stage = self._stage
+            spent += 0 if stage in UNTIMED_STAGES else time.monotonic() - began
+            if spent > task.options.timeout:
+                return self._lost(
+                    task, Verdict(Reason.TOO_SLOW, stage, f"no result after {task.options.timeout:g} s, while {stage}")
+                )
+        try:
+            outcome: Outcome | Unchanged = future.result()
+        except OutOfDate:
+            raise _Unfit from None
+        except BrokenProcessPool as error:
+            if self._stage is Stage.STARTING and self._cases:
+                raise _Unfit from None
+            return self._lost(task, self._death(error))
+        self._cases += 1
+        # A CUDA error can spoil the process for good.
+        is_spoilt = isinstance(outcome, Outcome) and outcome.status in (Status.RUN_FAILED, Status.CRASHED)
+        if is_spoilt or self._cases >= RECYCLE_AFTER_CASES:
+            self.stop()
+        # One object serves all of a worker's results.
+        return replace(outcome, environment=environment) if isinstance(outcome, Outcome) else outcome
+
+    def _death(self, error: Exception) -> Verdict:
+        code = re.search(r"\{(\w+\(-?\d+\))\}", str(error))
+        how = f" with {code[1]}" if code else ""
+        hint = " (as when memory runs out)" if "SIGKILL" in how else ""
+        message, words = f"the worker died{how}{hint} while {self._stage}", inside.last_words(self._log)
+        return Verdict(Reason.DIED, self._stage, f"{message}: {words}" if words else message, how.strip())
+
+    def _lost(self, task: Task, verdict: Verdict) -> Outcome:
+        outcome = first_outcome(task, self.environment, verdict)
+        if stack := inside.stack_dump(self._log):
+            outcome = replace(outcome, evidence={"traceback": stack})
+        self.stop()
+        return outcome
+
+    def stop(self) -> None:
+        self.alive = False
+        self._executor.shutdown(wait=True, kill_workers=True)
+        self._folder.cleanup()
+
+
+class Pool:
+    """The workers of one edition, driver and set of plugins. It grows to as many as are in use at once."""
+
+    def __init__(self, edition: str, driver: str, plugins: tuple[str, ...]) -> None:
+        self._kind = (edition, driver, plugins)
+        self._lock = threading.Lock()
+        self._idle: list[Worker] = []
+        self._busy: list[Worker] = []
+
+    def _new(self) -> Worker:
+        # The lowest free number, so that workers spread evenly over the GPUs.
+        taken = {each.gpu_index for each in self._idle + self._busy}
+        return Worker(*self._kind, next(index for index in itertools.count() if index not in taken))
+
+    def warm(self, count: int) -> None:
+        """Start workers side by side, without waiting for them."""
+        with self._lock:
+            while len(self._idle) + len(self._busy) < count:
+                self._idle.append(self._new())
+
+    @contextmanager
+    def lease(self) -> Iterator[Worker]:
+        with self._lock:
+            worker = self._idle.pop(0) if self._idle else self._new()
+            self._busy.append(worker)
+        try:
+            yield worker
+        except BaseException:
+            worker.stop()
+            raise
+        finally:
+            with self._lock:
+                self._busy.remove(worker)
+                self._idle += [worker] if worker.alive else []
+
+
+_pools: dict[object, Pool] = {}
+
+
+def pool_for(edition: str, driver: str, plugins: tuple[str, ...] = ()) -> Pool:
+    return _pools.setdefault((edition, driver, plugins), Pool(edition, driver, plugins))
+
+
+def run_task(task: Task, cancelled: threading.Event | None = None) -> Outcome | Unchanged:
+    assert task.options.edition and task.options.driver
+    pool = pool_for(task.options.edition, task.options.driver, task.options.plugins)
+    while True:
+        with suppress(_Unfit), pool.lease() as worker:
+            return worker.run(task, cancelled or threading.Event())
