@@ -15,7 +15,7 @@ lab: install
 	$(BIN)/trtlab lab
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

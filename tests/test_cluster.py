@@ -8,6 +8,10 @@ from distributed import Client, LocalCluster
 from test_faults import failing_by, hang_holding_the_gil, segfault
 
 import trtlab
+from trtlab.core.options import Options
+from trtlab.runs.store import Store
+from trtlab.scans.request import make_request
+from trtlab.scans.scanner import Scanner
 
 
 @pytest.fixture(scope="module")
@@ -49,3 +53,24 @@ def test_a_machine_with_no_tensorrt_drives_a_scheduler(client, python):
         "-c", f"import sys; sys.modules['tensorrt_rtx'] = None; import trtlab.cli; trtlab.cli.main({arguments})"
     )
     assert "5 passed" in done.stdout, done.stderr
+
+
+def test_a_worker_that_joins_late_is_checked_too():
+    def pretend_to_be_older():
+        from dataclasses import replace
+
+        from trtlab.workers import machine
+
+        real = machine.environment
+        machine.environment = lambda *arguments: replace(real(*arguments), version="0.9")
+
+    settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**settings) as cluster, Client(cluster, set_as_default=False) as client:
+        scanner = Scanner(make_request("scale", {"bias": range(20)}, {}), Options(depth="convert"), client=client)
+        scanner.begin(Store(None, create=True))
+        (early,) = client.nthreads()
+        cluster.scale(2)
+        client.wait_for_workers(2)
+        client.run(pretend_to_be_older, workers=[address for address in client.nthreads() if address != early])
+        with pytest.raises(trtlab.UnavailableError, match=r"joined later has TensorRT-RTX 0\.9"):
+            scanner.run()

@@ -47,3 +47,10 @@ def test_too_many_cases_are_refused():
 def test_keywords_pin_the_default_grid_and_a_grid_replaces_it():
     assert len(trtlab.scan("dropout", input_shape=(3,), depth="convert")) == 10
     assert len(trtlab.scan("dropout", {"dropout_prob": [0.1, 0.2], "input_shape": (3, 4)}, depth="convert")) == 2
+
+
+@pytest.mark.parametrize("sizes", [[1000] * 3, [400, 400], [7] * 9])
+def test_the_search_for_a_valid_case_is_bounded(sizes):
+    checked = []
+    assert len(list(sample(sizes, 5, 0, checked.append))) == 5
+    assert len(checked) < 26_000

@@ -14,7 +14,7 @@ from trtlab.core.network import Conversion, Network
 from trtlab.core.outcome import Attachments, Build, Digests, Outcome
 from trtlab.core.program import Program
 from trtlab.core.status import Reason, Stage, Status
-from trtlab.core.task import Task, Unchanged, first_outcome
+from trtlab.core.task import Answer, Task, Unchanged, first_outcome
 from trtlab.core.values import encodable
 from trtlab.core.verdict import Verdict, signature_of
 from trtlab.frontends.protocol import Converter
@@ -30,7 +30,7 @@ from trtlab.trt.convert import convert_with
 from trtlab.trt.kernels import with_kernels
 
 
-def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Iterator[Outcome | Unchanged]:
+def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Iterator[Answer]:
     """Yields the outcome as it grows, so that a stage that raises loses nothing of those before it."""
     case, options = task.case, task.options
 
@@ -72,7 +72,7 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
     yield with_blame(_with_judgement(outcome, task, judge, by_engine, dict(execution.outputs)), by_layers)
 
 
-def run_case(task: Task, bench: Bench) -> Outcome | Unchanged:
+def run_case(task: Task, bench: Bench) -> Answer:
     """Raises only UsageError, for a fault in a user's op, since every other case would say the same."""
     blank = outcome = first_outcome(task, bench.environment, Verdict(Reason.TRTLAB_BUG, Stage.STARTING))
     try:
@@ -103,7 +103,7 @@ def run_case(task: Task, bench: Bench) -> Outcome | Unchanged:
     keeps_evidence = task.keep_arrays or outcome.verdict.status is not Status.PASSED
     # The caller has the case's tensors and model, so they need not travel back.
     light = Case(replace(task.case.subject, model=None), task.case.config)
-    return replace(outcome, case=light, evidence=outcome.evidence if keeps_evidence else {})
+    return replace(outcome, case=light, evidence=evidence.as_data(outcome.evidence) if keeps_evidence else {})
 
 
 class _NoOutputShape(BuildFailed):
@@ -172,7 +172,7 @@ def _with_conversion(outcome: Outcome, conversion: Conversion) -> Outcome:
     if conversion.warnings and not network.lacks_shapes:
         notes += (f"TensorRT complained during conversion: {conversion.warnings}",)
     digests = replace(outcome.digests, network=network.digest)
-    return replace(outcome, notes=notes, digests=digests, evidence=evidence.of_network(network))
+    return replace(outcome, notes=notes, digests=digests, evidence={"layers": network})
 
 
 def _with_engine(outcome: Outcome, task: Task, engine: Engine) -> Outcome:

@@ -38,6 +38,9 @@ class Unchanged:
     """A worker's answer where the task's `earlier` result holds."""
 
 
+Answer = Outcome | Unchanged
+
+
 def first_outcome(task: Task, environment: Environment, verdict: Verdict) -> Outcome:
     """The outcome of a task before anything is measured."""
     depth, arch = task.options.depth or environment.deepest, task.case.settings.arch

@@ -49,10 +49,9 @@ class Preamble:
             else:
                 self.imports.add(line)
         self._statements += origin.statements
-        functions = {*(_bound_names(line)[0] for line in origin.statements if line.startswith("def ")), name}
-        self._statements += [
-            f"{function}.__test__ = False" for function in sorted(filter(_looks_like_a_test, functions))
-        ]
+        for bound in filter(_looks_like_a_test, _bound_names("\n".join(origin.statements))):
+            if any(line.startswith((f"def {bound}(", f"{bound} = _make_")) for line in origin.statements):
+                self._statements.append(f"{bound}.__test__ = False")
         return Code(name)
 
     def declare_op(self, origin: OpOrigin) -> None:

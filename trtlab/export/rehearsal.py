@@ -80,7 +80,7 @@ def _compare(repros: Sequence[Repro], results: list[dict[str, Any]]) -> None:
     code = f"the converter {first.converter.name}" if first.converter else f"the op {first.case.op}"
     refusal = f"nothing was exported, because a test of {code} would not repeat its case"
     for result in results:
-        if "error" in result:
+        if result.get("error"):
             raise UsageError(f"{refusal}: it stops with {result['error']}")
         if "skipped" in result:
             return _warn("this machine can't run them", "run them where the scan ran")

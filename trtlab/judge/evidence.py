@@ -37,8 +37,9 @@ def _error_map(ratios: Array) -> list[list[float]]:
     return [[float(f"{each:.2g}") for each in row] for row in grid.tolist()]
 
 
-def of_network(network: Network) -> dict[str, Any]:
-    return {"layers": network.describe(MAX_LAYERS)}
+def as_data(evidence: dict[str, Any]) -> dict[str, Any]:
+    """A network is described last, since most cases pass and keep no evidence."""
+    return {key: item.describe(MAX_LAYERS) if isinstance(item, Network) else item for key, item in evidence.items()}
 
 
 def of_comparison(comparison: Comparison) -> dict[str, Any]:

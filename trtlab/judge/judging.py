@@ -187,8 +187,6 @@ class Judge:
         reference = self._program.reference
         if self._is_given:
             return None
-        if reference.doubt:
-            return _judgement(Reason.NO_REFERENCE, reference.doubt)
         for deviation in reference.deviations(expectation.feed):
             if not all(map(_agree, shapes, deviation.shapes)):
                 continue
@@ -200,7 +198,7 @@ class Judge:
             if is_excused:
                 message = f"{failure.verdict.message}; TensorRT follows ONNX here: {deviation.reason}"
                 return _judgement(Reason.REFERENCE_DEVIATES, message, failure.comparisons)
-        return None
+        return _judgement(Reason.NO_REFERENCE, reference.doubt) if reference.doubt else None
 
 
 def _passes(expectation: Expectation, outputs: list[Array] | NoValues) -> bool:

@@ -5,50 +5,55 @@ of squares. That holds for any op, so none needs a rule of its own.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
-from trtlab.core.dtypes import Array, Feed, is_float, widen
+from trtlab.core.dtypes import Array, Feed, Shape, is_float, widen
 from trtlab.core.errors import InvalidCase
 from trtlab.core.program import NoReference
 
 _PROBES = 3
 _STEP = 2.0**-10
+_MAX_CACHED_SIGNS = 2**14
 
 
 def term_sizes(run: Callable[[Feed], list[Array]], feed: Feed, outputs: list[Array], may_jump: bool) -> list[Array]:
     """`outputs` is what `run` itself gives for `feed`."""
-    rng = np.random.default_rng(0)
-    feed = {name: widen(array) for name, array in feed.items()}
+    floats = {name: widen(array) for name, array in feed.items() if widen(array).dtype.kind == "f"}
+    shapes = tuple(array.shape for array in floats.values())
+    is_small = sum(array.size for array in floats.values()) <= _MAX_CACHED_SIGNS
+    before = [output.astype(np.float64) for output in outputs]
     sizes = [np.zeros(output.shape) for output in outputs]
-    for _ in range(_PROBES):
-        signs = {name: _signs(array, rng) for name, array in feed.items() if array.dtype.kind == "f"}
-        try:
-            moved = _movement(outputs, run(_nudged(feed, signs, _STEP)))
+
+    def movement(signs: list[Array], step: float) -> list[Array]:
+        nudged = (
+            np.asarray(array * (1 + step * own)).astype(array.dtype)
+            for array, own in zip(floats.values(), signs, strict=True)
+        )
+        return list(map(_movement, before, run(feed | dict(zip(floats, nudged, strict=True)))))
+
+    with np.errstate(all="ignore"), suppress(InvalidCase, NoReference):
+        for signs in (_cached_signs if is_small else _signs)(shapes):
+            moved = movement(signs, _STEP)
             if may_jump:  # a slope shows in both directions, and a jump in only one
-                moved = list(map(np.minimum, moved, _movement(outputs, run(_nudged(feed, signs, -_STEP)))))
-        except (InvalidCase, NoReference):
-            break
-        sizes = list(map(np.maximum, sizes, moved))
+                moved = list(map(np.minimum, moved, movement(signs, -_STEP)))
+            sizes = list(map(np.maximum, sizes, moved))
     return sizes
 
 
-def _signs(array: Array, rng: np.random.Generator) -> Array:
-    return rng.integers(0, 2, array.shape, np.int8) * 2 - 1
+def _signs(shapes: tuple[Shape, ...]) -> list[list[Array]]:
+    """For each probe and each input."""
+    rng = np.random.default_rng(0)
+    return [[rng.integers(0, 2, shape, np.int8) * 2 - 1 for shape in shapes] for _ in range(_PROBES)]
 
 
-def _nudged(feed: Feed, signs: dict[str, Array], step: float) -> Feed:
-    with np.errstate(over="ignore"):
-        return feed | {
-            name: np.asarray(feed[name] * (1 + step * signs[name])).astype(feed[name].dtype) for name in signs
-        }
+_cached_signs = lru_cache(maxsize=64)(_signs)
 
 
-def _movement(before: list[Array], after: list[Array]) -> list[Array]:
-    movements = [np.zeros(output.shape) for output in before]
-    for index, (old, new) in enumerate(zip(before, after, strict=False)):
-        if old.shape == new.shape and is_float(old.dtype):
-            with np.errstate(all="ignore"):
-                moved = np.abs(new.astype(np.float64) - old.astype(np.float64)) / _STEP
-            movements[index] = np.where(np.isfinite(moved), moved, 0)
-    return movements
+def _movement(before: Array, after: Array) -> Array:
+    if before.shape != after.shape or not is_float(after.dtype):
+        return np.zeros(before.shape)
+    moved = np.abs(after.astype(np.float64) - before) / _STEP
+    return np.where(np.isfinite(moved), moved, 0)

@@ -86,11 +86,14 @@ def read_network(trt: Any, definition: Any, origin: OriginReader | None = None) 
 
 
 def _with_helpers_placed(layers: list[Layer]) -> list[Layer]:
-    """A converter marks only a node's main layers. A helper belongs to the node of the first layer that reads it."""
+    """A converter marks only a node's main layers. A helper belongs to the node that reads it, or else to the next."""
+    if all(layer.origin for layer in layers):
+        return layers
     readers: dict[int | None, str | None] = {}
-    placed = []
+    placed: list[Layer] = []
     for layer in reversed(layers):
-        origin = layer.origin or next(filter(None, map(readers.get, layer.outputs)), None)
+        following = placed[-1].origin if placed else None
+        origin = layer.origin or next(filter(None, map(readers.get, layer.outputs)), following)
         readers |= dict.fromkeys(layer.inputs, origin)
         placed.append(layer if origin == layer.origin else replace(layer, origin=origin))
     return placed[::-1]

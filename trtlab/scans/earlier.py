@@ -89,7 +89,7 @@ class Earlier:
         held, outcome = self._held.get(identity, (None, None))
         if held is None or outcome is None or _is_worth_another_try(outcome):
             return None
-        return outcome if held.fingerprint == self._keys.fingerprint(task) else None
+        return outcome if held.fingerprint == self._keys.fingerprint(task, identity) else None
 
     def _unmet_outcomes(self) -> dict[bytes, Outcome]:
         return {identity: outcome for identity, (_, outcome) in self._held.items() if identity in self._unmet}

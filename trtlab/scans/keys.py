@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import cache
 
 from trtlab.core.case import Case
 from trtlab.core.environment import Environment
@@ -24,6 +25,7 @@ class Keys:
 
     def __init__(self, environments: list[Environment]) -> None:
         self._machines = repr(environments).encode()
+        self._describe = cache(_describe)
         self._packed: tuple[object, bytes, bytes] = (None, b"", b"")
 
     def _tensors(self, case: Case) -> tuple[bytes, bytes]:
@@ -36,14 +38,14 @@ class Keys:
     def identity(self, case: Case) -> bytes:
         return codec.identity(case, self._tensors(case)[1] if case.is_op else b"")
 
-    def fingerprint(self, task: Task) -> bytes:
+    def fingerprint(self, task: Task, identity: bytes) -> bytes:
         """Covers all that can change a result but users' code, whose effect only converting again can tell."""
-        case = task.case
-        data = (self._tensors(case)[1], case.subject.model or b"")
-        return codec.digest(self.identity(case), *data, self._machines, _describe(task.options))
+        data = (self._tensors(task.case)[1], task.case.subject.model or b"")
+        return codec.digest(identity, *data, self._machines, self._describe(task.options))
 
     def entry(self, task: Task, outcome: Outcome) -> Entry:
-        return Entry(outcome, self.identity(task.case), self.fingerprint(task), self._blobs(task.case, outcome))
+        identity = self.identity(task.case)
+        return Entry(outcome, identity, self.fingerprint(task, identity), self._blobs(task.case, outcome))
 
     def _blobs(self, case: Case, outcome: Outcome) -> dict[str, bytes]:
         """A model's data are kept only where someone will want to reproduce the case."""

@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 
 from trtlab.core.options import Options
-from trtlab.core.outcome import Outcome
-from trtlab.core.task import Task, Unchanged
+from trtlab.core.task import Answer, Task, Unchanged
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.scan import Scan
 from trtlab.runs.store import Entry, Store
@@ -23,9 +22,9 @@ from trtlab.workers.backends import Arrivals, Backend, Cluster, Local, Submit
 
 # Results that arrive within this time share one transaction.
 _COMMIT_SECONDS = 0.05
-_QUEUED_PER_SLOT = 4
+_QUEUED_PER_SLOT = 16
 
-Receive = Callable[[Task, Outcome | Unchanged], None]
+Receive = Callable[[Task, Answer], None]
 
 
 class Scanner:
@@ -123,7 +122,7 @@ class Scanner:
                 committed = time.monotonic()
         self._commit()
 
-    def _receive_result(self, task: Task, answer: Outcome | Unchanged) -> None:
+    def _receive_result(self, task: Task, answer: Answer) -> None:
         self.done += 1
         if isinstance(answer, Unchanged):
             self.reused += 1
@@ -131,7 +130,7 @@ class Scanner:
             self.failed += answer.failed
             self._uncommitted.append(self._keys.entry(task, answer))
 
-    def _receive_recheck(self, task: Task, answer: Outcome | Unchanged) -> None:
+    def _receive_recheck(self, task: Task, answer: Answer) -> None:
         assert task.earlier
         if isinstance(answer, Unchanged):
             return

@@ -4,6 +4,7 @@ import multiprocessing
 import queue
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,17 +15,17 @@ from typing import Any, Protocol
 from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import TrtlabError, UnavailableError
 from trtlab.core.options import Options, check_count
-from trtlab.core.outcome import Outcome
 from trtlab.core.status import Reason, Stage
-from trtlab.core.task import Task, Unchanged, first_outcome
+from trtlab.core.task import Answer, Task, first_outcome
 from trtlab.core.verdict import Verdict
 from trtlab.version import __version__
 from trtlab.workers import machine
-from trtlab.workers.pool import default_workers, run_task
+from trtlab.workers.pool import default_workers, run_some, run_task
 
-Arrivals = queue.SimpleQueue[tuple[Task, Outcome | Unchanged | BaseException]]
+Arrivals = queue.SimpleQueue[tuple[Task, Answer | BaseException]]
 
 _CLUSTER_SECONDS = 30
+_MAX_BATCH = 8
 
 
 class Submit(Protocol):
@@ -51,17 +52,39 @@ class Local:
 
     @contextmanager
     def open(self, arrivals: Arrivals, cancelled: threading.Event) -> Iterator[Submit]:
-        def work(task: Task) -> None:
-            try:
-                if not cancelled.is_set():
-                    arrivals.put((task, run_task(replace(task, builds=Path(builds)), cancelled)))
-            except CancelledError:
-                pass
-            except BaseException as error:
-                arrivals.put((task, error))
+        waiting: deque[Task] = deque()
+        lock = threading.Lock()
+
+        def take() -> list[Task]:
+            """Converting takes less time than a call to a worker, so such tasks go in batches."""
+            with lock:
+                share = min(_MAX_BATCH, len(waiting) // self.slots + 1)
+                tasks = [waiting.popleft()] if waiting else []
+                while (
+                    waiting and len(tasks) < share and waiting[0].options.depth == tasks[0].options.depth == "convert"
+                ):
+                    tasks.append(waiting.popleft())
+                return tasks
+
+        def work() -> None:
+            while not cancelled.is_set() and (tasks := take()):
+                try:
+                    answers = run_some(tasks, cancelled)
+                except BaseException as error:
+                    if not isinstance(error, CancelledError):
+                        arrivals.put((tasks[0], error))
+                    return
+                with lock:
+                    waiting.extendleft(
+                        reversed([task for position, task in enumerate(tasks) if position not in answers])
+                    )
+                for position, answer in answers.items():
+                    arrivals.put((tasks[position], answer))
 
         def submit(task: Task) -> None:
-            threads.submit(work, task)
+            with lock:
+                waiting.append(replace(task, builds=Path(builds)))
+            threads.submit(work)
 
         with (
             tempfile.TemporaryDirectory(prefix="trtlab-builds-", ignore_cleanup_errors=True) as builds,
@@ -84,7 +107,7 @@ def _versions(environment: Environment) -> str:
     return f"{environment.title} with trtlab {environment.packages['trtlab']}"
 
 
-def _remote_task(task: Task, versions: str) -> Outcome | Unchanged:
+def _remote_task(task: Task, versions: str) -> Answer:
     """A worker may have joined since the scan checked the others."""
     found = _remote_environment(task.options.edition, task.options.driver)
     if _versions(found) != versions:

@@ -6,12 +6,13 @@ crashes, and could not stop a single hang. loky starts workers without importing
 
 import itertools
 import os
+import pickle
 import re
 import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -23,8 +24,8 @@ from loky.process_executor import BrokenProcessPool
 from trtlab.core.environment import Environment
 from trtlab.core.errors import UnavailableError
 from trtlab.core.outcome import Outcome
-from trtlab.core.status import STAGES, UNTIMED_STAGES, Reason, Stage, Status
-from trtlab.core.task import Task, Unchanged, first_outcome
+from trtlab.core.status import STAGES, UNTIMED_STAGES, Reason, Stage
+from trtlab.core.task import Answer, Task, first_outcome
 from trtlab.core.verdict import Verdict
 from trtlab.workers import worker as inside
 from trtlab.workers.modules import OutOfDate
@@ -56,7 +57,7 @@ class Worker:
         self._cases = 0
         self._folder = tempfile.TemporaryDirectory(prefix="trtlab-worker-", ignore_cleanup_errors=True)
         self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
-        self._stage_file.write_bytes(b"\0")
+        self._stage_file.write_bytes(bytes(2))
         self._log.touch()
         self._setup = inside.Setup(Path(self._folder.name), os.getpid(), edition, driver, plugins, gpu_index)
         self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD)
@@ -75,40 +76,41 @@ class Worker:
     def _stage(self) -> Stage:
         return STAGES[self._stage_file.read_bytes()[0]]
 
-    def run(self, task: Task, cancelled: threading.Event) -> Outcome | Unchanged:
-        """Raises CancelledError once `cancelled` is set."""
-        environment, spent = self.environment, 0.0
+    def run(self, tasks: Sequence[Task], cancelled: threading.Event) -> dict[int, Answer]:
+        """Answers for some of the tasks, by position. Raises CancelledError once `cancelled` is set."""
+        environment, timeout, spent = self.environment, tasks[0].options.timeout, 0.0
         try:
-            future = self._executor.submit(inside.run, self._setup, task)
+            future = self._executor.submit(inside.serve, pickle.dumps((self._setup, tasks)))
         except BrokenProcessPool:
             raise _Unfit from None
         while True:
             began = time.monotonic()
-            if wait([future], min(_POLL_SECONDS, task.options.timeout)).done:
+            if wait([future], min(_POLL_SECONDS, timeout)).done:
                 break
             if cancelled.is_set():
                 raise CancelledError
             stage = self._stage
             spent += 0 if stage in UNTIMED_STAGES else time.monotonic() - began
-            if spent > task.options.timeout:
+            if spent > timeout:
                 return self._lost(
-                    task, Verdict(Reason.TOO_SLOW, stage, f"no result after {task.options.timeout:g} s, while {stage}")
+                    tasks, Verdict(Reason.TOO_SLOW, stage, f"no result after {timeout:g} s, while {stage}")
                 )
         try:
-            outcome: Outcome | Unchanged = future.result()
+            answers: list[Answer] = pickle.loads(future.result())
         except OutOfDate:
             raise _Unfit from None
         except BrokenProcessPool as error:
             if self._stage is Stage.STARTING and self._cases:
                 raise _Unfit from None
-            return self._lost(task, self._death(error))
-        self._cases += 1
-        # A CUDA error can spoil the process for good.
-        is_spoilt = isinstance(outcome, Outcome) and outcome.status in (Status.RUN_FAILED, Status.CRASHED)
-        if is_spoilt or self._cases >= RECYCLE_AFTER_CASES:
+            return self._lost(tasks, self._death(error))
+        self._cases += len(answers)
+        if inside.spoils_the_worker(answers[-1]) or self._cases >= RECYCLE_AFTER_CASES:
             self.stop()
         # One object serves all of a worker's results.
-        return replace(outcome, environment=environment) if isinstance(outcome, Outcome) else outcome
+        return {
+            position: replace(answer, environment=environment) if isinstance(answer, Outcome) else answer
+            for position, answer in enumerate(answers)
+        }
 
     def _death(self, error: Exception) -> Verdict:
         code = re.search(r"\{(\w+\(-?\d+\))\}", str(error))
@@ -117,12 +119,14 @@ class Worker:
         message, words = f"the worker died{how}{hint} while {self._stage}", inside.last_words(self._log)
         return Verdict(Reason.DIED, self._stage, f"{message}: {words}" if words else message, how.strip())
 
-    def _lost(self, task: Task, verdict: Verdict) -> Outcome:
-        outcome = first_outcome(task, self.environment, verdict)
+    def _lost(self, tasks: Sequence[Task], verdict: Verdict) -> dict[int, Answer]:
+        """Blames the task that was under way. The others of its batch are simply not answered."""
+        position = min(self._stage_file.read_bytes()[1], len(tasks) - 1)
+        outcome = first_outcome(tasks[position], self.environment, verdict)
         if stack := inside.stack_dump(self._log):
             outcome = replace(outcome, evidence={"traceback": stack})
         self.stop()
-        return outcome
+        return {position: outcome}
 
     def stop(self) -> None:
         self.alive = False
@@ -173,9 +177,15 @@ def pool_for(edition: str, driver: str, plugins: tuple[str, ...] = ()) -> Pool:
     return _pools.setdefault((edition, driver, plugins), Pool(edition, driver, plugins))
 
 
-def run_task(task: Task, cancelled: threading.Event | None = None) -> Outcome | Unchanged:
-    assert task.options.edition and task.options.driver
-    pool = pool_for(task.options.edition, task.options.driver, task.options.plugins)
+def run_some(tasks: Sequence[Task], cancelled: threading.Event) -> dict[int, Answer]:
+    """Answers for at least one of the tasks of a scan, by position."""
+    options = tasks[0].options
+    assert options.edition and options.driver
+    pool = pool_for(options.edition, options.driver, options.plugins)
     while True:
         with suppress(_Unfit), pool.lease() as worker:
-            return worker.run(task, cancelled or threading.Event())
+            return worker.run(tasks, cancelled)
+
+
+def run_task(task: Task) -> Answer:
+    return run_some([task], threading.Event())[0]

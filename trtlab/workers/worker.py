@@ -1,8 +1,10 @@
 """The inside of a worker process: the only place where TensorRT and CUDA are loaded."""
 
 import faulthandler
+import gc
 import mmap
 import os
+import pickle
 import signal
 import threading
 import time
@@ -15,7 +17,7 @@ import psutil
 from trtlab.core.environment import Environment
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import STAGES, UNTIMED_STAGES, Stage, Status
-from trtlab.core.task import Task, Unchanged
+from trtlab.core.task import Answer, Task
 from trtlab.core.verdict import signature_of
 from trtlab.stages import run_case
 from trtlab.trt.bench import Bench
@@ -25,6 +27,7 @@ from trtlab.trt.probe import probe
 from trtlab.workers.shipping import imports
 
 _ORPHAN_GRACE_SECONDS = 5
+_BATCH_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -41,14 +44,14 @@ class Setup:
 
 @cache
 def _attach(setup: Setup) -> mmap.mmap:
-    """Returns the byte in which the worker tells its stage. The parent can read it even after a crash."""
+    """Returns the bytes in which the worker tells its stage and its place in a batch. They outlive a crash."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     threading.Thread(target=_follow, args=(setup.parent,), daemon=True).start()
     os.dup2(2, 1)  # the builder also prints warnings to stdout, which may be carrying JSON
     # Some builder failures print past the logger, and the parent wants last words after a crash.
     os.dup2(os.open(setup.folder / "stderr", os.O_WRONLY | os.O_APPEND), 2)
     with (setup.folder / "stage").open("r+b") as file:
-        return mmap.mmap(file.fileno(), 1)
+        return mmap.mmap(file.fileno(), 2)
 
 
 @cache
@@ -56,6 +59,7 @@ def environment(setup: Setup) -> Environment:
     _attach(setup)
     found = probe(setup.edition, setup.driver, setup.gpu_index)
     load(setup.edition).load_plugins(setup.plugins)
+    gc.freeze()  # what is loaded by now stays, so no collection need walk it again
     return found
 
 
@@ -67,14 +71,35 @@ def _follow(parent: int) -> None:
     os._exit(1)
 
 
-def run(setup: Setup, task: Task) -> Outcome | Unchanged:
+def serve(request: bytes) -> bytes:
+    """Answers for the first tasks of a batch: one at least, and more while they are quick.
+
+    Both ways go through plain pickle, which is quicker than the cloudpickle that loky would use.
+    """
+    setup, tasks = pickle.loads(request)
+    answers: list[Answer] = []
+    deadline = time.monotonic() + _BATCH_SECONDS
+    for position, task in enumerate(tasks):
+        _attach(setup)[1] = position
+        answers.append(run(setup, task))
+        if time.monotonic() > deadline or spoils_the_worker(answers[-1]):
+            break
+    return pickle.dumps(answers)
+
+
+def spoils_the_worker(answer: Answer) -> bool:
+    """A CUDA error, or running out of memory, can do so for good."""
+    return isinstance(answer, Outcome) and answer.status in (Status.RUN_FAILED, Status.CRASHED)
+
+
+def run(setup: Setup, task: Task) -> Answer:
     """Raises UsageError or OutOfDate."""
-    found, shared_byte = environment(setup), _attach(setup)
+    found, told = environment(setup), _attach(setup)
     driver = open_driver(setup.driver, setup.gpu_index) if found.gpu else None
     os.ftruncate(2, 0)
 
     def report(stage: Stage) -> None:
-        shared_byte[0] = STAGES.index(stage)
+        told[0] = STAGES.index(stage)
         if stage in UNTIMED_STAGES:
             faulthandler.cancel_dump_traceback_later()
         elif stage in (Stage.PREPARING, Stage.BUILDING, Stage.RUNNING):

@@ -51,13 +51,19 @@ def error_models(graph: onnx.GraphProto, allows_tf32: bool) -> list[ErrorModel]:
 class _Facts:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._producers = {name: node for node in graph.node for name in node.output}
-        self._dims: dict[str, Dims | None] = {}
+        self._values: dict[str, onnx.ValueInfoProto] = {}
+        self._weights: dict[str, onnx.TensorProto] = {}
         self._types: dict[str, int] = {}
         for scope in all_graphs(graph):
             for value in (*scope.input, *scope.value_info, *scope.output):
-                self._dims[value.name], self._types[value.name] = dims_of(value), value.type.tensor_type.elem_type
+                self._values[value.name], self._types[value.name] = value, value.type.tensor_type.elem_type
             for tensor in scope.initializer:
-                self._dims[tensor.name], self._types[tensor.name] = tuple(tensor.dims), tensor.data_type
+                self._weights[tensor.name], self._types[tensor.name] = tensor, tensor.data_type
+
+    def _dims(self, name: str) -> Dims | None:
+        if name in self._weights:
+            return tuple(self._weights[name].dims)
+        return dims_of(self._values[name]) if name in self._values else None
 
     def error_model(self, output: str, allows_tf32: bool) -> ErrorModel:
         if self._types.get(output) in _EXACT_TYPES:
@@ -95,14 +101,14 @@ class _Facts:
             return max(len(node.input), 2)
         if op not in _LONG_SUMS:
             return 1
-        source, result = self._dims.get(node.input[0]), self._dims.get(node.output[0])
+        source, result = self._dims(node.input[0]), self._dims(node.output[0])
         if not source or result is None:
             return _ANY_SHAPE_LENGTH
         sizes = [size or 1 for size in source]
         if op in _SHRINKING:
             length = _elements(source) // _elements(result)
         elif op in _WINDOWS and len(node.input) > 1:
-            length = _elements((self._dims.get(node.input[1]) or ())[1:])
+            length = _elements((self._dims(node.input[1]) or ())[1:])
         elif op in _WINDOWS:
             length = math.prod(size for item in node.attribute if item.name == "kernel_shape" for size in item.ints)
         else:

@@ -1,6 +1,7 @@
 """ONNX's inference of types and shapes, which is also the test of whether a graph is sound."""
 
 import re
+from functools import cache
 
 import onnx
 from onnx import helper
@@ -52,14 +53,17 @@ def with_explicit_defaults(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _omitted_defaults(node: onnx.NodeProto, opset: int) -> list[onnx.AttributeProto]:
-    if node.domain or not onnx.defs.has(node.op_type, opset):
+    defaults = [] if node.domain else _defaults_of_a_function(node.op_type, opset)
+    return [default for default in defaults if all(attribute.name != default.name for attribute in node.attribute)]
+
+
+@cache
+def _defaults_of_a_function(op_type: str, opset: int) -> list[onnx.AttributeProto]:
+    schema = onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
+    if schema is None or schema.has_type_and_shape_inference_function:
         return []
-    schema = onnx.defs.get_schema(node.op_type, opset)
-    if schema.has_type_and_shape_inference_function:
-        return []
-    written = {attribute.name for attribute in node.attribute}
     return [
         helper.make_attribute(name, helper.get_attribute_value(attribute.default_value))
         for name, attribute in schema.attributes.items()
-        if name not in written and attribute.default_value.type
+        if attribute.default_value.type
     ]

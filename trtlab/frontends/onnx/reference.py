@@ -45,12 +45,20 @@ def _session(model: onnx.ModelProto, optimise: bool = False) -> Any:
     return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
-def _evaluator(model: onnx.ModelProto) -> Any:
-    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+class _Evaluator:
+    """ONNX's own, with the interface of a session."""
 
-    if blind_spot := deviations.evaluator_blind_spot(model):
-        raise _Refused(blind_spot)
-    return ReferenceEvaluator(model)
+    def __init__(self, model: onnx.ModelProto) -> None:
+        from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+        if blind_spot := deviations.evaluator_blind_spot(model):
+            raise _Refused(blind_spot)
+        self._evaluator = ReferenceEvaluator(model)
+
+    def run(self, names: None, feed: Feed) -> Any:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            return self._evaluator.run(names, {name: array.copy() for name, array in feed.items()})  # it writes to some
 
 
 class _Runner:
@@ -63,11 +71,8 @@ class _Runner:
     def run(self, feed: Feed) -> list[Array]:
         """Raises _Refused."""
         try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("ignore")
-                self._runner = self._runner or self._make(self._model)
-                # ONNX's evaluator writes into some of its inputs.
-                outputs = self._runner.run(None, {name: array.copy() for name, array in feed.items()})
+            self._runner = self._runner or self._make(self._model)
+            outputs = self._runner.run(None, feed)
         except MemoryError:
             raise
         except Exception as error:
@@ -85,7 +90,7 @@ class OnnxReference(Reference):
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = model
         self._twin = twin_of(model, np.dtype(np.float32))
-        self._runtime, self._stand_in = _Runner(_session, self._twin), _Runner(_evaluator, self._twin)
+        self._runtime, self._stand_in = _Runner(_session, self._twin), _Runner(_Evaluator, self._twin)
         self._refusal = ""  # ONNX Runtime's; once there is one, the stand-in answers
 
     def run(self, feed: Feed) -> list[Array]:
@@ -107,7 +112,7 @@ class OnnxReference(Reference):
     @cached_property
     def _float64_runners(self) -> list[_Runner]:
         twin = twin_of(self._model, np.dtype(np.float64))
-        return [_Runner(_session, twin), _Runner(_evaluator, twin)]
+        return [_Runner(_session, twin), _Runner(_Evaluator, twin)]
 
     def run_in_float64(self, feed: Feed) -> list[Array] | None:
         wide = {
@@ -120,8 +125,6 @@ class OnnxReference(Reference):
         return None
 
     def deviations(self, feed: Feed) -> Iterator[Deviation]:
-        if self._refusal:
-            return
         reasons = deviations.of_onnx_runtime(self._model, feed)
         has_non_finite = any(is_float(array.dtype) and not np.isfinite(array).all() for array in feed.values())
         on_non_finite = deviations.on_non_finite_inputs(self._model) if has_non_finite else None

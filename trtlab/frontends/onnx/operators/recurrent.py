@@ -39,8 +39,21 @@ def _operands(c: Config, gates: int) -> Operands:
     }
 
 
+def _check_state_fits(c: Config, shapes: Shapes) -> None:
+    """ONNX's inference does not compare these inputs with X, whose shape varies over a profile."""
+    time_axis, batch_axis = (1, 0) if c["layout"] else (0, 1)
+    batch = shapes["X"][batch_axis]
+    for name in shapes.keys() & {"initial_h", "initial_c"}:
+        require(shapes[name][batch_axis : batch_axis + 1] == (batch,), f"{name} must have the batch size of X")
+    require(shapes.get("sequence_lens", (batch,)) == (batch,), "sequence_lens must have the batch size of X")
+    is_long_enough = shapes["X"][time_axis] >= c["input_shape"][time_axis]
+    require(is_long_enough or not c["lengths"] or c["dynamic"] is not True, "a sequence length may exceed X")
+
+
 def _rule(c: Config, shapes: Shapes, functions: int) -> None:
     require(c["hidden_size"] is not None, "hidden_size must be given")
+    if c["dynamic"] and len(shapes["X"]) == 3:
+        _check_state_fits(c, shapes)
     count = functions * _directions(c)
     require(c["activations"] is None or len(c["activations"]) == count, f"activations must name {count} functions")
 

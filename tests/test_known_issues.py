@@ -1,0 +1,71 @@
+"""A known issue hides the failures that it names, and no others."""
+
+import math
+
+import pytest
+from test_models import MASKED, model
+
+import trtlab
+from trtlab.cli import main
+
+
+@pytest.mark.parametrize(
+    ("issue", "hint"),
+    [
+        ({"when": "precison != fp32"}, "Did you mean 'precision'"),
+        ({"when": "precision != fp23"}, "unknown precision"),
+        ({"when": "strides != 2"}, "a list of integers"),
+        ({"when": {"stride": [2, 2]}, "op": "ConvTranspose"}, "Did you mean 'strides'"),
+        ({"op": "maxpool"}, "Did you mean 'MaxPool'"),
+        ({"op": "conv_transpose"}, "Did you mean 'ConvTranspose'"),
+        ({"op": "convtranspos"}, "Did you mean 'ConvTranspose'"),
+        ({"op": ["MaxPool"]}, "one op's name"),
+    ],
+)
+def test_a_slip_is_refused(deconv_run, issue, hint):
+    with pytest.raises(trtlab.UsageError, match=hint):
+        deconv_run.with_known([issue | {"reason": "accuracy"}])
+    with pytest.raises(trtlab.UsageError, match=hint):
+        trtlab.scan("ConvTranspose", {}, known=[issue | {"reason": "accuracy"}])
+
+
+def test_a_clause_on_another_ops_parameter_hides_nothing(deconv_run):
+    for when in ("ceil_mode != 1", "ceil_mode == unset"):
+        assert deconv_run.with_known([{"reason": "accuracy", "when": when}]).failures == deconv_run.failures
+
+
+def test_an_op_that_is_nowhere_is_pointed_out(deconv_run):
+    assert "names my_op" in repr(deconv_run.with_known([{"reason": "accuracy", "op": "my_op"}]))
+
+
+def test_an_attribute_that_a_node_lacks_is_unset():
+    known = [{"reason": "converter gap", "op": "Trilu", "when": "upper == unset"}]
+    assert trtlab.scan_model(model(MASKED), depth="convert", known=known).frame.known.notna().sum() == 1
+
+
+@pytest.mark.parametrize("value", [-math.inf, math.inf, math.nan])
+def test_marks_on_values_that_are_not_finite_become_rules(tmp_path, value):
+    def refuses(network, inputs, attrs):
+        raise ValueError
+
+    run = trtlab.scan("pad", {"pad_value": [value, 1.0]}, converter=refuses, depth="convert")
+    (marked,) = run.frame.index[run.frame.pad_value != 1]
+    run.note(marked, mark="bug")
+    (tmp_path / "known.toml").write_text(run.marks_as_known())
+    assert set(run.failures) - set(run.with_known(tmp_path / "known.toml").failures) == {marked}
+
+
+def test_known_must_be_a_file_or_tables(tmp_path, capsys):
+    (tmp_path / "spec.toml").write_text('op = "scale"\nknown = 3\n')
+    assert main(["scan", str(tmp_path / "spec.toml")]) == 2
+    assert "known must be a file" in capsys.readouterr().err
+    with pytest.raises(trtlab.UsageError, match="known issues must be"):
+        trtlab.scan("scale", known=3)
+
+
+def test_the_lab_takes_known_issues():
+    assert trtlab.Lab("MaxPool", known=[]).run is None
+    lab = trtlab.Lab("Trilu", known=[{"reason": "converter gap", "when": "upper == unset"}], sample=9, depth="convert")
+    lab.scanning.start(lab.assemble.request())
+    run = lab.scanning.wait(60)
+    assert (len(run), run.failures, run.frame.known.notna().any()) == (9, [], True)
