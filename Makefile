@@ -26,8 +26,8 @@ lint: install
 # The scan exits with 1 because it finds real faults.
 demo: install
 	rm -rf demo
-	$(BIN)/trtlab scan ConvTranspose --sample 120 -o demo/deconv.trtlab --report demo/deconv.html; test $$? -le 1
-	$(BIN)/python -c "import trtlab; trtlab.load('demo/deconv.trtlab').heatmap('error').savefig('demo/deconv.png')"
+	$(BIN)/trtlab scan ConvTranspose --sample 400 -o demo/deconv.trtlab --report demo/deconv.html; test $$? -le 1
+	$(BIN)/python -c "import trtlab; trtlab.load('demo/deconv.trtlab').heatmap().savefig('demo/deconv.png')"
 	@echo "Wrote demo/deconv.png"
 	$(BIN)/trtlab export demo/deconv.trtlab -o demo/regressions --per-cause 3
 	@echo "They fail until TensorRT is fixed: $(BIN)/pytest demo/regressions"
@@ -36,3 +36,4 @@ bench: install
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/model.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/maps.py

@@ -81,3 +81,13 @@ def twins(name):
         return fault(sound, network, inputs, attrs)
 
     return op, faulty, sound
+
+
+def with_both(first, second):
+    """The op of two faults, and a converter that has both."""
+    op, inner, _ = twins(second)
+
+    def both(network, inputs, attrs):
+        return FAULTS[first](inner, network, inputs, attrs)
+
+    return op, both

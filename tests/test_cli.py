@@ -38,7 +38,7 @@ def test_check_gives_a_line_per_model_and_an_exit_status(cli):
 
 def test_the_main_job(cli):
     status, output = cli("scan", "Trilu", "--sample", 30, "--depth", "convert", "-o", "run.trtlab")
-    assert (status, "upper == unset" in output) == (1, True)
+    assert (status, "upper is unset" in output) == (1, True)
     assert cli("export", "run.trtlab", "-o", "tests")[0] == cli("report", "run.trtlab", "-o", "run.html")[0] == 0
     assert cli("export", "run.trtlab", "-o", "tests")[0] == 2
     assert cli("replay", "run.trtlab", "-o", "again.trtlab")[0] == 1

@@ -27,8 +27,9 @@ def fresh(tmp_path_factory):
 
 
 def assert_frame_holds(run, name):
-    """Later releases may add columns."""
+    """Later releases may add columns, and a message may go on to name its pattern."""
     golden, now = (pd.DataFrame(**each) for each in (GOLDEN["frames"][name], released.frame_of(run)))
+    now["message"] = now.message.str.replace(r"; the output is .*", "", regex=True)
     pd.testing.assert_frame_equal(now[[each for each in now if each in golden]], golden, rtol=1e-3, atol=1e-5)
 
 
@@ -59,7 +60,13 @@ def test_notes_outlive_a_new_scan_into_a_saved_run(saved):
 
 
 def test_commands_print_the_same(saved):
-    assert released.commands(saved) == GOLDEN["commands"]
+    now, golden = released.commands(saved), dict(GOLDEN["commands"])
+    # These two now speak of causes, after the same first line.
+    for name in ("explain", "diff"):
+        printed, recorded = now.pop(name), golden.pop(name)
+        assert printed["status"] == recorded["status"]
+        assert printed["output"].splitlines()[0] == recorded["output"].splitlines()[0]
+    assert now == golden
 
 
 def test_samples_of_the_default_grids_take_the_same_cases():

@@ -96,8 +96,33 @@ def test_filters_ratio_and_tolerance_reshape_the_maps():
     maps.tolerance.value = "lots"
     assert "must be a number" in maps.messages.html
     maps.tolerance.value, maps.filters["groups"].value, maps.ratio.value = "1", "2", "precision"
-    assert maps.heatmaps[0].unit.endswith("bf16 over fp16")
-    assert [len(cell.cases) for cell in maps.heatmaps[0].cells.values()] == [2]
+    assert maps.heatmaps[1].unit.endswith("bf16 over fp16")
+    assert [len(cell.cases) for cell in maps.heatmaps[1].cells.values()] == [2]
+
+
+def test_a_cause_is_shown_alone_or_hidden_and_a_new_run_forgets_it(deconv_run):
+    panel = Explore(deconv_run)
+    maps = panel.maps
+
+    def statuses():
+        return {case.status for cell in maps.heatmaps[0].cells.values() for case in cell.cases}
+
+    maps.cause.value = "only A"
+    assert statuses() == {"mismatch", "passed"}
+    maps.cause.value = "silent"
+    assert statuses() == {"mismatch", "wrong_shape", "passed"}
+    maps.x.value = "auto_pad"
+    maps.x.value = "auto_pad / output_shape"
+    assert maps.heatmaps[0].x.axes == ("auto_pad", "output_shape")
+    panel.show(trtlab.scan("Abs", sample=4, depth="convert"))
+    assert (statuses(), maps.messages.html) == ({"passed"}, "")
+
+
+def test_the_lab_refines_the_shown_run():
+    lab = trtlab.Lab(trtlab.scan("AveragePool", sample=30, depth="convert"))
+    for size in (130, 230):
+        lab.refine()
+        assert len(lab.scanning.wait(60)) == len(lab.run) == size
 
 
 def test_notes_explanations_and_files(deconv_run, tmp_path):
@@ -135,10 +160,10 @@ def test_a_model_opens_and_leads_to_the_grid_around_a_node(tmp_path):
 def test_an_atlas_drills_down_to_an_ops_grid(tmp_path):
     run = trtlab.atlas(["Trilu", "Abs"], sample=30, depth="convert")
     maps = Explore(run).maps
-    assert {maps.x.value, maps.y.value} == {"op", "precision"}
+    assert maps.heatmaps[0].y.keys == [("Trilu",)]
     maps.filters["op"].value = "Trilu"
-    assert "upper" in (maps.x.value, maps.y.value)
-    assert "atlas, Trilu: status" in run.report(tmp_path / "atlas.html").read_text()
+    assert "upper" in maps.heatmaps[0].axes
+    assert "atlas, Trilu: causes" in run.report(tmp_path / "atlas.html").read_text()
 
 
 def test_redraws_leak_no_figure_or_widget(deconv_run):

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trtlab.analysis import shrink
+from trtlab.analysis.causes import Cause, Causes, causes_of
 from trtlab.core.dtypes import Array
 from trtlab.core.environment import Environment
 from trtlab.core.errors import UsageError
@@ -18,7 +20,7 @@ from trtlab.export.rehearsal import rehearse
 from trtlab.export.repro import Repro
 from trtlab.export.standalone import render_standalone
 from trtlab.frontends.registry import get_op, is_valid
-from trtlab.runs.table import value_of
+from trtlab.runs.table import Table, value_of
 from trtlab.space.given import implied_config
 from trtlab.space.op import Op
 from trtlab.workers.machine import judge_one
@@ -28,8 +30,8 @@ from trtlab.workers.user_code import UserCode
 class Result:
     """Has each column of a run's frame as an attribute: `status`, `message`, `error`, `depth` and the others."""
 
-    def __init__(self, repro: Repro, code: UserCode) -> None:
-        self._repro, self._code = repro, code
+    def __init__(self, repro: Repro, code: UserCode, table: Table | None = None) -> None:
+        self._repro, self._code, self._table = repro, code, table
 
     @property
     def _outcome(self) -> Outcome:
@@ -53,6 +55,15 @@ class Result:
     def id(self) -> int:
         """In its run; 0 for a case that was checked alone."""
         return self._outcome.id
+
+    @property
+    def _cause(self) -> Cause | None:
+        return causes_of(self._table).by_case.get(self.id) if self._table else None
+
+    @property
+    def cause(self) -> str | None:
+        """The letter of its cause in its run."""
+        return self._cause.letter if self._cause else None
 
     @property
     def failed(self) -> bool:
@@ -124,8 +135,9 @@ class Result:
         return Result(replace(self._repro, outcome=found, case=found.case), self._code)
 
     def shrink(self) -> "Result":
-        """The simplest case found that fails the same way."""
-        return self._search(shrink.shrink) or self
+        """The simplest case found that has the same cause."""
+        causes = causes_of(self._table.unfiltered or self._table) if self._table else Causes()
+        return self._search(partial(shrink.shrink, cause=causes.by_case.get(self.id), causes=causes)) or self
 
     def nearest_passing(self) -> "Result | None":
         """A passing case that differs from this failing one in one value, or else in two."""

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trtlab.analysis import around, diff
-from trtlab.analysis.causes import group_by_cause
+from trtlab.analysis.causes import causes_of, grouped, issue_of
 from trtlab.analysis.explain import Explanation, explain
+from trtlab.analysis.refining import further_cases
 from trtlab.core.errors import TrtlabError, UsageError, unknown
 from trtlab.core.files import Files, PathLike, is_same_file, user_path, write_file, write_files
 from trtlab.core.options import Options, check_count
@@ -21,26 +22,44 @@ from trtlab.export.rehearsal import rehearse
 from trtlab.export.repro import repros_of
 from trtlab.export.standalone import render_standalone
 from trtlab.result import Result
-from trtlab.runs.frame import frame_of
 from trtlab.runs.known import issues_from_marks
 from trtlab.runs.known_file import KnownSource, read_known, vocabulary_of
 from trtlab.runs.notes import TRIAGE_MARKS
 from trtlab.runs.table import Table, read_table
 from trtlab.scans.progress import execute
+from trtlab.scans.refinement import Refinement
 from trtlab.scans.rerun import Replay
 from trtlab.views.csv_table import csv_text
+from trtlab.views.frames import causes_frame, cells_frame, frame_of
 from trtlab.workers.user_code import UserCode
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
+    from trtlab.views.mapping import Mapper
 
-def _draw(table: Table, metric: str, x: str | None, y: str | None, facet: str | None, ratio: Any = None) -> "Figure":
-    from trtlab.views import cells, figure
 
-    x, y = cells.default_axes(table, x, y, [facet, ratio[0] if ratio else None])
-    return figure.draw(cells.make_heatmap(table, metric, x, y, facet, ratio))
+AxisNames = str | Sequence[str] | None
+
+_MAX_ROUNDS, _MIN_ROUND = 4, 8
+
+
+def _mapper(table: Table, *arguments: Any) -> "Mapper":
+    from trtlab.views.mapping import Mapper, MapRequest  # matplotlib is slow to import
+
+    return Mapper(table, MapRequest(*arguments))
+
+
+def _draw(mapper: "Mapper") -> "Figure":
+    from trtlab.views.figure import draw
+
+    return draw(mapper.heatmap())
+
+
+def _rounds(count: int) -> list[int]:
+    rounds = min(_MAX_ROUNDS, -(-count // _MIN_ROUND))
+    return [(count + index) // rounds for index in range(rounds)]
 
 
 class Run:
@@ -66,6 +85,11 @@ class Run:
         """A row for each case, indexed by case id: its axes, status, errors and times, then its other parameters."""
         return frame_of(self._table)
 
+    @cached_property
+    def causes(self) -> "pandas.DataFrame":
+        """A row for each cause: its letter, `title`, `rule`, `count` of cases, and the id of its smallest `example`."""
+        return causes_frame(self._table)
+
     @property
     def failures(self) -> list[int]:
         """The ids of the failing cases that no known issue covers."""
@@ -80,7 +104,7 @@ class Run:
         """One case, by its id in `frame`."""
         (outcome,) = self._table.select([case])
         outcome = replace(outcome, evidence=self._table.store.evidence(outcome.id))
-        return Result(repros_of(self._table, [outcome], self._code)[0], self._code)
+        return Result(repros_of(self._table, [outcome], self._code)[0], self._code, self._table)
 
     def where(self, **values: Any) -> "Run":
         """The cases with the given value, or one of the given values, on each axis."""
@@ -97,18 +121,58 @@ class Run:
 
     def heatmap(
         self,
-        metric: str = "status",
-        x: str | None = None,
-        y: str | None = None,
+        metric: str = "cause",
+        x: AxisNames = None,
+        y: AxisNames = None,
         facet: str | None = None,
         *,
         ratio: Sequence[Any] | None = None,
+        cause: str | None = None,
+        hide: str | Sequence[str] = (),
     ) -> "Figure":
-        """A matplotlib figure. Axes that are left out are those that best set the failures apart.
+        """A matplotlib figure. A side that is left out gets the axes that explain most; a list nests its axes.
 
-        `ratio=("precision", "fp16", "fp32")` shows the metric at one value of an axis over that at another.
+        - `ratio=("precision", "fp16", "fp32")` shows the metric at one value of an axis over that at another.
+        - `cause="A"` shows that cause alone, on the axes of its rule.
+        - `hide=["C", "D"]` leaves the cases of those causes out.
         """
-        return _draw(self._table, metric, x, y, facet, ratio)
+        return _draw(_mapper(self._table, metric, x, y, facet, ratio, cause, hide))
+
+    def cells(
+        self,
+        metric: str = "cause",
+        x: AxisNames = None,
+        y: AxisNames = None,
+        facet: str | None = None,
+        *,
+        ratio: Sequence[Any] | None = None,
+        cause: str | None = None,
+        hide: str | Sequence[str] = (),
+    ) -> "pandas.DataFrame":
+        """What `heatmap` shows: a row for each cell that holds a case, with its axes, `cases` and any `value`."""
+        return cells_frame(_mapper(self._table, metric, x, y, facet, ratio, cause, hide))
+
+    def refine(self, n: int, *, workers: int | None = None, client: Any = None, progress: bool = True) -> "Run":
+        """Scan `n` more cases into the run's file, where a rule is uncertain or the map is mixed or empty.
+
+        Returns the larger run. It has fewer than `n` more only where the grid has no more valid cases.
+        """
+        check_count("n", n)
+        table = self._table.with_newer_results()
+        # Each round's results tell the next where to look.
+        for size in _rounds(n):
+            work = self._refinement(table, size)
+            if not work.count:
+                break
+            execute(work, table.scans[-1].options, table.store, workers, progress, client, table.issues)
+            table = table.with_newer_results()
+        return Run(table, self._code)
+
+    def _refinement(self, table: Table, count: int) -> Refinement:
+        if not table.outcomes or not table.outcomes[0].case.is_op:
+            raise UsageError("only a scan of an op's grid, with some results, can be refined")
+        axes = [axis.name for side in _mapper(table).sides for axis in side]
+        return Refinement(table, self._code, further_cases(table, count, axes))
 
     def explain(self) -> Explanation:
         """The failures by cause, each with a short rule over the axes that matter."""
@@ -143,27 +207,28 @@ class Run:
         standalone: bool = False,
         rehearsed: bool = True,
     ) -> Files:
-        outcomes = self._table.failures if cases is None else self._table.select(cases)
+        table = self._table
+        outcomes = table.failures if cases is None else table.select(cases)
         # Shrinking and standalone files cost many checks a case, and give much the same for one cause.
         per_cause = 1 if per_cause is None and (shrink or standalone) else per_cause
         if per_cause is not None:
             check_count("per_cause", per_cause)
-            outcomes = [each for cause in group_by_cause(outcomes) for each in cause.cases[:per_cause]]
-        results = [Result(repro, self._code) for repro in repros_of(self._table, outcomes, self._code)]
-        if shrink:
-            results = [result.shrink() if result.failed and result._repro.case.is_op else result for result in results]
-            results = list(
-                {
-                    repr([result.op, result.config, id(result._repro.case.tensors)]): result for result in results
-                }.values()
+        chosen = [(cause, members[:per_cause]) for cause, members in grouped(table, outcomes)]
+        repros = iter(repros_of(table, [outcome for _, members in chosen for outcome in members], self._code))
+        groups = []
+        for cause, members in chosen:
+            own = [Result(next(repros), self._code, table) for _ in members]
+            if shrink and cause and cause.example.case.is_op:
+                shrunk = [result.shrink() for result in own]
+                own = list(
+                    {repr([result.config, id(result._repro.case.tensors)]): result for result in shrunk}.values()
+                )
+            about = f"{cause.title}, {'' if str(cause.rule) == 'always' else 'when '}{cause.rule}." if cause else ""
+            groups.append(
+                [replace(result._with_files() if standalone else result._repro, cause=about) for result in own]
             )
         if standalone:
-            return render_standalone([result._with_files() for result in results])
-        repros = {id(result._outcome): result._repro for result in results}
-        groups = [
-            [repros[id(outcome)] for outcome in cause.cases]
-            for cause in group_by_cause(result._outcome for result in results)
-        ]
+            return render_standalone([repro for group in groups for repro in group])
         files = render_tests(groups, user_path(folder), Style(xfail, kernels))
         if rehearsed:
             rehearse(groups)
@@ -190,11 +255,11 @@ class Run:
         files = self._tests(folder, cases, per_cause, shrink, xfail, kernels, standalone)
         return write_files(files, folder, overwrite)
 
-    def report(self, path: PathLike, *, x: str | None = None, y: str | None = None, facet: str | None = None) -> Path:
+    def report(self, path: PathLike, *, x: AxisNames = None, y: AxisNames = None, facet: str | None = None) -> Path:
         """Write one HTML file that works offline. It replaces an earlier report, and no other file."""
         from trtlab.views import report
 
-        return report.write(path, report.run_report(self._table, x, y, facet))
+        return report.write(path, report.run_report(self._table, report.MapRequest(x=x, y=y, facet=facet)))
 
     def to_csv(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write `frame`, with triage marks and notes."""
@@ -213,6 +278,12 @@ class Run:
         """TOML with a known issue for each failing case that is marked bug or expected."""
         table = self._table
         return "\n".join(each.toml() for each in issues_from_marks(table.outcomes, table.store.notes(), table.axes))
+
+    def causes_as_known(self, causes: str | Sequence[str] | None = None) -> str:
+        """TOML with a known issue for each of these causes, by their letters, or for all of them."""
+        found = causes_of(self._table)
+        chosen = found if causes is None else map(found.named, [causes] if isinstance(causes, str) else causes)
+        return "\n".join(issue_of(cause).toml() for cause in chosen)
 
     def save(self, path: PathLike) -> "Run":
         """Copy the whole run file to a new one, and return the copy."""
@@ -256,6 +327,7 @@ class Diff:
     def __init__(self, old: Table, new: Table) -> None:
         self._changes = diff.changes_between(old, new)
         self._table = diff.change_table(old, new, self._changes)
+        self._causes = causes_of(old), causes_of(new)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -275,10 +347,28 @@ class Diff:
             for side in ("old", "new"):
                 outcomes = (getattr(change, side) for change in self._changes)
                 frame[f"{side}_{name}"] = [outcome and COLUMNS[name](outcome) for outcome in outcomes]
+        for side, causes in zip(("old", "new"), self._causes, strict=True):
+            found = (causes.by_case.get(getattr(getattr(change, side), "id", 0)) for change in self._changes)
+            frame[f"{side}_cause"] = [cause and cause.letter for cause in found]
         return frame
 
-    def heatmap(self, x: str | None = None, y: str | None = None, facet: str | None = None) -> "Figure":
-        return _draw(self._table, "status", x, y, facet)
+    @cached_property
+    def causes(self) -> "pandas.DataFrame":
+        """A row for each cause of the older run and each new one of the newer, with what became of it."""
+        import pandas
+
+        rows = [
+            (fate.run, fate.cause.letter, fate.cause.title, str(fate.cause.rule), len(fate.cause.cases), fate.words)
+            for fate in self._fates
+        ]
+        return pandas.DataFrame(rows, columns=["run", "cause", "title", "rule", "count", "change"])
+
+    @cached_property
+    def _fates(self) -> list[diff.Fate]:
+        return diff.fates_of(*self._causes, self._changes)
+
+    def heatmap(self, x: AxisNames = None, y: AxisNames = None, facet: str | None = None) -> "Figure":
+        return _draw(_mapper(self._table, "status", x, y, facet))
 
     def report(self, path: PathLike) -> Path:
         from trtlab.views import report

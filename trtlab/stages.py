@@ -10,7 +10,7 @@ from typing import Any
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Array, Dims
 from trtlab.core.errors import BuildFailed, CaseEnded, Rejected, UsageError
-from trtlab.core.network import Conversion, Network
+from trtlab.core.network import Conversion, Network, kinds_digest
 from trtlab.core.outcome import Attachments, Build, Digests, Outcome
 from trtlab.core.program import Program
 from trtlab.core.status import Reason, Stage, Status
@@ -66,6 +66,8 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
     yield replace(outcome, layers_status=by_layers.verdict.status.value)
     execution = bench.execute(engine, program, [info.name for info in network.output_infos])
     bench.enter(Stage.COMPARING)
+    # Where the layers bear their rounding, it can't be what fails the engine.
+    unrounded = None if by_layers.verdict.status is Status.PASSED else unrounded
     by_engine = engines_judgement(judge.judge(network.output_infos, dict(execution.outputs), unrounded), by_layers)
     build = with_kernels(outcome.build, execution.kernels, case.settings.precision)
     outcome = replace(outcome, build=build, timing=execution.timing)
@@ -171,7 +173,8 @@ def _with_conversion(outcome: Outcome, conversion: Conversion) -> Outcome:
     network, notes = conversion.network, outcome.notes
     if conversion.warnings and not network.lacks_shapes:
         notes += (f"TensorRT complained during conversion: {conversion.warnings}",)
-    digests = replace(outcome.digests, network=network.digest)
+    kinds = kinds_digest((layer.type, layer.params) for layer in network.layers)
+    digests = Digests(network.digest, outcome.digests.expected, kinds)
     return replace(outcome, notes=notes, digests=digests, evidence={"layers": network})
 
 

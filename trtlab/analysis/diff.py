@@ -2,9 +2,11 @@
 
 import itertools
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from trtlab.analysis.causes import Cause, Causes, causes_of
 from trtlab.core.environment import DEPTHS
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES
@@ -25,6 +27,7 @@ CHANGES = (
     "unchanged",
 )
 QUIET_CHANGES = CHANGES[-2:]
+_FAILS_AS_BEFORE = ("still failing", "error up", "error down", "slower", "faster")
 
 _ERROR_FACTOR = 4
 _ERROR_FLOOR = 0.05  # of the tolerance; below it, errors are rounding noise
@@ -121,6 +124,37 @@ def changes_between(old: Table, new: Table) -> list[Change]:
     return sorted((Change(_kind(*pair), *pair) for pair in pairs), key=lambda each: CHANGES.index(each.kind))
 
 
+@dataclass(frozen=True)
+class Fate:
+    run: str  # "old" or "new"
+    cause: Cause
+    words: str
+
+    def __str__(self) -> str:
+        return f"{self.words}: {self.cause.op}, {self.cause.title} ({self.cause.rule})"
+
+
+def fates_of(old: Causes, new: Causes, changes: list[Change]) -> list[Fate]:
+    """What became of each cause of the older run, after the causes that only the newer one has."""
+    kinds = {
+        side: {getattr(change, side).id: change.kind for change in changes if getattr(change, side)}
+        for side in ("old", "new")
+    }
+    fates = []
+    for cause in new:
+        own = Counter(kinds["new"][outcome.id] for outcome in cause.cases)
+        if not own.keys() & set(_FAILS_AS_BEFORE):
+            fates.append(Fate("new", cause, "new" if own.keys() - {"only in new"} else "only in new"))
+    for cause in old:
+        own = Counter(
+            "still failing" if (kind := kinds["old"][outcome.id]) in _FAILS_AS_BEFORE else kind
+            for outcome in cause.cases
+        )
+        parts = [f"{count:,} {kind}" for kind, count in own.most_common()]
+        fates.append(Fate("old", cause, next(iter(own)) if len(own) == 1 else ", ".join(parts)))
+    return fates
+
+
 def change_table(old: Table, new: Table, changes: list[Change]) -> Table:
     """The changes as a table whose statuses are their kinds, so that it can be drawn like any run."""
     outcomes = [
@@ -133,4 +167,6 @@ def change_table(old: Table, new: Table, changes: list[Change]) -> Table:
         )
         for number, change in enumerate(changes, 1)
     ]
-    return Table(new.store, old.scans + new.scans, outcomes, heading=f"{old.provenance}\nagainst {new.provenance}")
+    heading = f"{old.provenance}\nagainst {new.provenance}"
+    fates = tuple(map(str, fates_of(causes_of(old), causes_of(new), changes)))
+    return Table(new.store, old.scans + new.scans, outcomes, heading=heading, fates=fates)

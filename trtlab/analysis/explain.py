@@ -1,35 +1,30 @@
-"""Why a run's cases fail: for each cause, a rule over the axes that matter."""
+"""A run's causes in words."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from trtlab.analysis.causes import Cause, cause_of, group_by_cause
-from trtlab.analysis.rules import find_rule
+from trtlab.analysis.causes import Cause, causes_of, way_of_failing
 from trtlab.core.outcome import Outcome
-from trtlab.core.status import FAILURES, SILENT_FAULTS
+from trtlab.core.values import label
+from trtlab.frontends.registry import find_op
 from trtlab.runs.table import Table
 from trtlab.space.settings import SETTINGS
 
 Vary = Callable[[Outcome, str, Any], Outcome | None]
 
-_ENOUGH_CASES = 5
-# For a failure at some stage, the statuses that show a case got through that stage.
-_GOT_THROUGH = {
-    "rejected": {"build_failed", "run_failed", *SILENT_FAULTS, "unchecked", "disputed", "passed"},
-    "build_failed": {"run_failed", *SILENT_FAULTS, "unchecked", "disputed", "passed"},
-    "wrong_shape": {"mismatch", "passed"},
-}
-
 
 @dataclass(frozen=True)
 class Finding:
+    letter: str
+    title: str
     op: str
     status: str
     message: str
     rule: str
     axes: list[str]
-    cases: list[int]
+    cases: list[int]  # the smallest example first
+    example: str
     failing_covered: int
     passing_covered: int
     passing: int
@@ -46,7 +41,8 @@ class Finding:
 
     def __str__(self) -> str:
         when = self.rule if self.rule == "always" else f"when {self.rule}"
-        lines = [f"{self.op}: {self.status} {when} ({self.coverage})", self.message, self.doubt]
+        lines = [f"{self.letter}. {self.title}", f"{self.op}: {self.status} {when} ({self.coverage})", self.doubt]
+        lines += [f"Smallest example, case {self.cases[0]}: {self.example}", self.message]
         lines += [
             f"The converter ignores {name}: it changes the reference's output but never the network."
             for name in self.ignored
@@ -67,60 +63,57 @@ def explain(table: Table, vary: Vary | None = None) -> Explanation:
     by_op: dict[str, list[Outcome]] = {}
     for outcome in table.outcomes:
         by_op.setdefault(outcome.op, []).append(outcome)
-    causes = group_by_cause(each for each in table.outcomes if each.status in FAILURES)
-    return Explanation(_finding(table, cause, by_op[cause.op], vary) for cause in causes)
-
-
-def _finding(table: Table, cause: Cause, peers: list[Outcome], vary: Vary | None) -> Finding:
-    first = cause.cases[0]
-    scope = table.scan_of(first).scope
-    axes = scope.grids.get(cause.op) or {
-        name: v for name, v in table.axes.items() if name != "op" and not table.is_derived(name)
-    }
-    names = list(axes or first.case.node_attributes or ())
-    through = _GOT_THROUGH.get(cause.status, {"passed"})
-    passing = [
-        each
-        for each in peers
-        if each.status in through and (cause.status != "build_failed" or each.depth == first.depth)
-    ]
-    rule = find_rule([each.case.parameters for each in cause.cases], [each.case.parameters for each in passing], names)
-    is_sample = scope.grid_size is None or len(peers) < scope.grid_size
-    doubt = ""
-    if not passing:
-        doubt = "No case gets past this stage, so nothing tells which axes matter."
-    elif is_sample and min(len(cause.cases), len(passing)) < _ENOUGH_CASES:
-        doubt = "The sample is too thin to tell: it has few such cases. Scan more."
-    elif rule.rival:
-        doubt = f"The {'sample' if is_sample else 'grid'} is too thin to tell this rule from: {rule.rival}."
-    ignored = list(_ignored(cause, peers, axes, vary)) if cause.status in SILENT_FAULTS else []
-    known = first.known if all(each.known for each in cause.cases) else None
-    return Finding(
-        cause.op,
-        cause.status,
-        cause.message,
-        str(rule.condition),
-        rule.condition.names,
-        [each.id for each in cause.cases],
-        rule.failing,
-        rule.passing,
-        len(passing),
-        doubt,
-        ignored,
-        known,
+    return Explanation(
+        Finding(
+            cause.letter,
+            cause.title,
+            cause.op,
+            cause.status,
+            cause.example.message,
+            str(cause.rule),
+            cause.parameters,
+            [outcome.id for outcome in cause.cases],
+            in_brief(cause.example),
+            cause.covered,
+            cause.passing_covered,
+            cause.passing,
+            cause.doubt,
+            list(_ignored(table, cause, by_op[cause.op], vary)) if cause.is_silent else [],
+            cause.known,
+        )
+        for cause in causes_of(table)
     )
 
 
-def _ignored(cause: Cause, peers: list[Outcome], axes: dict[str, list[Any]], vary: Vary | None) -> Iterator[str]:
-    first = cause.cases[0]
-    alike = [each for each in peers if each.config["converter"] == first.config["converter"]]
-    for name in (name for name in axes if name not in SETTINGS and name != "input_shape"):
+def in_brief(outcome: Outcome) -> str:
+    """A case by what is not at its default."""
+    if not outcome.case.is_op:
+        return f"node {outcome.case.node}"
+    op = find_op(outcome.op)
+    defaults = op.defaults if op else {name: param.default for name, param in SETTINGS.items()}
+    changed = {
+        name: value for name, value in outcome.config.items() if value != defaults.get(name) or name == "input_shape"
+    }
+    return " ".join(f"{name}={label(value)}" for name, value in changed.items())
+
+
+def _ignored(table: Table, cause: Cause, peers: list[Outcome], vary: Vary | None) -> Iterator[str]:
+    first = cause.example
+    axes = table.scan_of(first).scope.grids.get(cause.op) or table.axes
+    alike = [outcome for outcome in peers if outcome.config["converter"] == first.config["converter"]]
+    for name in (name for name in axes if name in first.config and name not in (*SETTINGS, "input_shape")):
         probes = [vary(case, name, value) for case in cause.cases[:2] for value in axes[name][:8]] if vary else []
-        groups: dict[str, list[Outcome]] = {}
+        twins: dict[str, list[Outcome]] = {}  # cases that differ only in this attribute
         for outcome in filter(None, [*alike, *probes]):
             if outcome.digests.network and outcome.digests.expected:
-                groups.setdefault(repr([v for key, v in outcome.config.items() if key != name]), []).append(outcome)
-        telling = [each for each in groups.values() if len({outcome.digests.expected for outcome in each}) > 1]
-        explains = any(cause_of(outcome) == cause_of(first) for each in telling for outcome in each)
-        if explains and all(len({outcome.digests.network for outcome in each}) == 1 for each in telling):
+                twins.setdefault(repr([value for key, value in outcome.config.items() if key != name]), []).append(
+                    outcome
+                )
+        telling = [group for group in twins.values() if len({outcome.digests.expected for outcome in group}) > 1]
+        explains = any(
+            way_of_failing(outcome) == way_of_failing(first) and cause.rule.holds_for(outcome.config)
+            for group in telling
+            for outcome in group
+        )
+        if explains and all(len({outcome.digests.network for outcome in group}) == 1 for group in telling):
             yield name

@@ -2,11 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
-from trtlab.analysis.causes import cause_of
+from trtlab.analysis.causes import Cause, way_of_failing
 from trtlab.core.errors import UsageError
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import Config
@@ -69,12 +69,29 @@ class _Search:
         return self._seen.get(key)
 
 
-def shrink(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) -> Outcome:
-    """Every step makes one value simpler, so this ends; so does a spent budget."""
+def _shows_the_same_fault(outcome: Outcome, failure: Outcome, cause: Cause | None, others: Sequence[Cause]) -> bool:
+    """It fails in the same way with the same pattern, keeps to the cause's rule, and enters no other cause's."""
+    if way_of_failing(outcome) != way_of_failing(failure) or outcome.pattern != failure.pattern:
+        return False
+    if cause and cause.rule.holds_for(failure.config) and not cause.rule.holds_for(outcome.config):
+        return False
+    return not any(
+        other.rule.holds_for(outcome.config) and not other.rule.holds_for(failure.config) for other in others
+    )
+
+
+def shrink(
+    op: Op, failure: Outcome, judge: Judge, pinned: set[str], cause: Cause | None = None, causes: Sequence[Cause] = ()
+) -> Outcome:
+    """Every step makes one value simpler, so this ends; so does a spent budget. `causes` are all of its run's."""
+    others = [
+        other for other in causes if other is not cause and (other.op, other.status) == (failure.op, failure.status)
+    ]
     search, best, improved = _Search(op, judge), failure, True
     while improved:
         improved = False
-        for name, param in _changeable(op, pinned).items():
+        # Settings go first: with the precision back at its default, an attribute can't wake a fault of another one.
+        for name, param in sorted(_changeable(op, pinned).items(), key=lambda item: item[1].role != "setting"):
             now = best.config[name]
             tries = [param.default, *param.values, *(_smaller(now) if param.role != "setting" else ())]
             # An empty tensor would fail for reasons of its own, or hide the fault.
@@ -82,7 +99,7 @@ def shrink(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) -> Outcome:
             simpler = [each for each in tries if complexity(name, param, each) < complexity(name, param, now)]
             for value in sorted(simpler, key=lambda each: complexity(name, param, each)):
                 outcome = search.attempt(best.config, {name: value})
-                if outcome and cause_of(outcome) == cause_of(failure):
+                if outcome and _shows_the_same_fault(outcome, failure, cause, others):
                     best, improved = outcome, True
                     break
     return best

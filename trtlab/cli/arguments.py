@@ -16,14 +16,18 @@ def _judging(command: ArgumentParser) -> None:
     command.add_argument("--atol", type=float)
 
 
+def _workers(command: ArgumentParser) -> None:
+    command.add_argument("--workers", type=int)
+    command.add_argument("--scheduler", dest="client", metavar="ADDRESS", help="run on this Dask scheduler")
+    command.add_argument("--report", metavar="FILE.html", help="also write a report")
+
+
 def _scanning(command: ArgumentParser) -> None:
     _judging(command)
     command.set_defaults(resumes=True)
     command.add_argument("-o", "--output", metavar="RUN", help="the run file; the same command resumes it")
-    command.add_argument("--workers", type=int)
-    command.add_argument("--scheduler", dest="client", metavar="ADDRESS", help="run on this Dask scheduler")
     command.add_argument("--baseline", action="store_true", default=None, help="also time ONNX Runtime on the CPU")
-    command.add_argument("--report", metavar="FILE.html", help="also write a report")
+    _workers(command)
 
 
 def _sampling(command: ArgumentParser) -> None:
@@ -76,7 +80,13 @@ def parser() -> ArgumentParser:
     atlas.add_argument("ops", nargs="*", metavar="OP", help="only these")
     atlas.add_argument("--summary", metavar="FILE.csv", help="also write the counts by op and precision")
     add("replay", "judge a run's cases again under this TensorRT", _scanning).add_argument("run", metavar="RUN")
-    add("explain", "give each cause of failure a short rule", _known).add_argument("run", metavar="RUN")
+    refine = add("refine", "scan more cases into a run, where its rules are uncertain or its map is mixed")
+    refine.add_argument("run", metavar="RUN")
+    refine.add_argument("count", type=int, metavar="N")
+    _workers(refine)
+    explain = add("explain", "give each cause of failure a title, a short rule and an example", _known)
+    explain.add_argument("run", metavar="RUN")
+    explain.add_argument("--as-known", nargs="*", metavar="LETTER", help="print these causes, or all, as known issues")
     export = add("export", "write a run's failures as pytest files", _known)
     export.add_argument("run", metavar="RUN")
     export.add_argument("-o", "--output", required=True, metavar="DIR")
@@ -90,8 +100,9 @@ def parser() -> ArgumentParser:
     report = add("report", "write a run as one offline HTML file", _known)
     report.add_argument("run", metavar="RUN")
     report.add_argument("-o", "--output", required=True, metavar="FILE.html")
-    for name in ("x", "y", "facet"):
-        report.add_argument(f"--{name}", metavar="AXIS")
+    for name in ("x", "y"):
+        report.add_argument(f"--{name}", type=lambda text: text.split(","), metavar="AXIS[,AXIS]", help="several nest")
+    report.add_argument("--facet", metavar="AXIS")
     diff = add("diff", "show what changed between two runs; exits with 1 if a case newly fails")
     diff.add_argument("old", metavar="OLD")
     diff.add_argument("new", metavar="NEW")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtlab import api
+from trtlab.analysis.causes import causes_of
 from trtlab.analysis.diff import QUIET_CHANGES
 from trtlab.cli import BAD_USAGE, FAILURES_FOUND, NO_FAILURE, TRTLAB_BUG
 from trtlab.cli.doctor import diagnose
@@ -66,7 +67,9 @@ def _finish(run: Run, arguments: Namespace) -> int:
         wanting = [each for each in table.outcomes if each.status != "passed"]
         _print_some([f"{case_title(table, each)}: {each.shown_status}: {each.message}" for each in wanting])
     elif "op" not in table.axes:
-        _print_some([str(each) for each in run.explain()])
+        _print_some([str(finding) for finding in run.explain()])
+    else:
+        _print_some([f"{cause.letter}. {cause.op}: {cause.title} ({cause.rule})" for cause in causes_of(table)])
     written = [run.path, arguments.report and run.report(arguments.report)]
     for path in filter(None, written):
         print(f"Wrote {path}")
@@ -160,8 +163,15 @@ def replay(arguments: Namespace) -> int:
     return _finish(_load(arguments).replay(arguments.output, **_given(arguments, _SCANNING)), arguments)
 
 
+def refine(arguments: Namespace) -> int:
+    return _finish(_load(arguments).refine(arguments.count, **_given(arguments, ("workers", "client"))), arguments)
+
+
 def explain(arguments: Namespace) -> int:
     run = _load(arguments)
+    if arguments.as_known is not None:
+        print(run.causes_as_known(arguments.as_known or None))
+        return NO_FAILURE
     print(run, run.explain(), sep="\n")
     return _status(run)
 
@@ -182,6 +192,7 @@ def diff(arguments: Namespace) -> int:
     changes = api.load(arguments.old).diff(api.load(arguments.new))
     table = changes._table
     print(table.provenance, ", ".join(f"{count:,} {kind}" for kind, count in changes.counts.items()), sep="\n")
+    _print_some(list(table.fates))
     _print_some(
         [
             f"{each.change}: {case_title(table, each)}: {each.message}"

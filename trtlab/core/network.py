@@ -1,6 +1,7 @@
 """A network as plain data. Its layers say what TensorRT was told to compute, and nothing of the op."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from trtlab.core.dtypes import DType, Shape, is_float
 
 _SHOWN_VALUES = 12
+_PLUMBING = ("CONSTANT", "SHAPE", "SHUFFLE", "SQUEEZE", "UNSQUEEZE", "CAST", "IDENTITY")
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,16 @@ class Conversion:
     definition: Any  # TensorRT's INetworkDefinition
     network: Network
     warnings: str  # what TensorRT complained of, although it went on
+
+
+def kinds_digest(layers: Iterable[tuple[str, dict[str, Any]]]) -> str:
+    """From each layer's type and settings: equal where the same kinds of layers do the computing."""
+    kinds = {
+        (kind, str(params.get("op", params.get("type"))), str(params.get("padding_mode")).startswith("SAME"))
+        for kind, params in layers
+        if kind not in _PLUMBING
+    }
+    return hashlib.blake2b(repr(sorted(kinds)).encode(), digest_size=4).hexdigest()
 
 
 def _brief(value: Any) -> Any:

@@ -46,10 +46,11 @@ class Timing:
 
 @dataclass(frozen=True, slots=True)
 class Digests:
-    """Equal for cases that became the same network, and for cases that should give the same outputs."""
-
-    network: str = ""
-    expected: str = ""
+    network: str = ""  # equal for cases that became the same network
+    expected: str = ""  # equal for cases that should give the same outputs
+    layers: str = field(
+        default="", compare=False
+    )  # equal for networks of the same kinds of layers, whatever their sizes and settings
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -108,6 +109,10 @@ class Outcome:
         return self.accuracy.error
 
     @property
+    def pattern(self) -> str | None:
+        return self.verdict.symptom.pattern.value if self.verdict.symptom else None
+
+    @property
     def failed(self) -> bool:
         return self.shown_status in FAILURES
 
@@ -150,5 +155,6 @@ COLUMNS: dict[str, Callable[[Outcome], Any]] = {
         "kernel_count": "build.kernel_count",
         "ran_quantized": "build.ran_quantized",
         "known": "known",
+        "pattern": "pattern",
     }.items()
 }

@@ -68,6 +68,21 @@ REASONS = {
 STATUS_OF = {reason: status for status, reasons in REASONS.items() for reason in reasons}
 
 
+class Pattern(StrEnum):
+    """What is wrong with the values of a mismatch."""
+
+    SCALED = auto()
+    OFFSET = auto()
+    SHIFTED = auto()
+    REVERSED = auto()
+    TRANSPOSED = auto()
+    PERMUTED = auto()
+    EDGES = auto()
+    NON_FINITE = auto()
+    ROUNDING = auto()
+    OTHER = auto()
+
+
 class Stage(StrEnum):
     """What a worker is doing, worded to follow "while"."""
 

@@ -3,10 +3,17 @@
 import re
 from dataclasses import dataclass
 
-from trtlab.core.status import STATUS_OF, Reason, Stage, Status
+from trtlab.core.status import STATUS_OF, Pattern, Reason, Stage, Status
 from trtlab.core.values import encodable
 
 _SPECIFICS = re.compile(r"\[[^\]]*\]|\([^()]*\d[^()]*\)|\S*\d\S*")
+
+
+@dataclass(frozen=True, slots=True)
+class Symptom:
+    pattern: Pattern
+    detail: str = ""  # worded to follow "the output is"
+    is_vague: bool = False  # the output has too few values for a pattern to be sure
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +22,7 @@ class Verdict:
     stage: Stage
     message: str = ""
     signature: str = ""  # equal for cases that end in one way, whatever their sizes and values
+    symptom: Symptom | None = None  # of a mismatch
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", encodable(self.message))

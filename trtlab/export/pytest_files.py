@@ -60,6 +60,8 @@ def observation(repros: Sequence[Repro]) -> list[str]:
     environment = outcome.environment
     versions = ", ".join(f"{name} {version}" for name, version in environment.packages.items())
     paragraphs = [f"{outcome.op}: {outcome.status} in {counted(len(repros), 'case')}."]
+    if repros[0].cause:
+        paragraphs.append(f"Cause: {repros[0].cause}")
     if outcome.message:
         paragraphs.append(f"Observed{' in the first' if len(repros) > 1 else ''}: {outcome.message}")
     return [

@@ -27,6 +27,7 @@ class Repro:
     converter: Origin | None = None  # of a user's function
     user_op: OpOrigin | None = None
     is_from_file: bool = False  # some of that code is what a run file says, and not this process's own
+    cause: str = ""  # in a sentence, for a case of a run
 
     def keywords(self) -> Config:
         """The keywords of `trtlab.check`, but for the tensors."""

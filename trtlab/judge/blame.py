@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from trtlab.core.outcome import Outcome
-from trtlab.core.status import SILENT_FAULTS, Reason, Status
-from trtlab.judge.judging import LOST_ACCURACY, Judgement
+from trtlab.core.status import SILENT_FAULTS, Status
+from trtlab.judge.judging import Judgement
 from trtlab.judge.tolerance import BASE
 
 _TF32_SIZED_ERROR = BASE["tf32"] / BASE["fp32"]
@@ -13,13 +13,8 @@ _TF32_SIZED_ERROR = BASE["tf32"] / BASE["fp32"]
 
 def engines_judgement(by_engine: Judgement, by_layers: Judgement) -> Judgement:
     """The engine's values decide, unless no one defines what they should be."""
-    verdict = by_engine.verdict
-    if by_layers.is_final and verdict.status in (Status.MISMATCH, Status.DISPUTED):
-        return by_layers
-    if verdict.reason is Reason.LOST_ACCURACY and by_layers.verdict.reason is not Reason.LOST_ACCURACY:
-        plain = replace(verdict, reason=Reason.WRONG_VALUES, message=verdict.message.removesuffix(LOST_ACCURACY))
-        return replace(by_engine, verdict=plain)
-    return by_engine
+    is_wrong = by_engine.verdict.status in (Status.MISMATCH, Status.DISPUTED)
+    return by_layers if by_layers.is_final and is_wrong else by_engine
 
 
 def with_blame(outcome: Outcome, by_layers: Judgement) -> Outcome:

@@ -11,7 +11,6 @@ from trtlab.judge.compare import Comparison
 
 MAX_LAYERS = 200
 MAX_VALUES = 1024
-MAX_MAP_SIDE = 96
 
 
 def _crop(array: Array, centre: tuple[int, ...]) -> dict[str, Any]:
@@ -29,12 +28,8 @@ def _crop(array: Array, centre: tuple[int, ...]) -> dict[str, Any]:
     return {"shape": list(array.shape), "origin": origin, "window": lengths, "values": values}
 
 
-def _error_map(ratios: Array) -> list[list[float]]:
-    """The last axis across and all others down, each block showing its worst value."""
-    grid = ratios.reshape(-1, ratios.shape[-1] if ratios.ndim else 1)
-    for axis, length in enumerate(grid.shape):
-        grid = np.maximum.reduceat(grid, np.arange(0, length, -(-length // MAX_MAP_SIDE)), axis)
-    return [[float(f"{each:.2g}") for each in row] for row in grid.tolist()]
+def window_of(crop: dict[str, Any]) -> Array:
+    return np.array(crop["values"], np.float64).reshape(crop["window"])
 
 
 def as_data(evidence: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +46,6 @@ def of_comparison(comparison: Comparison) -> dict[str, Any]:
         "expected": _crop(comparison.expected, worst),
         "actual": _crop(comparison.actual, worst),
         "ratios": _crop(comparison.ratios, worst),
-        "error_map": _error_map(comparison.ratios),
     }
 
 

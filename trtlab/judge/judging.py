@@ -15,6 +15,7 @@ from trtlab.core.status import Reason, Stage, Status
 from trtlab.core.verdict import Verdict
 from trtlab.judge.compare import Comparison
 from trtlab.judge.expectation import Expectation, Measurement
+from trtlab.judge.patterns import how_shapes_differ, symptom_of
 
 _PRECEDENCE = (Status.WRONG_SHAPE, Status.MISMATCH, Status.DISPUTED, Status.UNCHECKED, Status.PASSED)
 LOST_ACCURACY = "; the layers match without their 16-bit rounding, so this is lost accuracy"
@@ -149,7 +150,9 @@ class Judge:
         for index, (shape, wanted) in enumerate(zip(shapes, expected, strict=True)):
             if not _agree(shape, wanted.shape):
                 message = f"{self._output(index)} has shape {list(shape)}, expected {list(wanted.shape)}"
-                return _judgement(Reason.OUTPUT_SHAPE, message)
+                return Judgement(
+                    Verdict(Reason.OUTPUT_SHAPE, Stage.COMPARING, message, how_shapes_differ(shape, wanted.shape))
+                )
         return None
 
     def _pass(self, measured: Measurement) -> Judgement:
@@ -174,11 +177,15 @@ class Judge:
         if measured.is_within_fp32_rounding or (is_right_unrounded and measured.is_within_rounding):
             message += "; these inputs cancel so far that rounding alone can do that, so try others"
             return _judgement(Reason.INCONCLUSIVE, message, failure.comparisons)
-        return (
-            _judgement(Reason.LOST_ACCURACY, message + LOST_ACCURACY, failure.comparisons)
-            if is_right_unrounded
-            else failure
-        )
+        worst = max(measured.comparisons, key=lambda comparison: comparison.ratio)
+        symptom = symptom_of(worst.expected, worst.actual, worst.ratios / measured.limit, is_right_unrounded)
+        if symptom.detail:
+            message += f"; {self._output(measured.comparisons.index(worst))} is {symptom.detail}"
+        if is_right_unrounded:
+            verdict = Verdict(Reason.LOST_ACCURACY, Stage.COMPARING, message + LOST_ACCURACY, symptom=symptom)
+        else:
+            verdict = Verdict(Reason.WRONG_VALUES, Stage.COMPARING, message, symptom=symptom)
+        return replace(failure, verdict=verdict)
 
     def _appeal(
         self, failure: Judgement, expectation: Expectation, shapes: Sequence[Dims], actual: list[Array] | NoValues

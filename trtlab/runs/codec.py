@@ -8,6 +8,7 @@ import hashlib
 import json
 import re
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -17,11 +18,14 @@ from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.dtypes import Array
 from trtlab.core.environment import Environment
 from trtlab.core.errors import StoreError
+from trtlab.core.network import kinds_digest
 from trtlab.core.options import Options
 from trtlab.core.outcome import Accuracy, Build, Digests, Outcome, Timing
-from trtlab.core.status import REASONS, Reason, Stage, Status
+from trtlab.core.status import REASONS, Pattern, Reason, Stage, Status
 from trtlab.core.values import encodable
-from trtlab.core.verdict import Verdict, signature_of
+from trtlab.core.verdict import Symptom, Verdict, signature_of
+from trtlab.judge.evidence import window_of
+from trtlab.judge.patterns import how_shapes_differ, symptom_of
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.scan import ModelFile, Scan, Scope
 from trtlab.workers.origins import OpOrigin, Origin
@@ -69,14 +73,14 @@ _TIMING = _Fields(
     latency_p95="p95_ms",
     latency_spread="spread",
 )
-_DIGESTS = _Fields(Digests, network_digest="network", expected_digest="expected")
+_DIGESTS = _Fields(Digests, network_digest="network", expected_digest="expected", layers_digest="layers")
 _ENVIRONMENT = _Fields(
     Environment,
     *("edition", "version", "deepest", "obstacle", "driver", "gpu", "gpu_arch", "gpu_count", "cuda", "archs"),
     *("builder_flags", "packages", "caveat"),
 )
 _OPTIONS = _Fields(Options, "depth", "edition", "driver", "rtol", "atol", "tolerance", "timeout", "baseline", "plugins")
-_ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note")
+_ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note", "pattern")
 _MODEL_FILE = _Fields(ModelFile, "path", "digest", "from_run")
 
 
@@ -140,6 +144,12 @@ def encode_outcome(outcome: Outcome) -> dict[str, Any]:
     }
     if verdict.status is not Status.PASSED:
         figures |= {"reason": verdict.reason, "stage": verdict.stage.name, "signature": verdict.signature}
+    if verdict.symptom:
+        figures |= {
+            "pattern": verdict.symptom.pattern,
+            "detail": verdict.symptom.detail,
+            "vague": verdict.symptom.is_vague or None,
+        }
     return {
         "op": encodable(outcome.op),
         "config": _json(outcome.config),
@@ -151,12 +161,17 @@ def encode_outcome(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-OUTCOME_COLUMNS = "id, scan, environment, op, config, depth, status, message, figures, tensors"
+OUTCOME_COLUMNS = """id, scan, environment, op, config, depth, status, message, figures, tensors,
+    CASE WHEN status IN ('mismatch', 'wrong_shape') AND NOT instr(figures, '"layers_digest"') THEN evidence END
+    AS older_evidence"""
 
 
-def decode_outcome(row: Any, kind: Kind, environment: Environment) -> Outcome:
-    """From a row of OUTCOME_COLUMNS. `kind` is that of its scan."""
+def decode_outcome(row: Any, scan: Scan, environment: Environment) -> Outcome:
+    """From a row of OUTCOME_COLUMNS."""
+    kind, tolerance = scan.scope.kind, scan.options.tolerance
     figures = json.loads(row["figures"])
+    if row["older_evidence"]:
+        figures |= _from_evidence(row["message"], decode_evidence(row["older_evidence"]), row["status"], tolerance)
     return Outcome(
         Case(Subject(kind, row["op"]), json.loads(row["config"])),
         row["depth"],
@@ -178,11 +193,32 @@ def decode_outcome(row: Any, kind: Kind, environment: Environment) -> Outcome:
 
 def _decode_verdict(status: Status, message: str, figures: dict[str, Any]) -> Verdict:
     if "reason" in figures:
-        return Verdict(Reason(figures["reason"]), Stage[figures["stage"]], message, figures.get("signature", ""))
-    return _verdict_of_format_1(status, message)
+        verdict = Verdict(Reason(figures["reason"]), Stage[figures["stage"]], message, figures.get("signature", ""))
+    else:
+        verdict = _verdict_of_format_1(status, message)
+    if status is not Status.MISMATCH:
+        return verdict
+    return replace(
+        verdict,
+        symptom=Symptom(
+            Pattern(figures.get("pattern", Pattern.OTHER)), figures.get("detail", ""), figures.get("vague", False)
+        ),
+    )
+
+
+def _from_evidence(message: str, evidence: dict[str, Any], status: str, tolerance: float) -> dict[str, Any]:
+    """What format 1 lacks, from the layers and the window of values that it keeps."""
+    layers = ((layer["type"], layer["params"]) for layer in evidence.get("layers", ()))
+    figures: dict[str, Any] = {"layers_digest": kinds_digest(layers)}
+    if status == Status.MISMATCH and "ratios" in evidence:
+        expected, actual, ratios = (window_of(evidence[side]) for side in ("expected", "actual", "ratios"))
+        symptom = symptom_of(expected, actual, ratios / tolerance, _TELLING_WORDS[Reason.LOST_ACCURACY] in message)
+        figures |= {"pattern": symptom.pattern, "detail": symptom.detail, "vague": symptom.is_vague}
+    return figures
 
 
 _POINT = re.compile(r"^at the \w+ shape .*?: ")
+_SHAPES = re.compile(r"output(?: \d+)? has shape (\[[-\d, ]*\]), expected (\[[\d, ]*\])")
 _TELLING_WORDS = {
     Reason.OUT_OF_MEMORY: "ran out of memory",
     Reason.LOST_ACCURACY: "this is lost accuracy",
@@ -208,6 +244,8 @@ def _verdict_of_format_1(status: Status, message: str) -> Verdict:
         return Verdict(reason, stage, message, signature_of(message.partition(": ")[0]))
     if reason is Reason.INPUTS_DONT_FIT:
         return Verdict(reason, Stage.EVALUATING, message, signature_of(_POINT.sub("", message)))
+    if shapes := _SHAPES.search(message):
+        return Verdict(reason, Stage.COMPARING, message, how_shapes_differ(*map(json.loads, shapes.groups())))
     if status in _STAGES:
         return Verdict(reason, _STAGES[status], message, signature_of(message))
     return Verdict(reason, Stage.COMPARING, message)

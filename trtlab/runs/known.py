@@ -9,7 +9,7 @@ from trtlab.core.status import FAILURES, Status
 from trtlab.core.values import Config, encodable
 from trtlab.frontends.registry import find_op
 from trtlab.runs.notes import Note, latest_mark
-from trtlab.space.conditions import Clause, Condition, parse_condition
+from trtlab.space.conditions import exact_text, parse_condition
 
 ISSUE_REASONS = ("converter gap", "TensorRT limit", "accuracy")
 _ACCURACY_RATIO = 10  # a mismatch within this many tolerances looks like lost accuracy
@@ -22,6 +22,7 @@ class KnownIssue:
     when: str = ""
     status: str | None = None
     note: str = ""
+    pattern: str | None = None
 
     @property
     def title(self) -> str:
@@ -29,13 +30,17 @@ class KnownIssue:
 
     @property
     def where(self) -> str:
-        return f"{self.op or 'any op'} where {parse_condition(self.when)} ({self.title})"
+        return f"{self.op or 'any op'} where {' '.join(self.when.split()) or 'always'} ({self.title})"
 
     def _applies(self, outcome: Outcome) -> bool:
         return self.op in (None, outcome.op) and parse_condition(self.when).holds_for(_parameters(outcome))
 
     def covers(self, outcome: Outcome) -> bool:
-        return outcome.status in ({self.status} if self.status else FAILURES) and self._applies(outcome)
+        fails_so = outcome.status in ({self.status} if self.status else FAILURES) and self.pattern in (
+            None,
+            outcome.pattern,
+        )
+        return fails_so and self._applies(outcome)
 
     def is_stale(self, outcomes: list[Outcome]) -> bool:
         """Some of its cases pass, and none fails as it says. With no such case, the run can't tell."""
@@ -66,9 +71,9 @@ def issues_from_marks(outcomes: list[Outcome], notes: dict[int, list[Note]], axe
             names = [name for name in config if name in axes or config[name] != (op.defaults.get(name) if op else None)]
         else:
             names = ["node"]
-        when = Condition((tuple(Clause(name, "==", config[name]) for name in names),))
+        when = exact_text({name: config[name] for name in names})
         text = next((note.text for note in reversed(own) if note.text), outcome.message)
-        issues.append(KnownIssue(likely_reason(outcome), outcome.op, str(when), outcome.status, text))
+        issues.append(KnownIssue(likely_reason(outcome), outcome.op, when, outcome.status, text))
     return issues
 
 

@@ -9,13 +9,14 @@ from typing import Any
 from trtlab.core.case import Case
 from trtlab.core.errors import UsageError, unknown
 from trtlab.core.files import PathLike, read_toml
-from trtlab.core.status import FAILURES
+from trtlab.core.status import FAILURES, Pattern
 from trtlab.core.values import plain
 from trtlab.frontends.registry import find_op, get_op, op_names
 from trtlab.runs.known import ISSUE_REASONS, KnownIssue
-from trtlab.space.conditions import Clause, Condition, parse_condition
+from trtlab.space.conditions import Clause, exact_text, parse_condition
 from trtlab.space.op import Op
 from trtlab.space.params import Param
+from trtlab.space.quantities import QUANTITIES
 
 KnownSource = PathLike | Iterable[Mapping[str, Any]]
 Vocabulary = Mapping[str, Collection[str]]
@@ -69,7 +70,7 @@ def _issue(given: Any, in_run: Vocabulary) -> KnownIssue:
         raise UsageError(f"a known issue needs a reason: {', '.join(ISSUE_REASONS)}")
     when, op = given.get("when", ""), given.get("op")
     if isinstance(when, Mapping):
-        when = str(Condition((tuple(Clause(name, "==", plain(value)) for name, value in when.items()),)))
+        when = exact_text(plain(dict(when)))
     clauses = parse_condition(str(when)).clauses
     if op is not None:
         _check_op(op, in_run)
@@ -77,8 +78,9 @@ def _issue(given: Any, in_run: Vocabulary) -> KnownIssue:
         for clause in clauses:
             _check_clause(clause, op, in_run)
     status = _word("status of a failure", given["status"], sorted(FAILURES)) if given.get("status") else None
+    pattern = str(_word("pattern", given["pattern"], Pattern)) if given.get("pattern") else None
     return KnownIssue(
-        _word("reason", given["reason"], ISSUE_REASONS), op, str(when), status, str(given.get("note", ""))
+        _word("reason", given["reason"], ISSUE_REASONS), op, str(when), status, str(given.get("note", "")), pattern
     )
 
 
@@ -98,9 +100,12 @@ def _check_clause(clause: Clause, op_name: str | None, in_run: Vocabulary) -> No
     held = {name for op, names in in_run.items() if op_name in (None, op) for name in names}
     ops: list[Op] = list(filter(None, [find_op(op_name)])) if op_name else [get_op(name) for name in op_names()]
     params = [op.params[clause.name] for op in ops if clause.name in op.params]
-    if not params and clause.name not in (*held, *_OF_NODES):
-        names = dict.fromkeys([*sorted(held), *(name for op in ops for name in op.params)])
-        raise unknown(f"{op_name} parameter" if op_name else "parameter", clause.name, names)
+    names = dict.fromkeys([*sorted(held), *(name for op in ops for name in op.params)])
+    for name in clause.names:
+        if name not in (*names, *_OF_NODES, *QUANTITIES):
+            raise unknown(f"{op_name} parameter" if op_name else "parameter", name, names)
+    if clause.name in QUANTITIES and not op_name:
+        return
     is_also_undeclared = any(clause.name in names and not find_op(op) for op, names in in_run.items())
     if params and clause.name != "converter" and (params[0].role == "setting" or not is_also_undeclared):
         for value in clause.value if clause.sign == "in" else [clause.value]:

@@ -162,12 +162,12 @@ class Store:
     def outcomes(self, after: int = 0) -> tuple[list[Outcome], set[int]]:
         """The current results with ids above `after`, without their evidence, and the ids of replaced ones."""
         with self._connect() as db:
-            environments, kinds = _environments(db), {scan.id: scan.scope.kind for scan in _scans(db)}
+            environments, scans = _environments(db), {scan.id: scan for scan in _scans(db)}
             replaced = {row[0] for row in db.execute("SELECT id FROM cases WHERE NOT current AND id <= ?", (after,))}
             rows = db.execute(
                 f"SELECT {codec.OUTCOME_COLUMNS} FROM cases WHERE current AND id > ? ORDER BY id", (after,)
             )
-            outcomes = [codec.decode_outcome(row, kinds[row["scan"]], environments[row["environment"]]) for row in rows]
+            outcomes = [codec.decode_outcome(row, scans[row["scan"]], environments[row["environment"]]) for row in rows]
         return outcomes, replaced
 
     def evidence(self, case_id: int) -> dict[str, Any]:

@@ -11,9 +11,9 @@ from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import UsageError, unknown
 from trtlab.core.options import Options, check_number
 from trtlab.core.outcome import Outcome
-from trtlab.core.status import FAILURES, SHOWN_STATUSES, Reason, Stage, Status
+from trtlab.core.status import FAILURES, SHOWN_STATUSES, Pattern, Reason, Stage, Status
 from trtlab.core.values import counted, label, plain
-from trtlab.core.verdict import Verdict
+from trtlab.core.verdict import Symptom, Verdict
 from trtlab.frontends.registry import find_op
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.scan import Scan
@@ -45,7 +45,9 @@ class Table:
     tolerance: float = 1.0
     filters: dict[str, list[str]] = field(default_factory=dict)
     issues: list[KnownIssue] = field(default_factory=list)
+    unfiltered: "Table | None" = None  # what it was narrowed from
     heading: str = ""  # stands for the provenance in a table of changes
+    fates: tuple[str, ...] = ()  # there, what became of each cause
 
     def refreshed(self) -> "Table":
         """With the results that have reached the file since."""
@@ -54,6 +56,10 @@ class Table:
         scans = self.store.scans()
         issues = list(scans[-1].issues) if scans else []
         return Table(self.store, scans, kept + new).with_known(issues)
+
+    def with_newer_results(self) -> "Table":
+        """The same view of the file as it is now: with these filters, this tolerance and these known issues."""
+        return read_table(self.store).judged(self.tolerance).with_known(self.issues).where(self.filters)
 
     def with_known(self, issues: list[KnownIssue]) -> "Table":
         """With the failures that `issues` cover marked as known, and no others."""
@@ -206,15 +212,18 @@ class Table:
             filters[name] = [self.label_on(name, each) for each in (values if several else [values])]
             keep = [kept and each in filters[name] for kept, each in zip(keep, self.labels(name), strict=True)]
         outcomes = [each for each, kept in zip(self.outcomes, keep, strict=True) if kept]
-        return replace(self, outcomes=outcomes, filters=filters) if wanted else self
+        return replace(self, outcomes=outcomes, filters=filters, unfiltered=self.unfiltered or self) if wanted else self
 
     def judged(self, multiplier: float) -> "Table":
         """Judged again with every tolerance multiplied."""
         check_number("tolerance", multiplier)
         if multiplier == 1:
             return self
-        outcomes = [_judged(each, multiplier) for each in self.outcomes]
-        return replace(self, outcomes=outcomes, tolerance=self.tolerance * multiplier).with_known(self.issues)
+        outcomes = [_judged(outcome, multiplier) for outcome in self.outcomes]
+        whole = self.unfiltered and self.unfiltered.judged(multiplier)
+        return replace(self, outcomes=outcomes, tolerance=self.tolerance * multiplier, unfiltered=whole).with_known(
+            self.issues
+        )
 
     @cached_property
     def _by_id(self) -> dict[int, Outcome]:
@@ -246,7 +255,9 @@ def _judged(outcome: Outcome, multiplier: float) -> Outcome:
     outcome = replace(outcome, accuracy=replace(outcome.accuracy, error=error))
     if outcome.status == Status.PASSED and error > 1:
         message = f"the error is {error:.3g} times the tolerance"
-        return replace(outcome, verdict=Verdict(Reason.WRONG_VALUES, Stage.COMPARING, message))
+        return replace(
+            outcome, verdict=Verdict(Reason.WRONG_VALUES, Stage.COMPARING, message, symptom=Symptom(Pattern.OTHER))
+        )
     if outcome.status != Status.PASSED and error <= 1:
         return replace(outcome, verdict=Verdict(Reason.WITHIN_TOLERANCE, Stage.COMPARING), blame=None)
     return outcome

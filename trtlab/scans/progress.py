@@ -16,7 +16,7 @@ from trtlab.scans.work import Work
 def execute(
     work: Work,
     options: Options,
-    path: PathLike | None,
+    path: PathLike | Store | None,
     workers: int | None,
     progress: bool,
     client: Any,
@@ -25,7 +25,7 @@ def execute(
     from tqdm.auto import tqdm  # imports ipywidgets in a notebook
 
     scanner = Scanner(work, options, workers, client, issues)
-    store = Store(path, create=True)
+    store = path if isinstance(path, Store) else Store(path, create=True)
     scanner.begin(store)
     # In a log, a bar that redraws ten times a second would be hundreds of lines.
     interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10

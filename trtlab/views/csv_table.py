@@ -7,9 +7,9 @@ from typing import Any
 
 from trtlab.core.status import STATUSES
 from trtlab.core.values import label
-from trtlab.runs.frame import frame_of
 from trtlab.runs.notes import latest_mark
 from trtlab.runs.table import Table
+from trtlab.views.frames import frame_of
 
 
 def _cell(value: Any) -> Any:

@@ -1,45 +1,64 @@
-"""How statuses look. Each has a symbol of its own, so none depends on colour."""
+"""How statuses and causes look. Each has a symbol of its own, so none depends on colour.
+
+Whatever passes is light and whatever is silently wrong is dark, so the two also differ in grey.
+"""
 
 from dataclasses import dataclass
+
+from trtlab.analysis.causes import Cause
+
+_HATCHED = True
 
 
 @dataclass(frozen=True)
 class Mark:
     symbol: str
     colour: str
-    hatch: str = ""
+    is_hatched: bool = False  # no value was compared
 
 
-# Worst first: a cell takes the first mark that any of its cases has.
+# Worst first. Capitals are kept for causes.
 MARKS = {
-    "crashed": Mark("☠", "#3d2b3f", "xx"),
-    "timeout": Mark("∞", "#6d597a", "xx"),
-    "mismatch": Mark("≠", "#c2410c"),
-    "wrong_shape": Mark("▱", "#9f1853", "//"),
-    "run_failed": Mark("‼", "#7c4a21", "//"),
-    "build_failed": Mark("✗", "#e69f00", "//"),
-    "rejected": Mark("⊘", "#f5d98b", "//"),
-    "known": Mark("⚑", "#d8c3a5", ".."),
-    "unchecked": Mark("?", "#d9d2ee", ".."),
-    "disputed": Mark("≈", "#bfe3d6", ".."),
-    "passed": Mark("✓", "#a6cee9"),
-    "invalid": Mark("\N{EN DASH}", "#e0e0e0"),
+    "crashed": Mark("!!", "#3d2b3f", _HATCHED),
+    "timeout": Mark("t", "#6d597a", _HATCHED),
+    "mismatch": Mark("≠", "#b8390e"),
+    "wrong_shape": Mark("s", "#5e3c99"),
+    "run_failed": Mark("!", "#7c4a21", _HATCHED),
+    "build_failed": Mark("b", "#e0a030", _HATCHED),
+    "rejected": Mark("r", "#aab0b8", _HATCHED),
+    "known": Mark("k", "#d8c3a5", _HATCHED),
+    "unchecked": Mark("?", "#cfc8e8", _HATCHED),
+    "disputed": Mark("≈", "#b5d5ea"),
+    "passed": Mark("✓", "#dcede4"),
+    "invalid": Mark("\N{EN DASH}", "#ececec"),
     # The kinds of change between two runs.
-    "newly failing": Mark("✗", "#c2410c"),
-    "slower": Mark("▲", "#e69f00"),
+    "newly failing": Mark("!", "#b8390e"),
+    "slower": Mark("▲", "#e0a030"),
     "error up": Mark("↑", "#f5d98b"),
-    "status changed": Mark("⇄", "#d9d2ee"),
+    "status changed": Mark("~", "#cfc8e8"),
     "fixed": Mark("✓", "#1f6fb2"),
     "faster": Mark("▼", "#a6cee9"),
     "error down": Mark("↓", "#bfe3d6"),
-    "only in old": Mark("◁", "#e0e0e0"),
-    "only in new": Mark("▷", "#e0e0e0"),
-    "still failing": Mark("!", "#d8c3a5", ".."),
+    "only in old": Mark("\N{MINUS SIGN}", "#e0e0e0"),
+    "only in new": Mark("+", "#e0e0e0"),
+    "still failing": Mark("≠", "#d8c3a5", _HATCHED),
     "unchanged": Mark("=", "#f3f3f3"),
-    "no pair": Mark("○", "#f3f3f3"),
-    "unsampled": Mark("·", "#ffffff"),
+    "no pair": Mark("·", "#f3f3f3"),
 }
 RANKS = {name: rank for rank, name in enumerate(MARKS)}
+
+# Neighbours differ in lightness, and along the blue-yellow axis that most colour-blind readers keep.
+_SILENT = ("#b8390e", "#0b6fb0", "#e69f00", "#4b2a85", "#cc79a7", "#00694d", "#56b4e9", "#222222")
+_LOUD = ("#aab0b8", "#c9b58f", "#737b86", "#94825f")
+
+
+def mark_of(cause: Cause) -> Mark:
+    """Refusals are muted, so that they don't drown the silent faults."""
+    if cause.known:
+        return Mark(cause.letter, MARKS["known"].colour, _HATCHED)
+    if cause.is_silent:
+        return Mark(cause.letter, _SILENT[cause.place % len(_SILENT)])
+    return Mark(cause.letter, _LOUD[cause.place % len(_LOUD)], _HATCHED)
 
 
 def ink_on(colour: str) -> str:

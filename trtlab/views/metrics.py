@@ -24,6 +24,7 @@ class Metric:
 METRICS = {
     metric.name: metric
     for metric in (
+        Metric("cause", "causes"),
         Metric("status", "status"),
         Metric("error", "error / tolerance"),
         Metric("max_abs_error", "max abs error"),
@@ -36,6 +37,7 @@ METRICS = {
         Metric("ort_cpu_time", "ONNX Runtime CPU time (µs)", 1000),
     )
 }
+CLASS_METRICS = ("cause", "status")
 ERROR_METRICS = ("error", "max_abs_error")
 GPU_METRICS = ("latency", "compile_time")
 
@@ -48,7 +50,7 @@ def get_metric(name: str) -> Metric:
 
 def why_none(table: Table, metric: str) -> str | None:
     """The reason that a whole run lacks a metric, if it does."""
-    if not table.outcomes or metric in ("status", *ERROR_METRICS):
+    if not table.outcomes or metric in (*CLASS_METRICS, *ERROR_METRICS):
         return None
     if metric in GPU_METRICS and "run" not in table.depths:
         obstacle = table.environments[0].obstacle
@@ -67,10 +69,10 @@ def why_none(table: Table, metric: str) -> str | None:
 
 @cache
 def _anchored() -> Colormap:
-    """Blues up to the middle and oranges beyond, with a visible step between."""
+    """Light blues up to the middle and dark oranges beyond, with a step between that also shows in grey."""
     below, above = (
-        colormaps["Blues"](np.linspace(0.05, 0.5, 128)),
-        colormaps["Oranges"](np.linspace(0.5, 1, 128)),
+        colormaps["Blues"](np.linspace(0.03, 0.42, 128)),
+        colormaps["Oranges"](np.linspace(0.62, 1, 128)),
     )
     return ListedColormap(np.vstack([below, above]))
 
@@ -82,10 +84,6 @@ class Scale:
     log: bool
     colours: Colormap
     anchor: str = ""  # what 1, in the middle, means
-
-    @property
-    def has_bar(self) -> bool:
-        return self.colours.N > 2  # yes and no need none
 
     def colour(self, value: float) -> str:
         value = min(max(value, self.low), self.high)
@@ -99,17 +97,8 @@ def scale_for(metric: str, values: Sequence[float], is_ratio: bool) -> Scale:
     if is_ratio:
         reach = max(2.0, max(positive), 1 / min(positive))
         return Scale(1 / reach, reach, True, colormaps["PuOr_r"], "equal")
-    if metric == "ran_quantized":
-        return Scale(0, 1, False, ListedColormap(["#e69f00", "#a6cee9"]))
     if metric == "error":
         return Scale(1e-3, 1e3, True, _anchored(), "tolerance")
     low, high = min(positive), max(positive)
     # Never narrower than a fifth, or noise would fill the whole range of colours.
     return Scale(low, max(high, low * 1.2), high > 20 * low, colormaps["viridis_r"])
-
-
-def number(value: float) -> str:
-    """A figure short enough for a cell."""
-    if value == 0 or 0.01 <= value < 100_000:
-        return f"{value:.0f}" if value >= 100 else f"{value:.3g}" if value >= 1 else f"{value:.2g}"
-    return f"{value:.0e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

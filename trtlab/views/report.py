@@ -1,11 +1,13 @@
 """One offline HTML file for a run or a diff."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
+from trtlab.analysis.causes import causes_of
 from trtlab.analysis.explain import explain
 from trtlab.core.errors import FileTaken
 from trtlab.core.files import PathLike, user_path, write_file
@@ -13,11 +15,13 @@ from trtlab.export.repro import repros_of
 from trtlab.runs.table import Table
 from trtlab.version import __version__
 from trtlab.views import html
-from trtlab.views.cells import Heatmap, default_axes, make_heatmap
+from trtlab.views.heatmap import Heatmap
+from trtlab.views.mapping import MapRequest, make_heatmap
 from trtlab.views.metrics import why_none
 from trtlab.workers.user_code import UserCode
 
 MAX_DETAILED_CASES = 500  # beyond these, a case shows its config, message and figures only
+_CHANNELS = 8  # are drawn for an example or a noted case, and one for the others
 _SIGNATURE = b'<meta name="generator" content="trtlab'
 
 
@@ -30,20 +34,21 @@ def write(path: PathLike, text: str) -> Path:
     return write_file(path, text, overwrite=True)
 
 
-def _heatmaps(table: Table, x: str | None, y: str | None, facet: str | None) -> list[Heatmap]:
-    x, y = default_axes(table, x, y, [facet])
+def _heatmaps(table: Table, request: MapRequest) -> list[Heatmap]:
+    """The causes first. Each other map chooses its own axes, unless the caller named them."""
     optional = ["build_time", "ort_cpu_time", "ran_quantized"]
-    metrics = ["status", "error", "latency", *(name for name in optional if not why_none(table, name))]
-    metrics += ["kernel_count"] * ("ran_quantized" in metrics)
-    return [make_heatmap(table, metric, x, y, facet) for metric in metrics]
+    metrics = ["cause", "error", "latency", *(name for name in optional if not why_none(table, name))]
+    metrics += ["kernel_count"] if "ran_quantized" in metrics else []
+    return [make_heatmap(table, replace(request, metric=metric)) for metric in metrics]
 
 
 def _drill_downs(table: Table) -> list[Heatmap]:
-    """For an atlas, the grid of each op that has failures."""
+    """For an atlas, the map of each op that has failures."""
     if not table.scans or not table.scans[-1].scope.grids or len(table.axes["op"]) < 2:
         return []
-    narrowed = [table.where({"op": op}) for op in sorted({each.op for each in table.failures})]
-    return [make_heatmap(each, "status", *default_axes(each, None, None)) for each in narrowed]
+    return [
+        make_heatmap(table.where({"op": op}), MapRequest()) for op in sorted({outcome.op for outcome in table.failures})
+    ]
 
 
 def _render(table: Table, **sections: Any) -> str:
@@ -66,8 +71,8 @@ def _render(table: Table, **sections: Any) -> str:
     )
 
 
-def run_report(table: Table, x: str | None = None, y: str | None = None, facet: str | None = None) -> str:
-    findings = explain(table)
+def run_report(table: Table, request: MapRequest) -> str:
+    findings, causes = explain(table), causes_of(table)
     notes = {case: each for case, each in table.store.notes().items() if table.has(case)}
     # Every cause gets its first case in full before any gets its second.
     by_turns = filter(None, itertools.chain(*itertools.zip_longest(*(each.cases for each in findings))))
@@ -77,17 +82,29 @@ def run_report(table: Table, x: str | None = None, y: str | None = None, facet: 
     repros = dict(zip(wanted, repros_of(table, table.select(wanted), UserCode(), with_data=False), strict=True))
     return _render(
         table,
-        heatmaps=_heatmaps(table, x, y, facet),
+        heatmaps=_heatmaps(table, request),
         drill_downs=_drill_downs(table),
         findings=findings,
+        cause_maps={
+            cause.letter: make_heatmap(table, MapRequest(cause=cause.letter))
+            for cause in causes
+            if cause.parameters and len(table.axes.get("op", ())) < 2
+        },
         snippets={case: repros[case].snippet() for case in firsts},
         details={
-            case: html.case_html(each, table.store.evidence(case), notes.get(case, [])) for case, each in repros.items()
+            case: html.case_html(
+                each,
+                table.store.evidence(case),
+                notes.get(case, []),
+                causes.by_case.get(case),
+                _CHANNELS if case in (*firsts, *notes) else 1,
+            )
+            for case, each in repros.items()
         },
         notes=notes,
     )
 
 
 def diff_report(table: Table) -> str:
-    heatmap = make_heatmap(table, "status", *default_axes(table, None, None))
+    heatmap = make_heatmap(table, MapRequest())
     return _render(table, heatmaps=[heatmap], drill_downs=[], findings=None, snippets={}, details={}, notes={})

@@ -83,7 +83,7 @@ class CasePanel(Panel):
     def _draw(self) -> None:
         assert self.result
         notes = self.run._table.store.notes().get(self.result.id, [])
-        self.view.html = str(html.case_html(self.result._repro, self._evidence, notes))
+        self.view.html = str(html.case_html(self.result._repro, self._evidence, notes, self.result._cause))
 
     def add_note(self) -> None:
         assert self.result
@@ -107,7 +107,7 @@ class CasePanel(Panel):
             name: value for name, value in (passing.config if passing else {}).items() if value != small.config[name]
         }
         nearest = f"It passes with {label(changes)}." if passing else "No case within two changes of it passes."
-        self.messages.say(f"The simplest case found that fails the same way is below. {nearest}")
+        self.messages.say(f"The simplest case found with the same cause is below. {nearest}")
         self._found.html = str(html.case_html(small._repro, small.evidence, []))
 
     def bisect(self) -> None:

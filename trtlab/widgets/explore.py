@@ -42,7 +42,7 @@ class Explore(Panel):
         self._cases, self._causes = View(self.open_case), View(self._cause_picked)
         causes = ipywidgets.VBox([button("Explain the failures", self.explain, self._causes), self._causes])
         self._tools = ipywidgets.Tab([self.export, causes, self.share], titles=["Export", "Explain", "Share"])
-        self._body = ipywidgets.VBox([self.maps, self._cases, self._messages, self.case, self._tools])
+        self._body = ipywidgets.VBox([self.maps, self._cases, self._messages, self.case, self.maps.below, self._tools])
         self.children = [self._summary, self._body]
         self._summary.say("No results yet. Press Scan.")
         show_if(self._body, False)
@@ -116,9 +116,8 @@ class Explore(Panel):
 
     def _list(self) -> None:
         heading, cases = "All cases", self.table.outcomes
-        heatmap, place = self.maps.heatmaps[0], self.maps.picked
-        if place in heatmap.cells:
-            heading, cases = heatmap.describe(place).partition("\n")[0] or heading, heatmap.cells[place].cases
+        if picked := self.maps.picked_cell:
+            heading, cases = picked
         elif self._cause:
             heading, cases = self._cause[0], self.table.select(filter(self.table.has, self._cause[1]))
         self.listed = html.worst_first(cases)
@@ -138,7 +137,7 @@ class Explore(Panel):
         with self._lock:
             finding = self._explanation[number]
             self.maps.pick(None)
-            self._cause = (f"{finding.status} when {finding.rule}", finding.cases)
+            self._cause = (f"{finding.letter}. {finding.title}", finding.cases)
             self._open_first()
 
     def _open_first(self) -> None:

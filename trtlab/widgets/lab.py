@@ -6,6 +6,7 @@ import ipywidgets
 
 from trtlab import api
 from trtlab.core.errors import UsageError
+from trtlab.core.options import check_count
 from trtlab.models.reading import is_model
 from trtlab.run import Run
 from trtlab.scans import surveys
@@ -18,6 +19,7 @@ from trtlab.widgets.scan_bar import ScanBar
 from trtlab.workers.user_code import UserCode
 
 _ASSEMBLE, _EXPLORE, _OPEN = range(3)
+_REFINE_COUNT = 100
 _ATLAS_SAMPLE = 20  # a quick look; the command's default is thorough
 
 
@@ -39,13 +41,16 @@ class Lab(Panel):
         self.file = text_field("File", width=380, placeholder="model.onnx or run.trtlab")
         self.dims = text_field("Sizes", width=280, placeholder="batch=1, sequence=128")
         self._per_op = text_field("Cases per op", str(_ATLAS_SAMPLE), 150)
+        self._more = text_field("More cases", str(_REFINE_COUNT), 150)
         sources = [
             row(self.file, self.dims, button("Open", self.open_file, messages, primary=True)),
             row(self._per_op, button("Scan the atlas of all ops", self._atlas, messages)),
             row(button("Replay the shown run under this TensorRT", self.replay, messages)),
             messages,
         ]
-        pages = [self.assemble, self.explore, ipywidgets.VBox(sources)]
+        refusals = View()
+        refining = row(self._more, button("Refine", self.refine, refusals), refusals)
+        pages = [self.assemble, ipywidgets.VBox([refining, self.explore]), ipywidgets.VBox(sources)]
         self.tabs = ipywidgets.Tab(pages, titles=["Assemble", "Explore", "Model, run or atlas"])
         self.children = [self.scanning, self.tabs]
         if isinstance(subject, Run):
@@ -84,6 +89,14 @@ class Lab(Panel):
         used = {each.config["converter"] for each in self.run._table.outcomes}
         functions = self.run._code.converters | {name: f for name, f in notebook_converters().items() if name in used}
         self.scanning.start(Replay(self.run._table, UserCode(functions)))
+
+    def refine(self) -> None:
+        """Scan more cases into the shown run, where its rules are uncertain or its map is mixed."""
+        run, count = self.run, number_in(self._more, int)
+        if run is None:
+            raise UsageError("open or scan a run first")
+        check_count("More cases", count)
+        self.scanning.start(lambda: run._refinement(run._table, count), into=run)
 
     def _atlas(self) -> None:
         self.scanning.start(surveys.atlas(None, {}, number_in(self._per_op, int) or 0, 0))

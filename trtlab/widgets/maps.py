@@ -1,20 +1,34 @@
-"""Two heatmaps side by side, and the controls that shape them."""
+"""Two heatmaps, and the controls that shape them."""
 
+import textwrap
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ipywidgets
 
+from trtlab.analysis.causes import causes_of
 from trtlab.core.errors import UsageError
+from trtlab.core.outcome import Outcome
 from trtlab.core.values import label
 from trtlab.runs.table import Table
-from trtlab.views.cells import Heatmap, Place, default_axes, make_heatmap
-from trtlab.views.metrics import METRICS, why_none
+from trtlab.views.heatmap import Heatmap, Place
+from trtlab.views.mapping import MapRequest, make_heatmap
+from trtlab.views.metrics import CLASS_METRICS, METRICS, why_none
 from trtlab.widgets.basics import Panel, View, dropdown, number_in, row, set_options, show_if, text_field
 
-_NONE = "(none)"
+_NONE, _AUTO, _NEST = "(none)", "(chosen for you)", " / "
+_ALL, _SILENT = "all", "silent"
+_MAX_CAUSES = 40
+_MAX_COLUMNS_SIDE_BY_SIDE = 8
 _MAX_FILTERS = 40
 _MAX_FILTER_VALUES = 500
+
+
+def _names(value: str | None) -> list[str] | None:
+    """The axes that a control's value stands for; None leaves the choice to trtlab."""
+    return None if value in (None, _AUTO) else [] if value == _NONE else str(value).split(_NEST)
 
 
 class Maps(Panel):
@@ -24,30 +38,37 @@ class Maps(Panel):
         super().__init__()
         self._on_change, self._on_pick = on_change, on_pick
         self._setting = False  # the controls are being set from here, not by the user
-        self._axes_are_users = False
+        self._picked_side = 0
         self.heatmaps: list[Heatmap] = []
         self.picked: Place | None = None
-        self.x, self.y, self.facet = (dropdown(name) for name in ("x", "y", "Facet"))
+        self.x, self.y, self.facet = (dropdown(name, width=170) for name in ("x", "y", "Facet"))
+        self.cause = dropdown("Show", [("all causes", _ALL)], 230)
         metrics = [(each.title.partition(" (")[0], each.name) for each in METRICS.values()]
-        self.left, self.right = dropdown("Left", metrics, 170), dropdown("Right", metrics, 170)
+        self.left, self.right = dropdown("Map", metrics, 170), dropdown("Second map", metrics, 210)
         self.ratio, self.top, self.bottom = dropdown("Ratio along"), dropdown(""), dropdown("over")
         self.tolerance = text_field("Tolerance factor", "1", 170)
         self.tolerance.continuous_update = False
         self.filters: dict[str, ipywidgets.Dropdown] = {}
         self._filter_row = row()
         self.messages, self._fallback = View(), View()
-        self._views = [View(self._pick, layout={"flex": "1 1 380px", "min_width": "0"}) for _ in range(2)]
+        self._views = [
+            View(partial(self._pick, side), layout={"flex": "1 1 auto", "min_width": "0"}) for side in range(2)
+        ]
+        self._beside = ipywidgets.HBox(self._views, layout={"flex_flow": "row wrap"})
+        # For a second map that doesn't fit beside the first, and would push a clicked cell's case off the screen.
+        self.below = ipywidgets.VBox()
         self.children = [
-            row(self.x, self.y, self.facet, self.left, self.right),
+            row(self.cause, self.x, self.y, self.facet, self.left, self.right),
             ipywidgets.Accordion(
                 [ipywidgets.VBox([self._filter_row, row(self.ratio, self.top, self.bottom, self.tolerance)])],
                 titles=["Filters, ratio and tolerance"],
             ),
             self.messages,
-            ipywidgets.HBox(self._views, layout={"flex_flow": "row wrap"}),
+            self._beside,
             self._fallback,
         ]
         for control in (
+            self.cause,
             self.x,
             self.y,
             self.facet,
@@ -63,26 +84,27 @@ class Maps(Panel):
     def _changed(self, change: Any) -> None:
         if self._setting:
             return
-        places = (self.x, self.y, self.facet, self.ratio)
-        if change.owner in places:
-            self._axes_are_users, self.picked, self._setting = True, None, True
-            # Taking an axis that another control shows trades places with it.
-            for other in places:
-                if other is not change.owner and other.value == change.new != _NONE:
-                    other.value = change.old if other is not self.ratio else _NONE
+        if change.owner in (self.x, self.y, self.facet, self.ratio):
+            self.picked, self._setting = None, True
+            # An axis can be in one place only, so the others give it up.
+            for other in (self.x, self.y, self.facet, self.ratio):
+                if other is not change.owner and set(_names(other.value) or ()) & set(_names(change.new) or ()):
+                    other.value = _AUTO if other in (self.x, self.y) else _NONE
             self._setting = False
-        elif change.owner is self.filters.get("op"):
-            self._axes_are_users, self.picked = False, None
+        elif change.owner in (self.filters.get("op"), self.cause, self.left):
+            self.picked = None
         self._on_change()
 
     def reset(self, table: Table) -> None:
         """For a new run."""
-        self._setting, self._axes_are_users, self.picked = True, False, None
+        self._setting, self.picked, self.cause.value = True, None, _ALL
+        for control in (self.x, self.y):
+            set_options(control, [_AUTO], _AUTO)
         for control in (self.facet, self.ratio):
             set_options(control, [_NONE], _NONE)
         for control in self.filters.values():
             control.value = "all"
-        self.left.value = "status" if table.heading or "op" in table.axes else "error"
+        self.left.value = "cause"
         self.right.value, self.tolerance.value = "latency", "1"
         self._setting = False
 
@@ -115,47 +137,83 @@ class Maps(Panel):
         self._filter_row.children = [self.filters[name] for name in shown]
 
     def _offer_axes(self, table: Table) -> None:
-        options = [_NONE, *table.axes]
-        controls = (self.x, self.y, self.facet, self.ratio)
-        values = [each.value if each.value in options else _NONE for each in controls]
-        if not self._axes_are_users and self.picked is None:
-            values[:2] = [name or _NONE for name in default_axes(table, None, None, values[2:])]
-        for control, value in zip(controls, values, strict=True):
-            set_options(control, options, value)
+        for control in (self.x, self.y):
+            names = _names(control.value)
+            value = control.value if all(name in table.axes for name in names or ()) else _AUTO
+            # A chosen axis offers each other one to nest inside it.
+            nested = [f"{value}{_NEST}{name}" for name in table.axes if names and value != _AUTO and name not in names]
+            set_options(control, list(dict.fromkeys([_AUTO, _NONE, *table.axes, value, *nested])), value)
+        for control in (self.facet, self.ratio):
+            set_options(control, [_NONE, *table.axes], control.value if control.value in table.axes else _NONE)
+        self._offer_causes(table)
         labels = [label(each) for each in table.axes.get(self.ratio.value, ())]
         for control, default in ((self.top, labels[1:2] or labels), (self.bottom, labels)):
             set_options(control, labels, control.value if control.value in labels else next(iter(default), None))
             show_if(control, labels)
 
+    def _offer_causes(self, table: Table) -> None:
+        causes = causes_of(table)
+        options = [("all causes", _ALL), *([("silent faults only", _SILENT)] if causes else [])]
+        for cause in causes[:_MAX_CAUSES]:
+            title = textwrap.shorten(cause.title, 40, placeholder="…")
+            options += [(f"only {cause.letter}: {title}", f"only {cause.letter}")]
+        options += [(f"hide {cause.letter}", f"hide {cause.letter}") for cause in causes[:_MAX_CAUSES]]
+        set_options(self.cause, options, self.cause.value if self.cause.value in dict(options).values() else _ALL)
+        show_if(self.cause, causes)
+
+    def request(self, table: Table) -> MapRequest:
+        """What the controls ask of both maps."""
+        action, _, letter = self.cause.value.partition(" ")
+        loud = [cause.letter for cause in causes_of(table) if not cause.is_silent]
+        hide = loud if action == _SILENT else [letter] if action == "hide" else []
+        facet = None if self.facet.value == _NONE else self.facet.value
+        return MapRequest(
+            x=_names(self.x.value),
+            y=_names(self.y.value),
+            facet=facet,
+            cause=letter if action == "only" else None,
+            hide=hide,
+        )
+
     def draw(self, table: Table) -> None:
         """Raises UsageError."""
-        x, y, facet, along = (
-            None if each.value == _NONE else each.value for each in (self.x, self.y, self.facet, self.ratio)
-        )
         metrics = [self.left.value] if table.heading else [self.left.value, self.right.value]
         reason = why_none(table, "latency") if metrics[-1] == "latency" and len(metrics) > 1 else None
         if reason:
-            metrics[1] = (
-                "build_time" if not why_none(table, "build_time") else "status" if metrics[0] != "status" else "error"
-            )
+            metrics[1] = "error" if metrics[0] != "error" else "cause"
         self._fallback.say(
-            reason and f"{reason} The right map shows {metrics[1].replace('_', ' ')} instead.", "warning"
+            reason and f"{reason} The second map shows {metrics[1].replace('_', ' ')} instead.", "warning"
         )
-        ratio = (along, self.top.value, self.bottom.value) if along else None
+        ratio = None if self.ratio.value == _NONE else (self.ratio.value, self.top.value, self.bottom.value)
+        request = self.request(table)
         self.heatmaps = [
-            make_heatmap(table, each, x, y, facet, None if each == "status" else ratio) for each in metrics
+            make_heatmap(table, replace(request, metric=metric, ratio=None if metric in CLASS_METRICS else ratio))
+            for metric in metrics
         ]
+        beside = 2 if sum(len(each.x.keys) for each in self.heatmaps) <= _MAX_COLUMNS_SIDE_BY_SIDE else 1
+        beside = 1 if self.heatmaps[0].captions else beside
+        self._beside.children, self.below.children = self._views[:beside], self._views[beside:]
         self._show()
 
     def _show(self) -> None:
-        for view, heatmap in zip(self._views, [*self.heatmaps, None], strict=False):
-            show_if(view, heatmap)
-            if heatmap:
-                view.show("heatmap", heatmap, self.picked)
+        for side, view in enumerate(self._views):
+            show_if(view, side < len(self.heatmaps))
+            if side < len(self.heatmaps):
+                view.show("heatmap", self.heatmaps[side], self.picked if side == self._picked_side else None)
 
-    def _pick(self, number: int) -> None:
-        places = list(self.heatmaps[0].cells)
-        self.pick(places[number] if number < len(places) and places[number] != self.picked else None)
+    @property
+    def picked_cell(self) -> tuple[str, list[Outcome]] | None:
+        """Its name and its cases."""
+        heatmap = self.heatmaps[min(self._picked_side, len(self.heatmaps) - 1)]
+        if self.picked is None or self.picked not in heatmap.cells:
+            return None
+        return heatmap.where(self.picked), heatmap.cells[self.picked].cases
+
+    def _pick(self, side: int, number: int) -> None:
+        places = list(self.heatmaps[side].cells)
+        is_again = number >= len(places) or (places[number], side) == (self.picked, self._picked_side)
+        self._picked_side = side
+        self.pick(None if is_again else places[number])
 
     def pick(self, place: Place | None) -> None:
         """Select the cell at (facet, row, column), by their labels."""

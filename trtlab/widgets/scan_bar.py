@@ -76,15 +76,15 @@ class ScanBar(Panel):
         show_if(self._cancel, running)
         show_if(self._progress, running)
 
-    def start(self, work: Work | Callable[[], Work]) -> None:
-        """Returns at once. A function is called on the background thread."""
+    def start(self, work: Work | Callable[[], Work], into: Run | None = None) -> None:
+        """Returns at once. A function is called on the background thread. `into` is a run to add to, on its terms."""
         if self._thread and self._thread.is_alive():
             raise UsageError("a scan is under way; cancel it or wait for it")
         self._cancelled.clear()
         self._progress.value = 0
         self._status.say("Starting…")
         self._show_running(True)
-        self._thread = threading.Thread(target=self._background, args=(work,), daemon=True)
+        self._thread = threading.Thread(target=self._background, args=(work, into), daemon=True)
         self._thread.start()
 
     def cancel(self) -> None:
@@ -98,20 +98,22 @@ class ScanBar(Panel):
             self._thread.join(timeout)
         return self.run
 
-    def _background(self, work: Work | Callable[[], Work]) -> None:
+    def _background(self, work: Work | Callable[[], Work], into: Run | None) -> None:
         ended = ""
         with self.messages.reporting():
-            ended = self._follow(work() if callable(work) else work)
+            ended = self._follow(work() if callable(work) else work, into)
         self._status.say(ended)
         self._show_running(False)
 
-    def _follow(self, work: Work) -> str:
+    def _follow(self, work: Work, into: Run | None) -> str:
         options = replace(self._options, depth=self.depth.value or None)
         issues = read_known(self._known, vocabulary_of_work(work)) if self._known else []
+        if into is not None:
+            options, issues = into._table.scans[-1].options, into._table.issues
         self._scanner = scanner = Scanner(work, options, self._workers, self._client, issues)
         if self._cancelled.is_set():
             return "Cancelled."
-        table = Table(Store(self.path.value.strip() or None, create=True))
+        table = Table(Store(self.path.value.strip() or None, create=True) if into is None else into._table.store)
         scanner.begin(table.store)
         started, due = time.monotonic(), 0.0
         passes: dict[str | None, float] = {}

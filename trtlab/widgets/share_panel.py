@@ -64,11 +64,9 @@ class SharePanel(Panel):
         self._explore.show(self._explore.whole.save(path))  # so that further notes go into the file
 
     def _report(self, path: Path) -> Path:
-        table, (heatmap, *_) = self._explore.table, self._explore.maps.heatmaps
+        table = self._explore.table
         text = (
-            report.diff_report(table)
-            if table.heading
-            else report.run_report(table, heatmap.x, heatmap.y, heatmap.facet)
+            report.diff_report(table) if table.heading else report.run_report(table, self._explore.maps.request(table))
         )
         return report.write(path, text)
 

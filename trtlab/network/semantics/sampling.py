@@ -15,6 +15,7 @@ _ROUNDING: dict[str, Callable[[Array], Array]] = {
     "HALF_DOWN": lambda at: np.ceil(at - 0.5),
 }
 _GRID_CUBIC_COEFFICIENT = -0.75
+_TIE_DIGITS = 5  # a coordinate that is a tie on paper stays one, whatever float32 made of the scale
 
 
 def _taps(at: Array, mode: str, coefficient: float) -> list[tuple[Array, Array]]:
@@ -43,7 +44,7 @@ def _coordinates(args: Arguments, n: float, length: int, m: int) -> Array:
 def _resize_axis(args: Arguments, x: Array, axis: int, at: Array) -> Array:
     last = x.shape[axis] - 1
     if args["resize_mode"] == "NEAREST":
-        return x.take(_ROUNDING[args["nearest_rounding"]](at).clip(0, last).astype(int), axis)
+        return x.take(_ROUNDING[args["nearest_rounding"]](at.round(_TIE_DIGITS)).clip(0, last).astype(int), axis)
     taps = _taps(at, args["resize_mode"], args["cubic_coeff"])
     if args["exclude_outside"]:
         taps = [(index, weight * ((index >= 0) & (index <= last))) for index, weight in taps]

@@ -1,0 +1,137 @@
+"""How well default maps and causes set faults apart, what `refine` saves, and what choosing them costs."""
+
+import argparse
+import itertools
+import statistics
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import trtlab
+from trtlab.analysis.causes import causes_of
+from trtlab.views.mapping import Mapper, MapRequest
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from planted import FAULTS, twins, with_both
+
+OPS = ("ConvTranspose", "MaxPool", "AveragePool", "Resize", "ReduceL2", "LpPool", "Clip", "GroupNormalization", "LSTM")
+PLANTED_SAMPLE = 300
+STEP, MOST = 10, 200
+
+
+def scan(op, sample, seed, **keywords):
+    return trtlab.scan(op, sample=sample, sample_seed=seed, depth="convert", progress=False, **keywords)
+
+
+def purity(seed):
+    shares = []
+    for op in OPS:
+        heatmap = Mapper(scan(op, 500, seed)._table, MapRequest()).heatmap()
+        groups = [cell.cases for cell in heatmap.cells.values()]
+        pure = sum(len(cases) for cases in groups if len({case.status for case in cases}) == 1)
+        shares.append(pure / sum(map(len, groups)))
+        print(f"{op}: {shares[-1]:.0%} in {len(heatmap.x.keys) * len(heatmap.y.keys)} cells", flush=True)
+    print(f"cases in cells of a single status, median: {statistics.median(shares):.0%}")
+
+
+def letters(run):
+    """The cause of each failing case, by what the case is apart from its converter."""
+    by_case = causes_of(run._table).by_case
+    return {repr(case.config | {"converter": None}): by_case[case.id].letter for case in run._table.failures}
+
+
+def are_told_apart(first, second):
+    """Nine in ten of the cases that only one fault breaks lie in causes which that fault dominates."""
+    return all(
+        sum(count for letter, count in own.items() if count > other[letter]) >= 0.9 * own.total()
+        for own, other in ((first, second), (second, first))
+    )
+
+
+def planted(seed):
+    alone, whole = {}, 0
+    for name in FAULTS:
+        op, faulty, _ = twins(name)
+        run = scan(op, PLANTED_SAMPLE, seed, converter=faulty)
+        alone[name] = letters(run).keys()
+        whole += run.causes.status.is_unique
+    print(f"one planted fault is one cause for each status that it gives: {whole} of {len(FAULTS)}", flush=True)
+    outcomes = Counter()
+    for first, second in itertools.combinations(FAULTS, 2):
+        if first.split()[0] != second.split()[0]:
+            continue
+        op, both = with_both(first, second)
+        found = letters(scan(op, PLANTED_SAMPLE, seed, converter=both))
+        only = [
+            Counter(found[case] for case in (alone[own] - alone[other]) & found.keys())
+            for own, other in ((first, second), (second, first))
+        ]
+        outcome = "nested" if not all(only) else "apart" if are_told_apart(*only) else "merged"
+        outcomes[outcome] += 1
+        if outcome == "merged":
+            print(f"  not told apart: {first}; {second}", flush=True)
+    print(
+        f"two planted faults told apart: {outcomes['apart']} of {outcomes['apart'] + outcomes['merged']}; "
+        f"in {outcomes['nested']} more pairs, one fault breaks no case that the other spares"
+    )
+
+
+def is_exact(run, truth):
+    rules = [cause.rule for cause in causes_of(run._table)]
+    return all(
+        any(rule.holds_for(case.config) for rule in rules) == (case.status != "passed")
+        for case in truth._table.outcomes
+        if case.status in ("passed", "mismatch", "wrong_shape", "rejected")
+    )
+
+
+def cases_until_exact(first, grow, truth):
+    run = first
+    while not is_exact(run, truth) and len(run) < MOST:
+        run = grow(run)
+    return len(run)
+
+
+def refining_one(name, seed):
+    """The cases that each way needs; None for a fault that has no exact rule, or a grid that is too small to sample."""
+    op, faulty, _ = twins(name)
+    truth = scan(op, 600, seed + 1, converter=faulty)
+    if len(truth) < MOST or not is_exact(truth, truth):
+        return None
+    ways = (lambda run: run.refine(STEP, progress=False), lambda run: scan(op, len(run) + STEP, seed, converter=faulty))
+    return [cases_until_exact(scan(op, STEP, seed, converter=faulty), grow, truth) for grow in ways]
+
+
+def refining(seed):
+    needed = list(filter(None, (refining_one(name, seed) for name in FAULTS)))
+    for way, counts in zip(("refine", "plain sampling"), zip(*needed, strict=True), strict=True):
+        print(
+            f"{way}: a mean of {statistics.mean(counts):.0f} cases for an exact rule, over {len(counts)} faults; "
+            f"{sum(count >= MOST for count in counts)} stopped at {MOST}"
+        )
+
+
+def speed(seed):
+    for op in ("ConvTranspose", "LpPool", "Resize"):
+        table = scan(op, 10_000, seed, grid=trtlab.default_grid(op) | {"data_seed": range(8)})._table
+        began = time.perf_counter()
+        x, y, _ = Mapper(table, MapRequest()).sides
+        seconds = time.perf_counter() - began
+        print(
+            f"{op}, {len(table.outcomes):,} cases: {len(causes_of(table))} causes, {len(x + y)} axes, {seconds:.2f} s"
+        )
+
+
+def main():
+    parts = {part.__name__: part for part in (purity, planted, refining, speed)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name](arguments.seed)
+
+
+if __name__ == "__main__":
+    main()
