@@ -26,6 +26,11 @@ from trtlab.workers import machine
 CONVERT = {"depth": "convert"}
 HEAD = '<ir_version: 8, opset_import: ["": 17]>'
 FLAT_IMAGE = np.full((1, 3, 224, 224), 0.485, np.float32)
+LETTERBOXED = np.pad(
+    np.random.default_rng(0).random((1, 2, 240, 640), np.float32),
+    [(0, 0), (0, 0), (200, 200), (0, 0)],
+    constant_values=114 / 255,
+)
 
 
 @pytest.mark.parametrize(
@@ -35,6 +40,11 @@ FLAT_IMAGE = np.full((1, 3, 224, 224), 0.485, np.float32)
         ("ReduceMean", {"tensors": {"x": FLAT_IMAGE.transpose(0, 2, 3, 1)}, "axes": [1, 2]}),
         ("ReduceL2", {"tensors": {"x": FLAT_IMAGE}}),
         ("GlobalAveragePool", {"tensors": {"x": FLAT_IMAGE}}),
+        ("InstanceNormalization", {"tensors": {"x": FLAT_IMAGE}}),
+        ("InstanceNormalization", {"tensors": {"x": LETTERBOXED}}),
+        ("MeanVarianceNormalization", {"tensors": {"x": LETTERBOXED}}),
+        ("LayerNormalization", {"tensors": {"x": LETTERBOXED}, "axis": 1}),
+        ("GroupNormalization", {"tensors": {"x": LETTERBOXED}, "num_groups": 2}),
         ("CumSum", {"tensors": {"x": np.full(20_000, 0.1, np.float32)}}),
         ("LSTM", {"dynamic": True, "initial_state": True, "lengths": True}),
         ("MeanVarianceNormalization", {}),
@@ -52,6 +62,18 @@ def test_a_drifting_reference_still_shows_a_small_fault():
         return Net(network).binary("PROD", mean, 1.001)
 
     assert trtlab.check("ReduceMean", tensors={"x": FLAT_IMAGE}, converter=a_little_off, **CONVERT).status == "mismatch"
+
+
+def test_a_drifting_reference_still_shows_a_wrong_epsilon():
+    x, op = LETTERBOXED.astype(np.float64), "InstanceNormalization"
+    tensors = {"x": LETTERBOXED, "scale": np.ones(2, np.float32), "B": np.zeros(2, np.float32)}
+
+    def with_epsilon(epsilon):
+        values = (x - x.mean((2, 3), keepdims=True)) / np.sqrt(x.var((2, 3), keepdims=True) + epsilon)
+        return lambda network, inputs, attrs: Net(network).constant(values, np.dtype(np.float32))
+
+    results = [trtlab.check(op, tensors=tensors, converter=with_epsilon(each), **CONVERT) for each in (1e-5, 1e-4)]
+    assert [result.status for result in results] == ["passed", "mismatch"]
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ class ErrorModel:
     unit_sized: bool = False  # it passes through values near 1, so its error does not shrink with its size
     may_jump: bool = False  # it need not be continuous in the inputs
     step: float | None = None  # at int8 and fp8, the scale that it is quantised with
+    longest_sum: int = 1  # may exceed `terms` where a sum runs over several axes; it bounds the reference's drift
 
 
 @dataclass(frozen=True)

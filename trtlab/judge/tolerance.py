@@ -59,7 +59,7 @@ def bounds_for(
         return Bounds.all(_one_step(error.precision, error.step, rtol, atol))
     growth = 1 + math.log2(error.terms) / 4
     base, fp32_base = BASE[error.precision] * growth, BASE["fp32"] * growth
-    drift = max(error.terms * _FP32_EPSILON, fp32_base)
+    drift = max(max(error.terms, error.longest_sum) * _FP32_EPSILON, fp32_base)
     rtol = base if rtol is None else rtol
     magnitudes = _finite(np.abs(expected.astype(np.float64)))
     typical = _typical(magnitudes)

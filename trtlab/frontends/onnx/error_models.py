@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from trtlab.core.dtypes import Dims
 from trtlab.core.program import ErrorModel
-from trtlab.frontends.onnx.graph import all_graphs, bodies, dims_of, sources_of
+from trtlab.frontends.onnx.graph import all_graphs, attributes_of, bodies, dims_of, sources_of
 
 _ANY_SHAPE_LENGTH = 64  # assumed for a sum whose length shape inference does not give
 _EXACT_TYPES = frozenset(
@@ -78,7 +78,13 @@ class _Facts:
         else:
             precision = "tf32" if allows_tf32 and ops & _LONG_SUMS else "fp32"  # TF32 only touches inner products
         terms = 1 + sum(self._sum_length(node) - 1 for node in nodes)
-        return ErrorModel(precision, terms, unit_sized=bool(ops & _UNIT_SIZED), may_jump=bool(ops & _JUMPING))
+        return ErrorModel(
+            precision,
+            terms,
+            unit_sized=bool(ops & _UNIT_SIZED),
+            may_jump=bool(ops & _JUMPING),
+            longest_sum=max(map(self._length_over_axes, nodes), default=1),
+        )
 
     def _nodes_behind(self, output: str) -> list[onnx.NodeProto]:
         """Those whose rounding can reach an output. Shapes, indices and masks carry none."""
@@ -114,6 +120,33 @@ class _Facts:
         else:
             length = sizes[-1] if op == "MatMul" else max(sizes)
         return max(length, 2)
+
+    def _length_over_axes(self, node: onnx.NodeProto) -> int:
+        """At most how many terms a node adds up where that can be several axes' worth; 1 for other nodes."""
+        op = node.op_type
+        if op not in _LONG_SUMS or not (source := self._dims(node.input[0])):
+            return 1
+        attributes = attributes_of(node)
+        match op:
+            case "InstanceNormalization":
+                return _elements(source[2:])
+            case "GroupNormalization":
+                return _elements(source[1:]) // max(attributes.get("num_groups", 1), 1)
+            case "MeanVarianceNormalization":
+                axes = {axis % len(source) for axis in attributes.get("axes") or (0, 2, 3)}
+                return _elements(tuple(source[axis] for axis in axes))
+            case "LayerNormalization" | "RMSNormalization":
+                return _elements(source[attributes.get("axis", -1) :])
+            case "Softmax" | "LogSoftmax":  # before opset 13 they flatten their input, by default from axis 1
+                return _elements(source[attributes.get("axis", 1) :])
+            case "ConvTranspose":  # its weights have the input's channels first
+                weights = self._dims(node.input[1]) or ()
+                return _elements(weights[:1] + weights[2:])
+            case "Einsum":
+                return max(_elements(self._dims(name) or ()) for name in node.input)
+            case "Attention":
+                return max(size or 1 for size in self._dims(node.input[1]) or (1,))
+        return 1
 
 
 def _computed_in(node: onnx.NodeProto) -> list[str]:

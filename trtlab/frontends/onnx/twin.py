@@ -5,7 +5,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from trtlab.core.dtypes import DType
 from trtlab.frontends.onnx.graph import all_graphs
-from trtlab.frontends.onnx.inference import with_explicit_defaults
+from trtlab.frontends.onnx.inference import opset_of, with_explicit_defaults
 
 HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _TYPE_ATTRIBUTES = (
@@ -33,6 +33,7 @@ def twin_of(model: onnx.ModelProto, dtype: DType) -> onnx.ModelProto:
             if tensor.data_type in narrow:
                 tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), tensor.name))
         for position in reversed(range(len(graph.node))):
+            _state_stash_type(graph.node[position], opset_of(model))
             _widen_node(graph, position, narrow, wide)
             _sequence_first(graph, position)
     # Shapes come from running it, and not from what shape inference believes.
@@ -40,6 +41,13 @@ def twin_of(model: onnx.ModelProto, dtype: DType) -> onnx.ModelProto:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
     return twin
+
+
+def _state_stash_type(node: onnx.NodeProto, opset: int) -> None:
+    """Left to its default, ONNX Runtime's GroupNormalization sums in fp32 whatever its input's type."""
+    is_stated = any(attribute.name == "stash_type" for attribute in node.attribute)
+    if node.op_type == "GroupNormalization" and opset >= 21 and not is_stated:
+        node.attribute.append(helper.make_attribute("stash_type", TensorProto.FLOAT))
 
 
 def _widen_node(graph: onnx.GraphProto, position: int, narrow: set[int], wide: int) -> None:
