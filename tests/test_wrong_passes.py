@@ -233,6 +233,35 @@ def test_a_dispute_names_the_deviation_of_onnx_runtime(op, keywords, reason):
     assert (result.status, reason in result.message) == ("disputed", True), result.message
 
 
+def test_a_disputed_shape_does_not_excuse_its_values():
+    def zeros_of(shape):
+        return lambda network, inputs, attrs: Net(network).constant(np.zeros(shape), np.dtype(np.float32))
+
+    pool = {"ceil_mode": 1, "strides": [2, 2], "pads": [1, 1, 1, 1], "opset": 19, "input_shape": [1, 1, 5, 5]}
+    result = trtlab.check("MaxPool", **pool, converter=zeros_of((1, 1, 4, 4)), **CONVERT)
+    assert (result.status, "nothing gives the values" in result.message) == ("unchecked", True)
+    pool = {"auto_pad": "SAME_UPPER", "kernel_shape": [1, 1], "strides": [3, 3], "input_shape": [2, 3, 6, 7]}
+    assert trtlab.check("AveragePool", **pool, converter=zeros_of((2, 3, 2, 3)), **CONVERT).status == "mismatch"
+    assert trtlab.check("AveragePool", **pool, **CONVERT).status == "disputed"
+
+
+@pytest.mark.parametrize(
+    ("pool", "other", "status"),
+    [
+        ('AveragePool<auto_pad = "SAME_UPPER", strides = [3, 3], kernel_shape = [1, 1]', "Relu", "disputed"),
+        ('AveragePool<auto_pad = "SAME_UPPER", strides = [3, 3], kernel_shape = [1, 1]', "Selu", "mismatch"),
+        # A window that holds only padding leaves the layers without any values.
+        ("MaxPool<ceil_mode = 1, kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1]", "Selu", "unchecked"),
+    ],
+)
+def test_a_dispute_does_not_excuse_other_outputs(pool, other, status):
+    graph = f"""g (float[1, 1, 6, 7] x, float[8] q) => (float[a, b, c, d] y, float[8] z) {{
+        y = {pool}>(x) z = {other}(q) }}"""
+    result = trtlab.check(onnx.parser.parse_model(HEAD.replace("17", "19") + graph), **CONVERT)
+    assert result.status == status, result.message
+    assert result.message.startswith("output 1") == (status == "mismatch")
+
+
 def test_a_fraction_from_the_reference_matches_no_integer():
     def truncating(network, inputs, attrs):
         return Net(network).binary("DIV", inputs["x"], 2)

@@ -19,8 +19,9 @@ class Deviation:
     """A documented way in which the reference departs from its specification, and the answer without it."""
 
     reason: str
-    shapes: list[Dims]
-    outputs: list[Array] | None = None  # None where only the shapes are certain
+    shapes: dict[int, Dims]  # of the outputs that it reaches, by position
+    outputs: dict[int, Array]  # of those, the ones whose values are known too
+    is_whole_program: bool = False  # no other node could be at fault
 
 
 class Reference(ABC):

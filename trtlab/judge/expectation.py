@@ -50,17 +50,24 @@ class Expectation:
         wide = None if self.is_given else self.program.reference.run_in_float64(self.feed)
         return wide if wide and [array.shape for array in wide] == [array.shape for array in self.outputs] else None
 
-    def measure(self, actual: list[Array]) -> "Measurement":
-        """Against the reference or, where its own fp32 rounding could be what differs, against it in float64."""
-        first = Measurement(self.outputs, actual, self.bounds(actual), self.options.tolerance)
+    def measure(self, actual: list[Array], instead: dict[int, Array] | None = None) -> "Measurement":
+        """Against the reference or, where its own fp32 rounding could be what differs, against it in float64.
+
+        `instead` holds another opinion of some outputs, by position.
+        """
+        instead = instead or {}
+        outputs = [instead.get(index, output) for index, output in enumerate(self.outputs)]
+        first = Measurement(outputs, actual, self.bounds(actual, outputs), self.options.tolerance)
         if first.passes or not first.could_be_the_references_fault or self._in_float64 is None:
             return first
         # The float64 answer may come from another implementation, whose own faults must not slip in.
         expected = [
             wide
-            if is_float(narrow.dtype) and compare(narrow, wide.astype(np.float64), bounds.drift).ratio <= 1
+            if index not in instead
+            and is_float(narrow.dtype)
+            and compare(narrow, wide.astype(np.float64), first.bounds[index].drift).ratio <= 1
             else narrow
-            for narrow, wide, bounds in zip(self.outputs, self._in_float64, first.bounds, strict=True)
+            for index, (narrow, wide) in enumerate(zip(outputs, self._in_float64, strict=True))
         ]
         return Measurement(expected, actual, self.bounds(actual, expected), self.options.tolerance)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from trtlab.core.errors import UsageError
 from trtlab.core.network import TensorInfo
 from trtlab.core.options import Options
 from trtlab.core.outcome import Accuracy
-from trtlab.core.program import NoReference, Program
-from trtlab.core.status import Reason, Stage, Status
+from trtlab.core.program import Deviation, NoReference, Program
+from trtlab.core.status import FAILURES, Reason, Stage, Status
 from trtlab.core.verdict import Verdict
 from trtlab.judge.compare import Comparison
 from trtlab.judge.expectation import Expectation, Measurement
@@ -35,6 +36,7 @@ Outputs = dict[str, list[Array] | NoValues]
 """At each point of the profile."""
 Unrounded = Callable[[str], list[Array] | NoValues]
 """The layers' outputs at a point, without their 16-bit rounding."""
+_UnroundedHere = Callable[[], list[Array] | NoValues] | None
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,9 @@ class Judge:
             shapes = actual.shapes or [info.shape or () for info in infos]
         else:
             shapes = [array.shape for array in actual]
+        again = partial(unrounded, point) if unrounded else None
         if wrong := self._wrong_shapes(shapes, expectation.outputs):
-            return self._appeal(wrong, expectation, shapes, actual) or wrong
+            return self._appeal(wrong, expectation, shapes, actual, again) or wrong
         if isinstance(actual, NoValues):
             return Judgement(actual.verdict, is_final=actual.is_final)
         if self._obstacle:
@@ -129,9 +132,9 @@ class Judge:
         if measured.passes:
             return self._pass(measured)
         failure = self._mismatch(measured)
-        if excused := self._appeal(failure, expectation, shapes, actual):
+        if excused := self._appeal(failure, expectation, shapes, actual, again):
             return excused
-        return self._weigh_rounding(failure, measured, _passes(expectation, unrounded(point)) if unrounded else False)
+        return self._weigh_rounding(failure, measured, _passes(expectation, again, {}))
 
     def _output(self, index: int) -> str:
         return f"output {index}" if len(self._program.outputs) > 1 else "the output"
@@ -146,9 +149,11 @@ class Judge:
                 return _judgement(Reason.OUTPUT_TYPE, message)
         return None
 
-    def _wrong_shapes(self, shapes: Sequence[Dims], expected: list[Array]) -> Judgement | None:
+    def _wrong_shapes(
+        self, shapes: Sequence[Dims], expected: list[Array], skip: Sequence[int] = ()
+    ) -> Judgement | None:
         for index, (shape, wanted) in enumerate(zip(shapes, expected, strict=True)):
-            if not _agree(shape, wanted.shape):
+            if index not in skip and not _agree(shape, wanted.shape):
                 message = f"{self._output(index)} has shape {list(shape)}, expected {list(wanted.shape)}"
                 return Judgement(
                     Verdict(Reason.OUTPUT_SHAPE, Stage.COMPARING, message, how_shapes_differ(shape, wanted.shape))
@@ -188,27 +193,70 @@ class Judge:
         return replace(failure, verdict=verdict)
 
     def _appeal(
-        self, failure: Judgement, expectation: Expectation, shapes: Sequence[Dims], actual: list[Array] | NoValues
+        self,
+        failure: Judgement,
+        expectation: Expectation,
+        shapes: Sequence[Dims],
+        actual: list[Array] | NoValues,
+        unrounded: _UnroundedHere,
     ) -> Judgement | None:
-        """Whether the reference is the one at fault."""
+        """The judgement that replaces a failure for which the reference may be at fault."""
         reference = self._program.reference
         if self._is_given:
             return None
         for deviation in reference.deviations(expectation.feed):
-            if not all(map(_agree, shapes, deviation.shapes)):
-                continue
-            if deviation.outputs is None or isinstance(actual, NoValues):
-                is_excused = failure.verdict.reason is Reason.OUTPUT_SHAPE
+            followed = [index for index, dims in deviation.shapes.items() if _agree(shapes[index], dims)]
+            if wrong := self._wrong_shapes(shapes, expectation.outputs, skip=followed):
+                judgement: Judgement | None = wrong if followed else None
+            elif isinstance(actual, NoValues):
+                judgement = _without_values(failure, deviation, actual)
             else:
-                bounds = expectation.bounds(actual, deviation.outputs)
-                is_excused = Measurement(deviation.outputs, actual, bounds, self._options.tolerance).passes
-            if is_excused:
-                message = f"{failure.verdict.message}; TensorRT follows ONNX here: {deviation.reason}"
-                return _judgement(Reason.REFERENCE_DEVIATES, message, failure.comparisons)
+                judgement = self._by_deviation(failure, expectation, deviation, followed, actual, unrounded)
+            if judgement and not (judgement.verdict.status in FAILURES and reference.doubt):
+                return judgement
         return _judgement(Reason.NO_REFERENCE, reference.doubt) if reference.doubt else None
 
+    def _by_deviation(
+        self,
+        failure: Judgement,
+        expectation: Expectation,
+        deviation: Deviation,
+        followed: list[int],
+        actual: list[Array],
+        unrounded: _UnroundedHere,
+    ) -> Judgement | None:
+        """`followed` are the outputs that have the deviation's shapes. All others are judged as usual."""
+        # An output that nothing can be compared with stands for itself, so that the others are still measured.
+        instead = {index: deviation.outputs.get(index, actual[index]) for index in followed}
+        for index in expectation.measure(actual, instead).failing:
+            if actual[index].shape == expectation.outputs[index].shape:
+                instead.pop(index, None)  # the second opinion is no help, so the reference's stands
+        if not instead:
+            return None
+        measured = expectation.measure(actual, instead)
+        if not measured.passes:
+            return self._weigh_rounding(self._mismatch(measured), measured, _passes(expectation, unrounded, instead))
+        message = _excused(failure, deviation)
+        if unknown := [index for index in followed if index not in deviation.outputs and actual[index].size]:
+            message += f"; nothing gives the values of {self._output(unknown[0])} at that shape"
+            return _judgement(Reason.NO_REFERENCE, message)
+        return _judgement(Reason.REFERENCE_DEVIATES, message, failure.comparisons)
 
-def _passes(expectation: Expectation, outputs: list[Array] | NoValues) -> bool:
-    if isinstance(outputs, NoValues) or [a.shape for a in outputs] != [a.shape for a in expectation.outputs]:
+
+def _excused(failure: Judgement, deviation: Deviation) -> str:
+    return f"{failure.verdict.message}; TensorRT follows ONNX here: {deviation.reason}"
+
+
+def _without_values(failure: Judgement, deviation: Deviation, actual: NoValues) -> Judgement:
+    """A dispute about a shape must not vouch for other nodes, of which no value was seen."""
+    if deviation.is_whole_program and actual.verdict.reason is Reason.UNDEFINED:
+        message = f"{_excused(failure, deviation)}; no values were compared, as {actual.verdict.message}"
+        return _judgement(Reason.REFERENCE_DEVIATES, message)
+    return Judgement(actual.verdict, is_final=actual.is_final)
+
+
+def _passes(expectation: Expectation, unrounded: _UnroundedHere, instead: dict[int, Array]) -> bool:
+    if unrounded is None or isinstance(outputs := unrounded(), NoValues):
         return False
-    return expectation.measure(outputs).passes
+    shapes = [instead.get(index, output).shape for index, output in enumerate(expectation.outputs)]
+    return [output.shape for output in outputs] == shapes and expectation.measure(outputs, instead).passes

@@ -4,15 +4,17 @@ That TensorRT agrees with the evaluator proves little, as the evaluator has faul
 excused only in a program that meets one of ONNX Runtime's deviations here.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
-from trtlab.core.dtypes import Array, Feed
+from trtlab.core.dtypes import Array, Dims, Feed
 from trtlab.core.program import Deviation
-from trtlab.frontends.onnx.graph import all_nodes, attributes_of, dims_of
+from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies, dims_of, sources_of
 from trtlab.frontends.onnx.inference import opset_of
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
@@ -30,11 +32,29 @@ _ON_NON_FINITE = {
 }
 
 
-def of_onnx_runtime(model: onnx.ModelProto, feed: Feed) -> list[str]:
-    """The deviations that a program meets, each as its reason."""
-    settings = feed | _small_constants(model.graph)
-    reasons = (_deviation(node, opset_of(model), settings) for node in all_nodes(model.graph))
-    return list(dict.fromkeys(filter(None, reasons)))
+@dataclass(frozen=True)
+class Reach:
+    """The deviations that a program meets, and the positions of the outputs that they can change."""
+
+    reason: str
+    outputs: list[int]
+
+
+def of_onnx_runtime(model: onnx.ModelProto, feed: Feed) -> Reach | None:
+    settings, opset = feed | _small_constants(model.graph), opset_of(model)
+    return _reach(model.graph, lambda node: _deviation(node, opset, settings))
+
+
+def _reach(graph: onnx.GraphProto, reason_of: Callable[[onnx.NodeProto], str | None]) -> Reach | None:
+    reasons: list[str] = []
+    reached: set[str] = set()
+    for node in graph.node:
+        own = list(filter(None, map(reason_of, (node, *(inner for body in bodies(node) for inner in body.node)))))
+        reasons += own
+        if own or reached.intersection(sources_of(node)):
+            reached.update(node.output)
+    outputs = [index for index, output in enumerate(graph.output) if output.name in reached]
+    return Reach("; ".join(dict.fromkeys(reasons)), outputs) if outputs else None
 
 
 def _small_constants(graph: onnx.GraphProto) -> dict[str, Array]:
@@ -66,35 +86,73 @@ def _deviation(node: onnx.NodeProto, opset: int, values: dict[str, Array]) -> st
     return None
 
 
-def settled(reason: str, model: onnx.ModelProto, runtime: list[Array], evaluator: list[Array]) -> Iterator[Deviation]:
-    """The specification's answer, as far as ONNX's shape inference or its evaluator gives it."""
-    inferred = [dims for dims in map(dims_of, model.graph.output) if dims is not None]
-    if len(inferred) == len(runtime) and not all(map(_has_dims, runtime, inferred)):
-        if evaluator and all(map(_has_dims, evaluator, inferred)):
-            yield Deviation(reason, inferred, evaluator)
-        else:
-            yield Deviation(reason, inferred)
-    elif evaluator:
-        yield Deviation(reason, [output.shape for output in evaluator], evaluator)
+def with_explicit_padding(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto | None:
+    """The model with its pools' SAME padding spelt out for this feed, if ONNX Runtime then meets no deviation.
+
+    ONNX's evaluator is no second opinion on that padding, as it often gets it wrong too.
+    """
+    sized = onnx.ModelProto()
+    sized.CopyFrom(model)
+    for value in sized.graph.input:
+        if value.name in feed:
+            value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, feed[value.name].shape))
+    graph = onnx.shape_inference.infer_shapes(sized, data_prop=True).graph
+    shapes = {value.name: dims_of(value) for value in (*graph.input, *graph.value_info, *graph.output)}
+    for node in sized.graph.node:
+        if node.op_type in _POOLS and attributes_of(node).get("auto_pad", "").startswith("SAME"):
+            dims = (shapes.get(node.input[0]) or ())[2:]
+            if dims and None not in dims:
+                _spell_out_padding(node, [size or 0 for size in dims])
+    return None if of_onnx_runtime(sized, feed) else sized
+
+
+def _spell_out_padding(pool: onnx.NodeProto, sizes: list[int]) -> None:
+    attributes, ones = attributes_of(pool), [1] * len(sizes)
+    strides, dilations = attributes.get("strides", ones), attributes.get("dilations", ones)
+    totals = [
+        max((math.ceil(size / stride) - 1) * stride + (window - 1) * dilation + 1 - size, 0)
+        for size, window, stride, dilation in zip(sizes, attributes["kernel_shape"], strides, dilations, strict=True)
+    ]
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    pads = less + more if attributes["auto_pad"] == "SAME_UPPER" else more + less
+    kept = [attribute for attribute in pool.attribute if attribute.name not in ("auto_pad", "pads", "ceil_mode")]
+    del pool.attribute[:]
+    pool.attribute.extend([*kept, helper.make_attribute("pads", pads)])
+
+
+def settled(reach: Reach, model: onnx.ModelProto, runtime: list[Array], second: list[Array]) -> Iterator[Deviation]:
+    """The specification's answer, as far as ONNX's shape inference or a second opinion gives it."""
+    shapes: dict[int, Dims] = {}
+    outputs: dict[int, Array] = {}
+    for index in reach.outputs:
+        inferred = dims_of(model.graph.output[index])
+        if inferred is not None and not _has_dims(runtime[index], inferred):
+            shapes[index] = inferred
+        if second and _has_dims(second[index], shapes.get(index, second[index].shape)):
+            shapes[index], outputs[index] = second[index].shape, second[index]
+    is_alone = sum(node.op_type != "Constant" for node in all_nodes(model.graph)) == 1
+    yield Deviation(reach.reason, shapes, outputs, is_whole_program=is_alone)
 
 
 def _has_dims(array: Array, dims: tuple[int | None, ...]) -> bool:
     return array.ndim == len(dims) and all(size in (None, own) for size, own in zip(dims, array.shape, strict=True))
 
 
-def on_non_finite_inputs(model: onnx.ModelProto) -> str | None:
-    for node in all_nodes(model.graph):
-        if how := _ON_NON_FINITE.get(node.op_type):
-            return f"ONNX Runtime's {node.op_type} {how}, which moves NaN and infinity"
-    return None
+def on_non_finite_inputs(model: onnx.ModelProto) -> Reach | None:
+    return _reach(model.graph, _moves_non_finite)
 
 
-def settled_where_non_finite(reason: str, runtime: list[Array], evaluator: list[Array]) -> Iterator[Deviation]:
+def _moves_non_finite(node: onnx.NodeProto) -> str | None:
+    how = _ON_NON_FINITE.get(node.op_type)
+    return how and f"ONNX Runtime's {node.op_type} {how}, which moves NaN and infinity"
+
+
+def settled_where_non_finite(reach: Reach, runtime: list[Array], evaluator: list[Array]) -> Iterator[Deviation]:
     """The evaluator decides only the places that either finds NaN or infinite."""
-    shapes = [output.shape for output in runtime]
-    if [output.shape for output in evaluator] == shapes:
-        pairs = zip(runtime, evaluator, strict=True)
-        yield Deviation(reason, list(shapes), [np.where(np.isfinite(a) & np.isfinite(b), a, b) for a, b in pairs])
+    if [output.shape for output in evaluator] == [output.shape for output in runtime]:
+        pairs = {index: (runtime[index], evaluator[index]) for index in reach.outputs}
+        outputs = {index: np.where(np.isfinite(a) & np.isfinite(b), a, b) for index, (a, b) in pairs.items()}
+        yield Deviation(reach.reason, {index: output.shape for index, output in outputs.items()}, outputs)
 
 
 def evaluator_blind_spot(model: onnx.ModelProto) -> str | None:

@@ -125,16 +125,19 @@ class OnnxReference(Reference):
         return None
 
     def deviations(self, feed: Feed) -> Iterator[Deviation]:
-        reasons = deviations.of_onnx_runtime(self._model, feed)
+        reach = deviations.of_onnx_runtime(self._model, feed)
         has_non_finite = any(is_float(array.dtype) and not np.isfinite(array).all() for array in feed.values())
         on_non_finite = deviations.on_non_finite_inputs(self._model) if has_non_finite else None
-        if not reasons and not on_non_finite:
+        if not reach and not on_non_finite:
             return
         second: list[Array] = []
+        if reach and (explicit := deviations.with_explicit_padding(self._twin, feed)):
+            with suppress(_Refused):
+                second = _Runner(_session, explicit).run(_widened(feed))
         with suppress(_Refused):
-            second = self._stand_in.run(_widened(feed))
-        if reasons:
-            yield from deviations.settled("; ".join(reasons), self._model, self.run(feed), second)
+            second = second or self._stand_in.run(_widened(feed))
+        if reach:
+            yield from deviations.settled(reach, self._model, self.run(feed), second)
         elif on_non_finite:
             yield from deviations.settled_where_non_finite(on_non_finite, self.run(feed), second)
 
