@@ -89,6 +89,17 @@ def test_a_models_input_may_be_its_output(graph):
     assert result.status == "passed", result.message
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("last", ["Identity", "Relu", "LeakyRelu"])
+def test_small_values_that_come_from_huge_ones_pass(dtype, last):
+    graph = f"""g ({dtype}[4096] a, {dtype}[4096] b) => ({dtype}[4096] y) {{
+        root = Sqrt(a) square = Mul(root, root) difference = Sub(square, b) y = {last}(difference) }}"""
+    a = np.random.default_rng(0).uniform(2000, 4000, 4096)
+    tensors = {"a": a, "b": np.where(np.arange(4096) % 4, 0, a)}
+    result = trtlab.check(onnx.parser.parse_model(HEAD + graph), tensors=tensors, **CONVERT)
+    assert result.status == "passed", result.message
+
+
 def test_interpolating_infinity_is_unchecked():
     assert trtlab.check("Upsample", mode="linear", distribution="nonfinite", **CONVERT).status == "unchecked"
     assert trtlab.check("Upsample", mode="nearest", distribution="nonfinite", **CONVERT).status == "passed"

@@ -141,6 +141,27 @@ def test_a_jump_in_the_reference_is_no_large_term(precision, offset, distributio
     assert trtlab.check("floor_", converter=floor_plus(0.0), **settings).status == "passed"
 
 
+@pytest.mark.parametrize(("precision", "mask"), [("fp32", -1e9), ("fp32", -1e4), ("fp16", -1e4), ("bf16", -1e4)])
+@pytest.mark.parametrize("scale", [1, 1e-3])
+def test_a_mask_does_not_widen_the_tolerance_of_the_other_values(precision, mask, scale):
+    x = scale * np.random.default_rng(0).normal(size=(4, 16))
+    y = np.tile(np.where(np.arange(16) < 6, 0, mask), (4, 1))
+    settings = {"tensors": {"x": x, "y": y}, "precision": precision, **CONVERT}
+
+    def only_the_mask(network, inputs, attrs):
+        return network.add_identity(inputs["y"]).get_output(0)
+
+    assert trtlab.check("elementwise", converter=only_the_mask, **settings).status == "mismatch"
+    assert trtlab.check("elementwise", **settings).status == "passed"
+
+
+@pytest.mark.parametrize("masking", ["Add(s, m)", "Min(s, m)"])
+def test_a_mask_does_not_hide_a_fault_before_it(masking):
+    graph = f"g (float[4, 16] x, float[16] m) => (float[4, 16] y) {{s = Selu(x) y = {masking}}}"
+    tensors = {"x": -np.linspace(1, 3, 64).reshape(4, 16), "m": np.repeat([0, -1e4, -1e9], [3, 4, 9])}
+    assert trtlab.check(onnx.parser.parse_model(HEAD + graph), tensors=tensors, **CONVERT).status == "mismatch"
+
+
 def test_where_rounding_could_give_zeros_they_are_unchecked():
     def zero_sum(network, inputs, attrs):
         total = network.add_reduce(inputs["data"], module_of(network).ReduceOperation.SUM, 1, True).get_output(0)

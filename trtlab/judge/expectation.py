@@ -2,16 +2,16 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from trtlab.core.dtypes import Array, Feed, is_float
+from trtlab.core.dtypes import Array, Feed, Shape, is_float
 from trtlab.core.errors import InvalidCase
 from trtlab.core.options import Options
 from trtlab.core.program import NoReference, Program
 from trtlab.judge.compare import Comparison, compare
-from trtlab.judge.term_sizes import term_sizes
+from trtlab.judge.term_sizes import reaches, term_sizes
 from trtlab.judge.tolerance import Bounds, Tolerance, accepts_zeros, bounds_for, needs_term_sizes
 
 
@@ -36,13 +36,24 @@ class Expectation:
                     sizes = measured
         return sizes
 
+    @cached_property
+    def _reaches(self) -> list[Array] | None:
+        reference = self.program.reference
+        with suppress(InvalidCase, NoReference):
+            return reaches(reference.run, self.feed, reference.run(self.feed) if self.is_given else self.outputs)
+        return None
+
+    def _reach(self, index: int, shape: Shape) -> Array | None:
+        return self._reaches[index] if self._reaches and self._reaches[index].shape == shape else None
+
     def bounds(self, actual: list[Array], expected: list[Array] | None = None) -> list[Bounds]:
         """For this expectation's outputs, or for another opinion of them."""
         bounds = []
         for index, wanted in enumerate(expected or self.outputs):
             sizes = self._term_sizes[index] if wanted.shape == self.outputs[index].shape else np.zeros(())
             error, options = self.program.outputs[index].error, self.options
-            bounds.append(bounds_for(error, wanted, actual[index].dtype, sizes, options.rtol, options.atol))
+            reach = partial(self._reach, index, wanted.shape)
+            bounds.append(bounds_for(error, wanted, actual[index].dtype, sizes, reach, options.rtol, options.atol))
         return bounds
 
     @cached_property

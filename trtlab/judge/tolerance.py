@@ -1,6 +1,7 @@
 """How far a value may be from the reference: `atol + rtol * |expected|`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import ml_dtypes
@@ -14,6 +15,8 @@ BASE = {"fp32": 1e-5, "tf32": 2e-3, "fp16": 2e-3, "bf16": 1.6e-2}
 # Whatever rounding could explain, an error beyond this share of the outputs' size is never a pass.
 MAX_SHARE = 1 / 8
 
+# A median above this is huge, and says nothing of the values that are this many times smaller.
+_FAR = 32
 _FP8_STEP, _FP8_SMALLEST = 2.0**-3, 2.0**-9
 _SLACK = 1.001  # a step is itself computed in fp32
 _FP32_EPSILON = 2.0**-23
@@ -50,9 +53,18 @@ def needs_term_sizes(error: ErrorModel, atol: float | None) -> bool:
 
 
 def bounds_for(
-    error: ErrorModel, expected: Array, dtype: DType, term_sizes: Array, rtol: float | None, atol: float | None
+    error: ErrorModel,
+    expected: Array,
+    dtype: DType,
+    term_sizes: Array,
+    reach: Callable[[], Array | None],
+    rtol: float | None,
+    atol: float | None,
 ) -> Bounds:
-    """`dtype` is the type of the actual output. `rtol` and `atol` are the user's, and each replaces its part."""
+    """`dtype` is the type of the actual output. `rtol` and `atol` are the user's, and each replaces its part.
+
+    `reach` is slow. It gives a generous bound on each value's terms, or None if there is none.
+    """
     if not is_float(dtype) or error.precision == "exact":
         return Bounds.all(Tolerance(0.0, 0.0))
     if error.step:
@@ -63,19 +75,44 @@ def bounds_for(
     rtol = base if rtol is None else rtol
     magnitudes = _finite(np.abs(expected.astype(np.float64)))
     typical = _typical(magnitudes)
-    size = np.maximum(_typical(np.maximum(magnitudes, term_sizes)), term_sizes) if error.terms > 1 else min(typical, 1)
-    size = np.maximum(size, 1.0) if error.unit_sized else size
+    sizes = np.maximum(magnitudes, term_sizes) if error.terms > 1 else magnitudes
+    typical_size = _typical(sizes) if error.terms > 1 else typical
+
+    def size_given(median: Array | float) -> Array | float:
+        size = np.maximum(median, term_sizes) if error.terms > 1 else np.minimum(median, 1)
+        return np.maximum(size, 1.0) if error.unit_sized else size
+
+    widest = size_given(typical_size)
     floor = _floor(dtype)
     if atol is not None:
-        return replace(Bounds.all(Tolerance(rtol, atol)), drift=Tolerance(drift, drift * size))
+        return replace(Bounds.all(Tolerance(rtol, atol)), drift=Tolerance(drift, drift * widest))
+    own_typical: Array | float = typical
+    size = widest
+    if typical > _FAR and (sizes < typical_size / _FAR).any() and (terms := reach()) is not None:
+        own_typical, own_size = _medians_among_peers(magnitudes, sizes, np.maximum(sizes, terms))
+        own_typical = np.maximum(own_typical, 1.0) if error.unit_sized else own_typical
+        size = size_given(own_size)
     # Outputs that are all zero have no size, so they are held to what a value near 1 is.
-    ceiling = MAX_SHARE * np.maximum(typical, magnitudes) if typical else base
+    ceiling = MAX_SHARE * np.maximum(own_typical, magnitudes) if typical else base
     return Bounds(
         passing=Tolerance(rtol, np.minimum(base * size, ceiling) + floor),
-        rounding=Tolerance(rtol, base * size + floor),
+        # Constants are not nudged, so a value that looks unrelated to the huge ones may still have cancelled them.
+        rounding=Tolerance(rtol, base * widest + floor),
         fp32_rounding=Tolerance(rtol, fp32_base * size + floor),
-        drift=Tolerance(drift, drift * size + floor),
+        drift=Tolerance(drift, drift * widest + floor),
     )
+
+
+def _medians_among_peers(magnitudes: Array, sizes: Array, reach: Array) -> tuple[Array, Array]:
+    """For each value, the median magnitude and size without the huge values that it is unrelated to, such as a mask."""
+    magnitude, size = _typical(magnitudes), _typical(sizes)
+    own_magnitude, own_size = np.full(sizes.shape, magnitude), np.full(sizes.shape, size)
+    while size > _FAR and (peers := reach < size / _FAR).any():
+        # Peers that are all zero are held to what a value near 1 is.
+        size = _typical(sizes[peers]) or 1.0
+        magnitude = min(magnitude, _typical(magnitudes[peers]) or size)
+        own_magnitude[peers], own_size[peers] = magnitude, size
+    return own_magnitude, own_size
 
 
 def _one_step(precision: str, scale: float, rtol: float | None, atol: float | None) -> Tolerance:
