@@ -178,3 +178,30 @@ def test_of_scans_that_start_together_only_one_subject_gets_the_file(tmp_path):
         [thread.start() for thread in threads]
         [thread.join() for thread in threads]
     assert began == paths
+
+
+def attention(decomposable):
+    def mine(network, inputs, attrs):
+        import tensorrt_rtx as trt
+
+        layer = network.add_attention(*inputs.values(), trt.AttentionNormalizationOp.SOFTMAX, False)
+        layer.decomposable = decomposable
+        return layer.get_output(0)
+
+    return mine
+
+
+def test_a_setting_that_the_reader_misses_leaves_no_stale_pass(tmp_path):
+    def reference(inputs, attrs):
+        weights = np.exp(inputs["q"] @ inputs["k"].swapaxes(-1, -2))
+        return weights / weights.sum(-1, keepdims=True) @ inputs["v"]
+
+    def scan(decomposable, seeds, depth="build"):
+        grid, path = {"data_seed": seeds}, tmp_path / "run.trtlab"
+        frame = trtlab.scan("attend", grid, converter=attention(decomposable), path=path, depth=depth).frame
+        return dict(zip(frame.data_seed, frame.status, strict=True))
+
+    trtlab.define_op("attend", {"input_shape": [(1, 2, 5, 7)]}, inputs=["q", "k", "v"], reference=reference)
+    assert scan(True, [0, 1]) == {0: "passed", 1: "passed"}
+    assert scan(False, [0]) == {0: "build_failed", 1: "build_failed"}
+    assert scan(False, [2], "convert") == {0: "build_failed", 1: "build_failed", 2: "passed"}

@@ -22,12 +22,13 @@ from trtlab.frontends.registry import define, front_end_of
 from trtlab.judge import evidence
 from trtlab.judge.blame import engines_judgement, with_blame
 from trtlab.judge.judging import Judge, Judgement, NoValues, Outputs
-from trtlab.network.evaluator import evaluate, is_covered
+from trtlab.network.evaluator import evaluate
 from trtlab.network.semantics.base import LayerError, Meaningless, Undefined
 from trtlab.trt.bench import Bench
 from trtlab.trt.build import Engine
 from trtlab.trt.convert import convert_with
 from trtlab.trt.kernels import with_kernels
+from trtlab.trt.shared_builds import is_fully_read
 
 
 def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Iterator[Answer]:
@@ -133,9 +134,9 @@ def _converter(task: Task) -> Converter:
 
 
 def _is_fully_compared(network: Network, program: Program) -> bool:
-    """A network's digest covers neither the names of its inputs nor what is inside a plugin."""
+    """A network's digest covers neither the names of its inputs nor the settings that the reader does not see."""
     names = [network.tensors[index].name for index in network.inputs]
-    return names == [declared.name for declared in program.inputs] and all(map(is_covered, network.layers))
+    return names == [declared.name for declared in program.inputs] and is_fully_read(network)
 
 
 def _evaluate(network: Network, program: Program, point: str, rounding: bool = True) -> list[Array] | NoValues:

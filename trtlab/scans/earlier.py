@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trtlab.core.case import Case, Kind
-from trtlab.core.environment import Environment
+from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import UsageError
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
@@ -52,6 +52,20 @@ def check_belongs(path: Path, scan: Scan, held: list[Scan], environments: list[E
 def _is_worth_another_try(outcome: Outcome) -> bool:
     """A crash or timeout may have been the machine's doing, and a bug in trtlab may have been fixed."""
     return outcome.is_lost or outcome.verdict.reason is Reason.TRTLAB_BUG
+
+
+def may_be_unchanged(earlier: Outcome, now: Outcome) -> bool:
+    """Whether converting a case again has shown no change, although it could not rule one out."""
+    return bool(now.digests.network) and (now.digests.network, now.digests.expected) == (
+        earlier.digests.network,
+        earlier.digests.expected,
+    )
+
+
+def as_deep_as(earlier: Outcome, options: Options, deepest: str) -> Options:
+    """Options that can find an earlier failure again, as far as the machine allows."""
+    depth = max(earlier.depth, options.depth or deepest, key=DEPTHS.index)
+    return replace(options, depth=min(depth, deepest, key=DEPTHS.index))
 
 
 def _config_key(case: Case) -> str:
@@ -119,7 +133,7 @@ class Earlier:
     def noted(self) -> set[int]:
         return set(self._store.notes())
 
-    def rechecks(self, options: Options) -> Iterator[Task]:
+    def rechecks(self, options: Options, deepest: str) -> Iterator[Task]:
         """Tasks that tell whether users' code still gives the results that lie outside this scan."""
         scope, code = self._work.scope, self._work.code
         outcomes = [
@@ -133,7 +147,8 @@ class Earlier:
                 self._store.retire([outcome.id])
             elif code.has_converter_of(case):
                 # A changed result is dropped, so converting is enough. One with notes is judged again in full.
-                own = options if outcome.id in self.noted else replace(options, depth="convert")
+                is_noted = outcome.id in self.noted
+                own = as_deep_as(outcome, options, deepest) if is_noted else replace(options, depth="convert")
                 yield replace(code.task(case, own), earlier=outcome)
             elif self._scans[outcome.scan].scope.user_ops[case.op].functions != scope.user_ops[case.op].functions:
                 self._store.retire([outcome.id])  # without its converter, only the op's source can tell

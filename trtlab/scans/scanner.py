@@ -14,7 +14,7 @@ from trtlab.core.task import Answer, Task, Unchanged
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.scan import Scan
 from trtlab.runs.store import Entry, Store
-from trtlab.scans.earlier import Earlier, check_belongs, seen_from
+from trtlab.scans.earlier import Earlier, as_deep_as, check_belongs, may_be_unchanged, seen_from
 from trtlab.scans.keys import Keys
 from trtlab.scans.work import Work
 from trtlab.workers import machine
@@ -47,6 +47,8 @@ class Scanner:
             machine.settle(options, environment, demands)
         self._scan = Scan(scope, self.options, environments[0].title, tuple(issues))
         self._keys = Keys(environments)
+        self._deepest = environments[0].deepest
+        self._doubtful: list[Task] = []  # earlier cases that only judging them in full can settle
         self._arrivals: Arrivals = queue.SimpleQueue()
         self._uncommitted: list[Entry] = []
         self._receive: Receive = self._receive_result
@@ -78,7 +80,8 @@ class Scanner:
                             self._pass(self._new_tasks(depth), submit, self._receive_result)
                     if not self.cancelled.is_set():
                         self._earlier.retire_replaced()
-                        self._pass(self._earlier.rechecks(self.options), submit, self._receive_recheck)
+                        self._pass(self._earlier.rechecks(self.options, self._deepest), submit, self._receive_recheck)
+                        self._pass(iter(self._doubtful), submit, self._receive_recheck)
                 except BaseException:
                     self.cancelled.set()
                     raise
@@ -131,11 +134,13 @@ class Scanner:
             self._uncommitted.append(self._keys.entry(task, answer))
 
     def _receive_recheck(self, task: Task, answer: Answer) -> None:
-        assert task.earlier
         if isinstance(answer, Unchanged):
             return
-        if task.earlier.id in self._earlier.noted:
+        if task.earlier is None or task.earlier.id in self._earlier.noted:
             self._uncommitted.append(self._keys.entry(task, answer))
+        elif may_be_unchanged(task.earlier, answer):
+            options = as_deep_as(task.earlier, self.options, self._deepest)
+            self._doubtful.append(replace(task, options=options, earlier=None))
         elif not (answer.is_lost and task.earlier.is_lost):
             self._store.retire([task.earlier.id])
 

@@ -21,9 +21,13 @@ _FULLY_READ = {
 }
 
 
+def is_fully_read(network: Network) -> bool:
+    return all(layer.type in _FULLY_READ for layer in network.layers)
+
+
 def build_key(network: Network, program: Program, settings: Settings, context: object) -> str | None:
     """Equal for builds that must give the same engine; None where that can't be known."""
-    if any(layer.type not in _FULLY_READ for layer in network.layers):
+    if not is_fully_read(network):
         return None
     names = [network.tensors[index].name for index in (*network.inputs, *network.outputs)]
     # A small integer input may be a shape, whose value goes into the profile.
