@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -205,3 +206,34 @@ def test_a_setting_that_the_reader_misses_leaves_no_stale_pass(tmp_path):
     assert scan(True, [0, 1]) == {0: "passed", 1: "passed"}
     assert scan(False, [0]) == {0: "build_failed", 1: "build_failed"}
     assert scan(False, [2], "convert") == {0: "build_failed", 1: "build_failed", 2: "passed"}
+
+
+def no_output_shape(network, inputs, attrs):
+    layer = network.add_shuffle(inputs["x"])
+    layer.reshape_dims = (7, 11)
+    return layer.get_output(0)
+
+
+def names_an_address(network, inputs, attrs):
+    raise NotImplementedError(f"can't convert {inputs['x']} at {time.time_ns()}")
+
+
+@pytest.mark.parametrize(("converter", "status"), [(no_output_shape, "build_failed"), (names_an_address, "rejected")])
+def test_editing_only_the_grid_hides_no_failure(tmp_path, converter, status):
+    for seeds in ([0, 1], [2]):
+        run = trtlab.scan("scale", {"data_seed": seeds}, converter=converter, path=tmp_path / "run", depth="convert")
+    assert list(run.frame.status) == [status] * 3
+
+
+def test_editing_only_the_grid_hides_no_crash_of_the_builder(tmp_path):
+    def crashes_later(network, inputs, attrs):
+        import os
+
+        import trtlab.trt.bench
+
+        trtlab.trt.bench.build = lambda *arguments: os._exit(1)
+        return inputs["x"]
+
+    for seeds in ([0], [1]):
+        run = trtlab.scan("scale", {"data_seed": seeds}, converter=crashes_later, path=tmp_path / "run", workers=1)
+    assert list(run.frame.status) == ["crashed"] * 2

@@ -43,11 +43,11 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
     conversion = _converter(task)(bench.tensorrt, program)
     network = conversion.network
     yield (outcome := _with_conversion(outcome, conversion))
-    if network.lacks_shapes:
-        raise _NoOutputShape(conversion.warnings or "TensorRT can infer no shape for an output")
     if task.earlier and outcome.digests == task.earlier.digests and _is_fully_compared(network, program):
         yield Unchanged()
         return
+    if network.lacks_shapes:
+        raise _NoOutputShape(conversion.warnings or "TensorRT can infer no shape for an output")
 
     if outcome.depth != "convert":
         # A user's function can set what the reader does not see, so its builds are never shared.

@@ -56,10 +56,13 @@ def _is_worth_another_try(outcome: Outcome) -> bool:
 
 def may_be_unchanged(earlier: Outcome, now: Outcome) -> bool:
     """Whether converting a case again has shown no change, although it could not rule one out."""
-    return bool(now.digests.network) and (now.digests.network, now.digests.expected) == (
-        earlier.digests.network,
-        earlier.digests.expected,
-    )
+    if earlier.is_lost:  # it left no digests, and may have ended after converting
+        return not now.is_lost
+    if (now.digests.network, now.digests.expected) != (earlier.digests.network, earlier.digests.expected):
+        return False
+    # A message may hold an address or a path that differs every time.
+    ends_alike = (now.verdict.reason, now.verdict.signature) == (earlier.verdict.reason, earlier.verdict.signature)
+    return bool(now.digests.network) or ends_alike
 
 
 def as_deep_as(earlier: Outcome, options: Options, deepest: str) -> Options:
