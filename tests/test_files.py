@@ -116,3 +116,13 @@ def test_a_result_has_every_column_of_the_frame(deconv_run):
     result = deconv_run.result(case)
     assert [name for name in deconv_run.frame if not hasattr(result, name)] == []
     assert (result.device, result.precision) == (deconv_run.frame.device[case], "fp32")
+
+
+@pytest.mark.parametrize("name", ["run.trtlab", "link.csv", "sub/../run.trtlab"])
+def test_nothing_is_written_over_a_run(deconv_run, tmp_path, name):
+    run = deconv_run.save(tmp_path / "run.trtlab")
+    (tmp_path / "link.csv").symlink_to(run.path)
+    before = contents(tmp_path)
+    with pytest.raises(trtlab.UsageError, match="a run is never overwritten"):
+        deconv_run.to_csv(tmp_path / name, overwrite=True)
+    assert contents(tmp_path) == before

@@ -16,6 +16,8 @@ PathLike = str | os.PathLike[str]
 Files = dict[str, str | bytes]
 """Contents by file name."""
 
+RUN_MARK = b"trtl"  # a run file's application id, in SQLite's header
+
 
 def user_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
@@ -27,6 +29,15 @@ def is_same_file(first: Path, second: Path) -> bool:
     """Also through `..` of a folder that is yet to be made, and through links of either kind."""
     first, second = first.resolve(), second.resolve()
     return first == second or (first.exists() and second.exists() and first.samefile(second))
+
+
+def _is_run(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            header = file.read(72)
+    except OSError:
+        return False
+    return header.startswith(b"SQLite format 3\0") and header[68:] == RUN_MARK
 
 
 @contextmanager
@@ -48,9 +59,12 @@ def write_files(files: Files, folder: PathLike, overwrite: bool) -> list[Path]:
     """Write all or none. Returns the paths of the Python files."""
     folder = user_path(folder)
     for path in (folder / name for name in files):
-        if path.exists() and not overwrite:
+        target = path.resolve()  # also through `..` of a folder that is yet to be made
+        if target.is_file() and _is_run(target):
+            raise FileTaken(f"{path} is a run file, and a run is never overwritten; choose another name")
+        if target.exists() and not overwrite:
             raise FileTaken(f"{path} exists already; choose another place, or ask to overwrite")
-        if path.exists() and not path.is_file():
+        if target.exists() and not target.is_file():
             raise UsageError(f"can't write to {path}: it is not a file")
     try:
         with ExitStack() as drafts:

@@ -18,6 +18,7 @@ from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.dtypes import Array
 from trtlab.core.environment import Environment
 from trtlab.core.errors import StoreError
+from trtlab.core.files import RUN_MARK
 from trtlab.core.network import kinds_digest
 from trtlab.core.options import Options
 from trtlab.core.outcome import Accuracy, Build, Digests, Outcome, Timing
@@ -31,7 +32,7 @@ from trtlab.runs.scan import ModelFile, Scan, Scope
 from trtlab.workers.origins import OpOrigin, Origin
 
 FORMAT_VERSION = 2
-APPLICATION_ID = int.from_bytes(b"trtl")
+APPLICATION_ID = int.from_bytes(RUN_MARK)
 SCHEMA = (
     "CREATE TABLE scans (id INTEGER PRIMARY KEY, started TEXT, title TEXT, spec TEXT, finished INTEGER DEFAULT 0)",
     "CREATE TABLE environments (id INTEGER PRIMARY KEY, data TEXT UNIQUE)",
