@@ -237,3 +237,24 @@ def test_editing_only_the_grid_hides_no_crash_of_the_builder(tmp_path):
     for seeds in ([0], [1]):
         run = trtlab.scan("scale", {"data_seed": seeds}, converter=crashes_later, path=tmp_path / "run", workers=1)
     assert list(run.frame.status) == ["crashed"] * 2
+
+
+def test_an_unrelated_model_with_the_same_graph_name_is_refused(tmp_path):
+    def scan(body):
+        return trtlab.scan_model(model("g (float[2, 2] x) => (float[2, 2] y) " + body), path=path, depth="convert")
+
+    path = tmp_path / "run.trtlab"
+    run = scan("{y = Trilu(x)}")
+    run.note(run.frame.index[0], "keep me")
+    with pytest.raises(trtlab.UsageError, match="another g, with mostly other nodes"):
+        scan("{y = Relu(x)}")
+    edited = scan("{r = Relu(x)  y = Trilu(r)}")
+    assert sorted(edited.frame.op) == ["Relu", "Trilu"]
+    assert "keep me" in edited.to_csv(tmp_path / "run.csv").read_text()
+
+
+def test_a_replay_of_some_nodes_leaves_the_others(tmp_path):
+    graph = model("g (float[2, 2] x) => (float[2, 2] y) {a = Relu(x)  b = Abs(a)  c = Neg(b)  y = Trilu(c)}")
+    source, _ = (trtlab.scan_model(graph, path=tmp_path / name, depth="convert") for name in ("source", "target"))
+    run = source.where(op="Trilu").replay(tmp_path / "target")
+    assert sorted(run.frame.op) == sorted(run._table.axes["op"]) == ["Abs", "Neg", "Relu", "Trilu"]

@@ -19,7 +19,11 @@ from trtlab.frontends.registry import get_op, is_valid
 from trtlab.runs.scan import ModelFile, Scan
 from trtlab.runs.store import Store
 from trtlab.scans.keys import Keys
+from trtlab.scans.rerun import Replay
 from trtlab.scans.work import Work
+
+Heirs = dict[bytes, bytes | None]
+"""For the identity of each result that goes, that of the case which takes over its notes."""
 
 
 def seen_from(run: Path, model: ModelFile | None) -> ModelFile | None:
@@ -75,6 +79,18 @@ def _config_key(case: Case) -> str:
     return json.dumps([case.op, case.config], sort_keys=True)
 
 
+def _node_keys(case: Case) -> list[str]:
+    """A node is known again by its name or, as an edit renumbers those that have none, by what it computes."""
+    keys = [json.dumps([case.op, case.node])]
+    if case.node_attributes is not None:
+        keys.append(json.dumps([case.op, case.node_attributes, case.config["inputs"]], sort_keys=True))
+    return keys
+
+
+def _first(identities: dict[str, bytes], keys: list[str]) -> bytes | None:
+    return next(filter(None, map(identities.get, keys)), None)
+
+
 class Earlier:
     """Is told each case of the scan, and then knows which of the file's results the scan has not met."""
 
@@ -87,13 +103,23 @@ class Earlier:
         self._with_tensors: dict[str, bytes] = {}  # the identity of each case of the scan that has given tensors
 
     def check_model(self) -> None:
-        """Format 1 does not say which file a model came from, so its nodes must tell."""
-        scans = list(self._scans.values())
-        if not (self._held and self._work.scope.model_file and scans[-1].tensorrt is None):
+        """A ModelProto comes from no file, and format 1 does not say from which, so their nodes must tell."""
+        work, scans = self._work, list(self._scans.values())
+        if not self._held or work.scope.kind is not Kind.NODE or encodable(work.scope.title) != scans[-1].scope.title:
             return
-        theirs = {(outcome.op, outcome.case.node) for _, outcome in self._held.values()}
-        if 2 * len(theirs & {(case.op, case.node) for case in self._work.cases()}) < len(theirs):
-            raise UsageError(f"{self._store.path} holds a scan of another {scans[-1].scope.title}; choose another path")
+        if work.scope.model_file and scans[-1].scope.model_file:
+            return
+        theirs = [outcome.case for _, outcome in self._held.values()]
+        cases, fewer = list(work.cases()), len(theirs)
+        if isinstance(work, Replay):  # its run may hold only a part of the model
+            cases = [outcome.case for outcome in (work.table.unfiltered or work.table).outcomes]
+            fewer = min(fewer, len(cases))
+        mine = {key for case in cases for key in _node_keys(case)}
+        if 2 * sum(not mine.isdisjoint(_node_keys(case)) for case in theirs) < fewer:
+            raise UsageError(
+                f"{self._store.path} holds a scan of another {scans[-1].scope.title}, with mostly other nodes; "
+                "choose another path"
+            )
 
     def result_of(self, task: Task) -> Outcome | None:
         """The result that a task need not compute again, unless users' code has changed it."""
@@ -115,22 +141,26 @@ class Earlier:
         """Take out the nodes of a model's earlier version, and the failures on tensors that have been replaced."""
         unmet = self._unmet_outcomes()
         if self._work.scope.kind is Kind.NODE:
-            nodes = {(case.op, case.node): self._keys.identity(case) for case in self._work.cases()} if unmet else {}
-            retired = {identity: nodes.get((outcome.op, outcome.case.node)) for identity, outcome in unmet.items()}
+            retired = self._replaced_nodes(unmet) if unmet else {}
         else:
-            failed = {
-                identity: outcome
-                for identity, outcome in unmet.items()
-                if outcome.tensor_set and outcome.status in FAILURES
-            }
-            heirs = {
-                identity: self._with_tensors.get(_config_key(outcome.case)) for identity, outcome in failed.items()
-            }
-            retired = {identity: heir for identity, heir in heirs.items() if heir}
+            retired = self._replaced_failures(unmet)
         if retired:
             notes_go_to = {identity: heir for identity, heir in retired.items() if heir}
             self._store.retire([unmet[identity].id for identity in retired], notes_go_to)
             self._unmet -= retired.keys()
+
+    def _replaced_nodes(self, unmet: dict[bytes, Outcome]) -> Heirs:
+        nodes = {key: self._keys.identity(case) for case in self._work.cases() for key in _node_keys(case)}
+        heirs = {identity: _first(nodes, _node_keys(outcome.case)) for identity, outcome in unmet.items()}
+        # A replay need not cover the model, so a node that it lacks is not gone.
+        return {identity: heir for identity, heir in heirs.items() if heir or not isinstance(self._work, Replay)}
+
+    def _replaced_failures(self, unmet: dict[bytes, Outcome]) -> Heirs:
+        if isinstance(self._work, Replay):  # its tensors are no newer than the file's
+            return {}
+        failed = {identity: each for identity, each in unmet.items() if each.tensor_set and each.status in FAILURES}
+        heirs = {identity: self._with_tensors.get(_config_key(outcome.case)) for identity, outcome in failed.items()}
+        return {identity: heir for identity, heir in heirs.items() if heir}
 
     @cached_property
     def noted(self) -> set[int]:
