@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from test_models import MASKED, model
 
@@ -258,3 +259,18 @@ def test_a_replay_of_some_nodes_leaves_the_others(tmp_path):
     source, _ = (trtlab.scan_model(graph, path=tmp_path / name, depth="convert") for name in ("source", "target"))
     run = source.where(op="Trilu").replay(tmp_path / "target")
     assert sorted(run.frame.op) == sorted(run._table.axes["op"]) == ["Abs", "Neg", "Relu", "Trilu"]
+
+
+def test_cases_and_notes_outlive_a_change_of_an_ops_axes(tmp_path):
+    def scan(axes, values):
+        trtlab.define_op("times", axes, reference=lambda inputs, attrs: inputs["x"] * attrs["k"])
+        return trtlab.scan("times", {"k": values}, converter=scaled_by(2.0), path=tmp_path / "run", depth="convert")
+
+    run = scan({"k": [2, 3, 4]}, [2, 3, 4])
+    for k in (2, 3):
+        run.note(run.frame.index[run.frame.k == k][0], f"about {k}")
+    for axes in ({"k": [2], "more": [0, 1]}, {"k": [2]}):
+        run = scan(axes, [2])
+        frame = pd.read_csv(run.to_csv(tmp_path / "run.csv", overwrite=True)).sort_values("k")
+        assert list(frame.status) == ["passed", "mismatch", "mismatch"]
+        assert list(frame.notes.fillna("")) == ["about 2", "about 3", ""]

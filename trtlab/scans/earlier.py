@@ -100,6 +100,8 @@ class Earlier:
         outcomes = {outcome.id: outcome for outcome in store.outcomes()[0]}
         self._held = {held.identity: (held, outcomes[held.id]) for held in store.held() if held.id in outcomes}
         self._unmet = set(self._held)
+        self._met: set[bytes] = set()
+        self._outgrown: dict[bytes, bytes] = {}  # from a case's identity under its op's earlier axes to that now
         self._with_tensors: dict[str, bytes] = {}  # the identity of each case of the scan that has given tensors
 
     def check_model(self) -> None:
@@ -127,6 +129,7 @@ class Earlier:
             return None
         identity = self._keys.identity(task.case)
         self._unmet.discard(identity)
+        self._met.add(identity)
         if task.case.is_op and task.case.tensors:
             self._with_tensors[_config_key(task.case)] = identity
         held, outcome = self._held.get(identity, (None, None))
@@ -175,9 +178,15 @@ class Earlier:
             if outcome.case.is_op
             and (outcome.op in scope.user_ops or outcome.case.settings.converter in scope.converters)
         ]
-        for outcome, case in zip(outcomes, self._store.cases(outcomes), strict=True):
-            if not _fits_its_op(case):
+        for outcome, earlier in zip(outcomes, self._store.cases(outcomes), strict=True):
+            case = _as_declared_now(earlier)
+            if case is None:
                 self._store.retire([outcome.id])
+            elif case.config.keys() != earlier.config.keys():
+                heir = self._outgrown[self._keys.identity(earlier)] = self._keys.identity(case)
+                if heir not in self._met and code.has_converter_of(case):
+                    self._met.add(heir)
+                    yield code.task(case, as_deep_as(outcome, options, deepest))
             elif code.has_converter_of(case):
                 # A changed result is dropped, so converting is enough. One with notes is judged again in full.
                 is_noted = outcome.id in self.noted
@@ -186,13 +195,18 @@ class Earlier:
             elif self._scans[outcome.scan].scope.user_ops[case.op].functions != scope.user_ops[case.op].functions:
                 self._store.retire([outcome.id])  # without its converter, only the op's source can tell
 
+    def retire_outgrown(self) -> None:
+        """After the rechecks, take out the cases of an op that has since gained or lost an axis."""
+        if self._outgrown:
+            self._store.retire([self._held[identity][1].id for identity in self._outgrown], self._outgrown)
 
-def _fits_its_op(case: Case) -> bool:
-    """Whether a user's op, as it is declared now, can still be asked about an earlier case."""
+
+def _as_declared_now(case: Case) -> Case | None:
+    """An earlier case with the parameters that its op has now, a new one at its default. None if the op refuses."""
     try:
-        if case.config.keys() != get_op(case.op).params.keys():
-            return False
+        op = get_op(case.op)
+        case = op.case({name: value for name, value in case.config.items() if name in op.params}, case.tensors)
         is_valid(case)
     except UsageError:
-        return False
-    return True
+        return None
+    return case

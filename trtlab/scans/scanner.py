@@ -92,6 +92,7 @@ class Scanner:
                     self._receive(task, answer)
             self._commit()
         if not self.cancelled.is_set():
+            self._earlier.retire_outgrown()
             self._store.finish_scan(self._scan.id)
 
     def _new_tasks(self, depth: str | None) -> Iterator[Task]:
