@@ -110,13 +110,14 @@ def test_an_edited_reference_takes_effect(tmp_path):
         assert set(run.frame.status) == {status}
 
 
-def test_new_tensors_replace_a_failure_and_take_its_notes(tmp_path):
+@pytest.mark.parametrize("size", [3, 4])
+def test_new_tensors_replace_a_failure_and_take_its_notes(tmp_path, size):
     def scan(x):
         return trtlab.scan("Trilu", {}, tensors={"x": x}, path=tmp_path / "run.trtlab", depth="convert")
 
     failing = scan(np.ones((3, 3)))
     failing.note(failing.failures[0], "these inputs")
-    run = scan(np.eye(3))
+    run = scan(np.eye(size))
     assert list(run.frame.status) == ["passed"]
     assert "these inputs" in run.to_csv(tmp_path / "run.csv").read_text()
 

@@ -75,8 +75,15 @@ def as_deep_as(earlier: Outcome, options: Options, deepest: str) -> Options:
     return replace(options, depth=min(depth, deepest, key=DEPTHS.index))
 
 
-def _config_key(case: Case) -> str:
-    return json.dumps([case.op, case.config], sort_keys=True)
+def _config_keys(case: Case) -> list[str]:
+    """Of a case with tensors: its config, and that without the sizes which only follow from the tensors."""
+    op = get_op(case.op)
+    shapes = {name: array.shape for name, array in case.tensors.items()}
+    implied = {*(op.sizes_from(shapes) if op.sizes_from else ())}
+    if op.operand_name("x") in shapes:
+        implied.add("input_shape")
+    chosen = {name: value for name, value in case.config.items() if name not in implied}
+    return [json.dumps([case.op, config], sort_keys=True) for config in (case.config, chosen)]
 
 
 def _node_keys(case: Case) -> list[str]:
@@ -131,7 +138,7 @@ class Earlier:
         self._unmet.discard(identity)
         self._met.add(identity)
         if task.case.is_op and task.case.tensors:
-            self._with_tensors[_config_key(task.case)] = identity
+            self._with_tensors |= dict.fromkeys(_config_keys(task.case), identity)
         held, outcome = self._held.get(identity, (None, None))
         if held is None or outcome is None or _is_worth_another_try(outcome):
             return None
@@ -159,10 +166,11 @@ class Earlier:
         return {identity: heir for identity, heir in heirs.items() if heir or not isinstance(self._work, Replay)}
 
     def _replaced_failures(self, unmet: dict[bytes, Outcome]) -> Heirs:
-        if isinstance(self._work, Replay):  # its tensors are no newer than the file's
+        if not self._with_tensors or isinstance(self._work, Replay):  # a replay's tensors are no newer than the file's
             return {}
         failed = {identity: each for identity, each in unmet.items() if each.tensor_set and each.status in FAILURES}
-        heirs = {identity: self._with_tensors.get(_config_key(outcome.case)) for identity, outcome in failed.items()}
+        cases = dict(zip(failed, self._store.cases(list(failed.values())), strict=True))
+        heirs = {identity: _first(self._with_tensors, _config_keys(case)) for identity, case in cases.items()}
         return {identity: heir for identity, heir in heirs.items() if heir}
 
     @cached_property
