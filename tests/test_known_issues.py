@@ -15,7 +15,10 @@ from trtlab.cli import main
         ({"when": "precison != fp32"}, "Did you mean 'precision'"),
         ({"when": "precision != fp23"}, "unknown precision"),
         ({"when": "strides != 2"}, "a list of integers"),
-        ({"when": {"stride": [2, 2]}, "op": "ConvTranspose"}, "Did you mean 'strides'"),
+        ({"when": {"strids": [2, 2]}, "op": "ConvTranspose"}, "Did you mean 'strides'"),
+        ({"when": "element_type != flaot32"}, "Did you mean 'float32'"),
+        ({"when": "rank != four"}, "compared with numbers"),
+        ({"when": "converter != onxx"}, "Did you mean 'onnx'"),
         ({"op": "maxpool"}, "Did you mean 'MaxPool'"),
         ({"op": "conv_transpose"}, "Did you mean 'ConvTranspose'"),
         ({"op": "convtranspos"}, "Did you mean 'ConvTranspose'"),
@@ -69,3 +72,29 @@ def test_the_lab_takes_known_issues():
     lab.scanning.start(lab.assemble.request())
     run = lab.scanning.wait(60)
     assert (len(run), run.failures, run.frame.known.notna().any()) == (9, [], True)
+
+
+def ident(network, inputs, attrs):
+    return inputs["x"]
+
+
+@pytest.mark.parametrize("when", ["converter != idnet", "not converter in [onnx, idnet]"])
+def test_a_slip_in_a_converters_name_hides_nothing(when):
+    known = [{"reason": "accuracy", "when": when}]
+    with pytest.raises(trtlab.UsageError, match="Did you mean 'ident'"):
+        trtlab.scan("softmax", {}, converter=ident, known=known)
+    with pytest.raises(trtlab.UsageError, match="Did you mean 'ident'"):
+        trtlab.scan("softmax", {}, converter=ident, depth="convert").with_known(known)
+
+
+@pytest.mark.parametrize(
+    ("issue", "words"),
+    [
+        ({"op": "Softmax"}, "Softmax, which is another op than this run's softmax"),
+        ({"when": "converter == idnet"}, "the converter idnet, which is not in this run"),
+        ({"when": "converter != theirs"}, "the converter theirs, which is not in this run"),
+    ],
+)
+def test_a_name_that_may_be_another_runs_is_pointed_out(issue, words):
+    known = [issue | {"reason": "accuracy"}]
+    assert words in repr(trtlab.scan("softmax", {}, converter=ident, depth="convert", known=known))

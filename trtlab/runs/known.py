@@ -9,7 +9,8 @@ from trtlab.core.status import FAILURES, Status
 from trtlab.core.values import Config, encodable
 from trtlab.frontends.registry import find_op
 from trtlab.runs.notes import Note, latest_mark
-from trtlab.space.conditions import exact_text, parse_condition
+from trtlab.space.conditions import Clause, exact_text, parse_condition
+from trtlab.space.settings import BUILT_IN_CONVERTERS
 
 ISSUE_REASONS = ("converter gap", "TensorRT limit", "accuracy")
 _ACCURACY_RATIO = 10  # a mismatch within this many tolerances looks like lost accuracy
@@ -57,6 +58,33 @@ def _parameters(outcome: Outcome) -> Config:
     """An attribute of its operator that a model's node lacks is unset."""
     op = None if outcome.case.is_op else find_op(outcome.op)
     return dict.fromkeys(op.params) | outcome.case.parameters if op else outcome.case.parameters
+
+
+def folded(op: str) -> str:
+    """Equal for the spellings of one name."""
+    return op.strip().lower().replace("_", "")
+
+
+def compared_words(clause: Clause) -> list[str]:
+    values = clause.value if clause.sign == "in" else [clause.value] if clause.sign in ("==", "!=") else []
+    return [value for value in values if isinstance(value, str)]
+
+
+def stray_words(issues: Iterable[KnownIssue], outcomes: list[Outcome]) -> list[str]:
+    """A sentence on each name that may be a slip. None is refused, as one file may serve several runs."""
+    ops = {outcome.op for outcome in outcomes}
+    converters = {*BUILT_IN_CONVERTERS, *(outcome.config["converter"].lower() for outcome in outcomes)}
+    said = []
+    for issue in issues:
+        if issue.op is None or issue.op in ops:
+            clauses = [clause for clause in parse_condition(issue.when).clauses if clause.name == "converter"]
+            strays = [word for clause in clauses for word in compared_words(clause) if word.lower() not in converters]
+            said += [f"A known issue names the converter {word}, which is not in this run." for word in strays]
+        elif twins := sorted(op for op in ops if folded(op) == folded(issue.op)):
+            said.append(f"A known issue names {issue.op}, which is another op than this run's {twins[0]}.")
+        elif not find_op(issue.op):
+            said.append(f"A known issue names {issue.op}, which is neither one of trtlab's ops nor in this run.")
+    return list(dict.fromkeys(said))
 
 
 def issues_from_marks(outcomes: list[Outcome], notes: dict[int, list[Note]], axes: Iterable[str]) -> list[KnownIssue]:

@@ -14,8 +14,7 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES, SHOWN_STATUSES, Pattern, Reason, Stage, Status
 from trtlab.core.values import counted, label, plain
 from trtlab.core.verdict import Symptom, Verdict
-from trtlab.frontends.registry import find_op
-from trtlab.runs.known import KnownIssue
+from trtlab.runs.known import KnownIssue, stray_words
 from trtlab.runs.scan import Scan
 from trtlab.runs.store import Store
 
@@ -87,11 +86,7 @@ class Table:
         notes += [
             f"Stale known issue, as none of its cases fails so any more: {issue.where}" for issue in self.stale_issues
         ]
-        ops = {outcome.op for outcome in self.outcomes}
-        strays = dict.fromkeys(
-            issue.op for issue in self.issues if issue.op and issue.op not in ops and not find_op(issue.op)
-        )
-        notes += [f"A known issue names {op}, which is neither one of trtlab's ops nor in this run." for op in strays]
+        notes += stray_words(self.issues, (self.unfiltered or self).outcomes) if self.issues else []
         if bugs := self.bugs:
             notes.append(f"{counted(len(bugs), 'case')} NOT checked, such as case {bugs[0].id}: {bugs[0].message}")
         return notes

@@ -31,5 +31,6 @@ def vocabulary_of_work(work: Work) -> Vocabulary:
     """The ops that a scan will meet, each with the parameters that only its cases can tell."""
     scope = work.scope
     if scope.kind is Kind.OP:
-        return dict.fromkeys(scope.axes.get("op", [scope.title]), ())
+        ops = dict.fromkeys(scope.axes.get("op", [scope.title]), ())
+        return Vocabulary(ops, {"converter": set(work.values("converter"))})
     return vocabulary_of(work.cases())
