@@ -1,6 +1,8 @@
 """Scanning into a run again: no stale result stays, and no work goes."""
 
+import os
 import shutil
+import textwrap
 import threading
 import time
 from pathlib import Path
@@ -275,3 +277,47 @@ def test_cases_and_notes_outlive_a_change_of_an_ops_axes(tmp_path):
         frame = pd.read_csv(run.to_csv(tmp_path / "run.csv", overwrite=True)).sort_values("k")
         assert list(frame.status) == ["passed", "mismatch", "mismatch"]
         assert list(frame.notes.fillna("")) == ["about 2", "about 3", ""]
+
+
+SETTINGS = """
+import types
+FACTOR = 2.0
+TABLE = {"factor": 1.0}
+space = types.SimpleNamespace(factor=1.0)
+class Tuning:
+    factor = 1.0
+def factor():
+    return FACTOR * TABLE["factor"] * space.factor * Tuning.factor * 1.0
+"""
+
+
+def test_a_setting_that_was_changed_in_memory_takes_effect(tmp_path, python):
+    (tmp_path / "helper.py").write_text(SETTINGS)
+    script = TIMES.format("helper.factor()") + textwrap.dedent("""
+        import pathlib, helper, trtlab
+        def scan():
+            print(*trtlab.scan("scale", {}, scale=2, converter=times, path="run", depth="convert").frame.status)
+        for holder, name in ((helper, "FACTOR"), (helper.space, "factor"), (helper.Tuning, "factor")):
+            before = getattr(holder, name)
+            for value in (3.0, before):
+                setattr(holder, name, value)
+                scan()
+        helper.TABLE["factor"] = 0.5
+        scan()
+        file = pathlib.Path("helper.py")
+        file.write_text(file.read_text().replace("FACTOR = 2.0", "FACTOR = 4.0"))
+        scan()
+    """)
+    done = python("-c", script)
+    assert done.stdout.split() == ["mismatch", "passed"] * 4, done.stderr
+
+
+def test_a_changed_environment_variable_takes_effect(tmp_path, monkeypatch):
+    def converter(network, inputs, attrs):
+        return Net(network).binary("PROD", inputs["x"], float(os.environ.get("MY_FACTOR", "2")))
+
+    assert statuses(converter, tmp_path / "run.trtlab", {}) == {"passed"}
+    monkeypatch.setenv("MY_FACTOR", "3")
+    assert statuses(converter, tmp_path / "run.trtlab", {}) == {"mismatch"}
+    monkeypatch.delenv("MY_FACTOR")
+    assert statuses(converter, tmp_path / "run.trtlab", {}) == {"passed"}

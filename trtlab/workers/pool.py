@@ -46,6 +46,11 @@ def default_workers() -> int:
     return min(loky.cpu_count(), MAX_DEFAULT_WORKERS)
 
 
+def variables() -> dict[str, str]:
+    """This process's environment, but for what pytest changes with each test."""
+    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+
+
 class _Unfit(Exception):
     """A worker was killed between cases or holds old code, which is no case's fault."""
 
@@ -53,6 +58,7 @@ class _Unfit(Exception):
 class Worker:
     def __init__(self, edition: str, driver: str, plugins: tuple[str, ...], gpu_index: int) -> None:
         self.gpu_index = gpu_index
+        self.variables = variables()
         self.alive = True
         self._cases = 0
         self._folder = tempfile.TemporaryDirectory(prefix="trtlab-worker-", ignore_cleanup_errors=True)
@@ -148,15 +154,24 @@ class Pool:
         taken = {each.gpu_index for each in self._idle + self._busy}
         return Worker(*self._kind, next(index for index in itertools.count() if index not in taken))
 
+    def _stop_outdated(self) -> None:
+        """A module or library may read a variable only once, so a change takes a new process."""
+        now = variables()
+        for worker in [each for each in self._idle if each.variables != now]:
+            self._idle.remove(worker)
+            worker.stop()
+
     def warm(self, count: int) -> None:
         """Start workers side by side, without waiting for them."""
         with self._lock:
+            self._stop_outdated()
             while len(self._idle) + len(self._busy) < count:
                 self._idle.append(self._new())
 
     @contextmanager
     def lease(self) -> Iterator[Worker]:
         with self._lock:
+            self._stop_outdated()
             worker = self._idle.pop(0) if self._idle else self._new()
             self._busy.append(worker)
         try:

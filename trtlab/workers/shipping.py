@@ -14,6 +14,7 @@ from typing import Any
 import cloudpickle
 
 from trtlab.core.errors import UsageError, first_line
+from trtlab.workers.assigned import assign_on_import, changed_settings
 from trtlab.workers.modules import Imports, is_users, package_of
 
 
@@ -26,6 +27,7 @@ class Parcel:
     import_path: tuple[str, ...] = field(compare=False)
     folder: str = field(compare=False)  # the working one, for a function that opens files by relative paths
     packages: frozenset[str] = field(compare=False)  # those that define its functions
+    settings: bytes = field(compare=False)  # pickled: what was assigned in memory to the user's modules
     serial: str = field(default_factory=lambda: uuid.uuid4().hex)  # makes each scan open it afresh
 
     def open(self) -> Any:
@@ -50,7 +52,8 @@ def pack(thing: Any, title: str, functions: Collection[Any]) -> Parcel:
     finally:
         for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
-    return Parcel(title, payload, tuple(map(os.path.abspath, sys.path)), os.getcwd(), frozenset(map(package_of, homes)))
+    import_path, packages = tuple(map(os.path.abspath, sys.path)), frozenset(map(package_of, homes))
+    return Parcel(title, payload, import_path, os.getcwd(), packages, pickle.dumps(changed_settings()))
 
 
 @cache
@@ -66,6 +69,7 @@ def _open(parcel: Parcel) -> Any:
     with suppress(OSError):  # another machine may lack it
         os.chdir(parcel.folder)
     try:
+        assign_on_import(pickle.loads(parcel.settings))
         return pickle.loads(parcel.payload)
     except (Exception, SystemExit) as error:
         raise UsageError(
