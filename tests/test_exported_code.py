@@ -1,5 +1,6 @@
 """An exported test of the user's own code repeats its case, or is refused with the cause."""
 
+import re
 import textwrap
 
 import pytest
@@ -144,3 +145,24 @@ def test_two_folders_of_exports_share_a_pytest_run(tmp_path, python, standalone)
         True,
         False,
     )
+
+
+def test_a_variable_that_the_test_would_miss_stops_the_export(run_script, tmp_path):
+    done = run_script("""
+        os.environ["MY_FACTOR"] = "3"
+        def mine(network, inputs, attrs):
+            return times(network, inputs, float(os.environ.get("MY_FACTOR", "2")))
+        export(mine)
+    """)
+    assert re.search("depends on an environment variable .*MY_FACTOR", done.stderr.splitlines()[-1])
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_export_says_when_its_tests_need_the_working_folder(run_script, tmp_path):
+    done = run_script("""
+        def mine(network, inputs, attrs):
+            return times(network, inputs, 3.0 if os.path.exists("helper.py") else 2.0)
+        export(mine)
+    """)
+    assert f"only when pytest runs in {tmp_path / 'project'}" in done.stderr
+    assert (tmp_path / "out").exists()
