@@ -64,7 +64,8 @@ def test_a_tilde_is_the_home_folder(deconv_run, tmp_path, monkeypatch):
     result.save("~/case")
     (tmp_path / "home/known.toml").write_text("")
     deconv_run.with_known("~/known.toml")
-    assert (os.listdir(tmp_path), len(os.listdir(tmp_path / "home"))) == (["home"], 8)
+    written = list((tmp_path / "home").glob("[!.]*"))  # libraries keep their caches there too
+    assert (os.listdir(tmp_path), len(written)) == (["home"], 8)
 
 
 def test_a_lone_carriage_return_stays_in_its_cell(deconv_run, tmp_path):
