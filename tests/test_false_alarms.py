@@ -132,7 +132,7 @@ def test_an_axis_may_have_a_name_that_models_or_results_use(name, tmp_path):
 
     trtlab.define_op("masked", {name: [1, 2], "input_shape": [(3, 4)]}, lower=lower)
     run = trtlab.load(trtlab.scan("masked", path=tmp_path / "run.trtlab", **CONVERT).path)
-    column = run.frame[f"{name}_" if name in ("status", "cause", "pattern") else name]
+    column = run.frame["status_" if name == "status" else name]
     assert dict(zip(column, run.frame.status, strict=True)) == {1: "mismatch", 2: "passed"}
     assert run.result(run.failures[0]).shrink().status == "mismatch"
     assert run.diff(run.replay()).counts == {"still failing": 1, "unchanged": 1}

@@ -171,6 +171,12 @@ def test_devices_are_never_mixed_in_a_latency_map(deconv_run):
         make_heatmap(mixed, MapRequest("latency", "bias", "dilations", "auto_pad"))
 
 
+@pytest.mark.parametrize("axes", [{"x": 3}, {"x": [["bias"]]}, {"facet": ["bias", "auto_pad"]}])
+def test_axes_of_the_wrong_form_are_refused(deconv_run, axes):
+    with pytest.raises(trtlab.UsageError):
+        deconv_run.heatmap(**axes)
+
+
 def test_a_wrong_axis_is_named(deconv_run):
     with pytest.raises(trtlab.UsageError, match="Did you mean 'dilations'"):
         deconv_run.heatmap(x="dilation")

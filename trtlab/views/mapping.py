@@ -46,9 +46,10 @@ class MapRequest:
 
 
 def _names(given: AxisNames) -> tuple[str, ...]:
-    if not isinstance(given, str | list | tuple | None):
+    names = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(name, str) for name in names):
         raise UsageError(f"expected a name or a list of names, not {given!r:.80}")
-    return (given,) if isinstance(given, str) else tuple(given or ())
+    return tuple(map(str, names))
 
 
 class Mapper:
@@ -62,6 +63,8 @@ class Mapper:
             table.check_axis(name)
         if len(set(named)) < len(named):
             raise UsageError("x, y and facet must be different axes")
+        if len(_names(request.facet)) > 1:
+            raise UsageError("facet takes one axis; x and y can nest several")
         self._ratio = self._ratio_labels(request.ratio, named) if request.ratio else None
         if self._ratio and self._metric.name == "error":
             self._metric = METRICS["max_abs_error"]  # two precisions have two tolerances
