@@ -93,23 +93,35 @@ def cases_until_exact(first, grow, truth):
     return len(run)
 
 
-def refining_one(name, seed):
-    """The cases that each way needs; None for a fault that has no exact rule, or a grid that is too small to sample."""
-    op, faulty, _ = twins(name)
-    truth = scan(op, 600, seed + 1, converter=faulty)
+def cases_needed(op, seed, **keywords):
+    """By each way, from three starts. Nothing for a subject that has no exact rules, or too small a grid."""
+    truth = scan(op, 600, seed, **keywords)
     if len(truth) < MOST or not is_exact(truth, truth):
-        return None
-    ways = (lambda run: run.refine(STEP, progress=False), lambda run: scan(op, len(run) + STEP, seed, converter=faulty))
-    return [cases_until_exact(scan(op, STEP, seed, converter=faulty), grow, truth) for grow in ways]
+        return
+    for start in range(seed + 1, seed + 4):
+        yield (
+            cases_until_exact(scan(op, STEP, start, **keywords), lambda run: run.refine(STEP, progress=False), truth),
+            cases_until_exact(
+                scan(op, STEP, start, **keywords),
+                lambda run, start=start: scan(op, len(run) + STEP, start, **keywords),
+                truth,
+            ),
+        )
 
 
 def refining(seed):
-    needed = list(filter(None, (refining_one(name, seed) for name in FAULTS)))
-    for way, counts in zip(("refine", "plain sampling"), zip(*needed, strict=True), strict=True):
-        print(
-            f"{way}: a mean of {statistics.mean(counts):.0f} cases for an exact rule, over {len(counts)} faults; "
-            f"{sum(count >= MOST for count in counts)} stopped at {MOST}"
-        )
+    subjects = {
+        "planted faults": [cases_needed(op, seed, converter=faulty) for op, faulty, _ in map(twins, FAULTS)],
+        "the parser's faults": [cases_needed(op, seed) for op in OPS],
+    }
+    for subject, trials in subjects.items():
+        needed = list(itertools.chain.from_iterable(trials))
+        for way, counts in zip(("refine", "plain sampling"), zip(*needed, strict=True), strict=True):
+            print(
+                f"{subject}, {way}: a mean of {statistics.mean(counts):.0f} cases for exact rules in "
+                f"{len(counts)} trials; {sum(count >= MOST for count in counts)} stopped at {MOST}",
+                flush=True,
+            )
 
 
 def speed(seed):

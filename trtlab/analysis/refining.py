@@ -18,9 +18,11 @@ from trtlab.core.values import Config, label
 from trtlab.frontends.registry import is_valid
 from trtlab.runs.scan import Axes
 from trtlab.runs.table import Table
+from trtlab.space import sampling
 
 _CANDIDATES_PER_CASE = 25
 _MAX_CANDIDATES = 3000
+_SPREAD_CANDIDATES = 40
 _MAX_WALKED = 20_000
 _MAX_CAUSES = 12
 
@@ -64,7 +66,8 @@ class _Chooser:
         seen = {_key(outcome.config) for outcome in (self._table.unfiltered or self._table).outcomes}
         self._survey()
         taught: Counter[object] = Counter()
-        for configs in (self._nearby(min(wanted * _CANDIDATES_PER_CASE, _MAX_CANDIDATES)), self._anywhere()):
+        nearby = self._nearby(min(wanted * _CANDIDATES_PER_CASE, _MAX_CANDIDATES))
+        for configs in (itertools.chain(nearby, self._spread(template)), self._anywhere()):
             fresh = {key: config for config in configs if (key := _key(config)) not in seen}
             seen |= fresh.keys()
             heap = [
@@ -90,6 +93,21 @@ class _Chooser:
             start = self._rng.choice(self._rng.choice(groups)).config
             yield start | {name: self._rng.choice(self._axes[name]) for name in names}
 
+    def _spread(self, template: Case) -> Iterator[Config]:
+        """Valid cases from all over the grid. Some values are valid only with others, so no small change finds them."""
+
+        def config_at(point: sampling.Point) -> Config:
+            chosen = zip(self._axes.items(), point, strict=True)
+            return template.config | {name: values[index] for (name, values), index in chosen}
+
+        points = sampling.sample(
+            [len(values) for values in self._axes.values()],
+            _SPREAD_CANDIDATES,
+            self._rng.randrange(2**32),
+            lambda point: is_valid(replace(template, config=config_at(point))),
+        )
+        return map(config_at, points)
+
     def _anywhere(self) -> Iterator[Config]:
         start, axes = self._outcomes[-1].config, self._axes
         if math.prod(map(len, axes.values())) <= _MAX_WALKED:
@@ -104,8 +122,10 @@ class _Chooser:
     def _survey(self) -> None:
         """What the run shows already."""
         self._in_cell: dict[tuple[str, ...], Counter[str]] = {}
+        self._with_value: Counter[tuple[str, str]] = Counter()
         for outcome in self._outcomes:
             if outcome.status != Status.INVALID:
+                self._with_value.update((name, label(outcome.config[name])) for name in self._axes)
                 self._in_cell.setdefault(self._cell(outcome.config), Counter())[outcome.status] += 1
         self._tried = {
             cause.letter: {(name, label(outcome.config[name])) for outcome in cause.cases for name in self._axes}
@@ -116,6 +136,8 @@ class _Chooser:
         cell = self._cell(config)
         statuses = self._in_cell.get(cell, Counter())
         needs: Needs = {cell: 0.5 / (1 + statuses.total()) + (0.3 if len(statuses) > 1 else 0)}
+        for value in ((name, label(config[name])) for name in self._axes):  # may a fault have gone unseen?
+            needs["value", *value] = 3 / (1 + self._with_value[value]) ** 2
         holding = [cause for cause in self._causes if cause.rule.holds_for(config)]
         for cause in self._causes:
             # A case that an earlier stage refuses says nothing of a later one.
