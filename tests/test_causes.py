@@ -104,6 +104,12 @@ def test_refine_adds_new_valid_cases_to_the_run_file(tmp_path):
     assert "keep me" in refined.to_csv(tmp_path / "pool.csv").read_text()
 
 
+def test_refine_reaches_values_that_are_valid_only_together():
+    run = scan("LpPool", sample=10, sample_seed=5)
+    assert {len(shape) for shape in run.frame.input_shape} == {4}
+    assert {len(shape) for shape in run.refine(30, progress=False).frame.input_shape} == {3, 4, 5}
+
+
 def test_refine_stops_at_the_end_of_the_grid():
     run = scan("Trilu", {"upper": [None, 0, 1], "data_seed": [0, 1]}, sample=4)
     assert len(run.refine(50, progress=False)) == 6

@@ -29,6 +29,7 @@ from trtlab.runs.table import Table, read_table
 from trtlab.scans.progress import execute
 from trtlab.scans.refinement import Refinement
 from trtlab.scans.rerun import Replay
+from trtlab.views.axes import AxisNames
 from trtlab.views.csv_table import csv_text
 from trtlab.views.frames import causes_frame, cells_frame, frame_of
 from trtlab.workers.user_code import UserCode
@@ -39,8 +40,6 @@ if TYPE_CHECKING:
 
     from trtlab.views.mapping import Mapper
 
-
-AxisNames = str | Sequence[str] | None
 
 _MAX_ROUNDS, _MIN_ROUND = 4, 8
 

@@ -38,11 +38,6 @@ def evaluate(network: Network, feed: Feed, rounding: bool = True, observer: Obse
     return outputs
 
 
-def is_covered(layer: Layer) -> bool:
-    """Whether trtlab knows this type of layer, and so reads all that it is told to compute."""
-    return layer.type in MOVING or layer.type in COMPUTING or bool(owner_of(layer)) or layer.type == "ATTENTION_INPUT"
-
-
 @dataclass
 class _Frame:
     """The values of one trip of a loop, or of the top level."""

@@ -1,18 +1,17 @@
 """Further cases for a run, as work."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from trtlab.core.case import Case
 from trtlab.core.options import Options
 from trtlab.runs.scan import Scope
 from trtlab.runs.table import Table
+from trtlab.scans.work import Listed
 from trtlab.workers.user_code import UserCode
 
 
 @dataclass(frozen=True)
-class Refinement:
+class Refinement(Listed):
     table: Table
     code: UserCode
     listed: list[Case]
@@ -24,13 +23,3 @@ class Refinement:
         last = self.table.scans[-1].scope
         sample = len((self.table.unfiltered or self.table).outcomes) + self.count
         return replace(last, sample=sample, converters=self.code.origins, user_ops=self.code.op_origins(last.user_ops))
-
-    @property
-    def count(self) -> int:
-        return len(self.listed)
-
-    def values(self, setting: str) -> list[Any]:
-        return [case.config[setting] for case in self.listed]
-
-    def cases(self) -> Iterator[Case]:
-        return iter(self.listed)

@@ -19,6 +19,7 @@ from trtlab.models.lifting import lift_nodes
 from trtlab.models.reading import ModelSource, load_model, model_name
 from trtlab.runs.scan import ModelFile, Scope
 from trtlab.scans.request import Request, make_request
+from trtlab.scans.work import Listed
 from trtlab.space.given import as_tensors
 from trtlab.workers.user_code import UserCode
 
@@ -26,22 +27,12 @@ ATLAS_SAMPLE = 200
 
 
 @dataclass(frozen=True)
-class Models:
+class Models(Listed):
     """Cases that each bring their own ONNX model."""
 
     scope: Scope
     listed: list[Case]
     code: UserCode = field(default_factory=UserCode)
-
-    @property
-    def count(self) -> int:
-        return len(self.listed)
-
-    def values(self, setting: str) -> list[Any]:
-        return [case.config[setting] for case in self.listed]
-
-    def cases(self) -> Iterator[Case]:
-        return iter(self.listed)
 
 
 def _models(title: str, cases: list[Case], notes: Sequence[str] = (), file: ModelFile | None = None) -> Models:

@@ -27,6 +27,22 @@ class Work(Protocol):
     def cases(self) -> Iterator[Case]: ...
 
 
+class Listed:
+    """For work whose cases are all at hand."""
+
+    listed: list[Case]
+
+    @property
+    def count(self) -> int:
+        return len(self.listed)
+
+    def values(self, setting: str) -> list[Any]:
+        return [case.config[setting] for case in self.listed]
+
+    def cases(self) -> Iterator[Case]:
+        return iter(self.listed)
+
+
 def vocabulary_of_work(work: Work) -> Vocabulary:
     """The ops that a scan will meet, each with the parameters that only its cases can tell."""
     scope = work.scope

@@ -13,6 +13,8 @@ from trtlab.runs.table import Table
 _MAX_UNSORTED = 12  # a short axis keeps the order that it was given in
 _MAX_CODE = 2**16
 
+AxisNames = str | Sequence[str] | None
+
 
 @dataclass(frozen=True, eq=False)
 class Axis:

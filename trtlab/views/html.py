@@ -22,7 +22,7 @@ from trtlab.views.metrics import Scale
 from trtlab.views.numbers import number
 from trtlab.views.values import channels_of, excerpt
 
-_MAX_CHANNELS = 8
+MAX_CHANNELS = 8
 _GRADIENT_STOPS = 24
 
 
@@ -94,7 +94,7 @@ def case_html(
     evidence: dict[str, Any],
     notes: list[Note],
     cause: Cause | None = None,
-    most_channels: int = _MAX_CHANNELS,
+    most_channels: int = MAX_CHANNELS,
 ) -> Markup:
     outcome, limit = repro.outcome, repro.options.tolerance
     config = outcome.case.parameters

@@ -15,7 +15,7 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import SILENT_FAULTS, Status
 from trtlab.runs.table import Table
 from trtlab.views import captions, cells
-from trtlab.views.axes import Axis, axis_of, combined
+from trtlab.views.axes import Axis, AxisNames, axis_of, combined
 from trtlab.views.heatmap import Cell, Heatmap, Place, Side
 from trtlab.views.layout import MAX_DEFAULT_CELLS, Chosen, Layouts, Target, classes_of
 from trtlab.views.metrics import CLASS_METRICS, ERROR_METRICS, GPU_METRICS, METRICS, get_metric, scale_for, why_none
@@ -28,8 +28,6 @@ _MIN_FILL = 0.25  # a large map with fewer of its cells in use is binned
 _SILENT_WEIGHT = 2
 _MARGIN_WEIGHT = 0.15  # of the passing cases' errors, beside what sets the failures apart
 _SMALLEST_ERROR = 1e-3  # of the tolerance; below it, errors are all alike
-
-AxisNames = str | Sequence[str] | None
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,6 @@ from trtlab.views.metrics import why_none
 from trtlab.workers.user_code import UserCode
 
 MAX_DETAILED_CASES = 500  # beyond these, a case shows its config, message and figures only
-_CHANNELS = 8  # are drawn for an example or a noted case, and one for the others
 _SIGNATURE = b'<meta name="generator" content="trtlab'
 
 
@@ -97,7 +96,7 @@ def run_report(table: Table, request: MapRequest) -> str:
                 table.store.evidence(case),
                 notes.get(case, []),
                 causes.by_case.get(case),
-                _CHANNELS if case in (*firsts, *notes) else 1,
+                html.MAX_CHANNELS if case in (*firsts, *notes) else 1,
             )
             for case, each in repros.items()
         },
