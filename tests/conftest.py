@@ -45,3 +45,10 @@ def python(tmp_path):
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
 
     return run
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working folder, as a notebook has one."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -161,3 +161,13 @@ def test_text_stays_text_in_csv(deconv_run, tmp_path):
         rows = {int(row["case"]): row for row in csv.DictReader(file)}
     assert len(rows) == len(run)
     assert (rows[run.failures[0]]["mark"], rows[run.failures[0]]["notes"]) == ("bug", '\'=HYPERLINK("x"),\nnext')
+
+
+def test_kernels_are_asserted_where_an_engine_was_built(deconv_run, tmp_path, python):
+    cases = [deconv_run.frame.query(f"status == '{status}'").index[0] for status in ("passed", "build_failed")]
+    paths = deconv_run.export_pytest(tmp_path, cases=cases, kernels=True)
+    assert {path.stem.split("transpose_")[1]: "most_kernels" in path.read_text() for path in paths} == {
+        "passed": True,
+        "build_failed": False,
+    }
+    assert "1 failed, 1 passed" in python("-m", "pytest", "-q").stdout

@@ -321,3 +321,25 @@ def test_a_changed_environment_variable_takes_effect(tmp_path, monkeypatch):
     assert statuses(converter, tmp_path / "run.trtlab", {}) == {"mismatch"}
     monkeypatch.delenv("MY_FACTOR")
     assert statuses(converter, tmp_path / "run.trtlab", {}) == {"passed"}
+
+
+@pytest.mark.parametrize("changed", [{}, {"rtol": 0.1}, {"timeout": 50}])
+def test_a_shallower_scan_hides_no_build_failure(deconv_run, tmp_path, changed):
+    grid, path = deconv_run._table.scans[-1].scope.axes, deconv_run.save(tmp_path / "run.trtlab").path
+    again = trtlab.scan("ConvTranspose", grid, strides=[2, 2], depth="convert", path=path, **changed)
+    assert again._table.counts == deconv_run._table.counts
+    assert (list(again.frame.index) == list(deconv_run.frame.index)) == ("rtol" not in changed)
+
+
+def test_a_shallower_scan_hides_no_crash_in_building_a_converters_network(tmp_path):
+    def crashes_later(network, inputs, attrs):
+        import os
+
+        import trtlab.trt.bench
+
+        trtlab.trt.bench.build = lambda *arguments: os._exit(1)
+        return inputs["x"]
+
+    for depth in ("build", "convert"):
+        run = trtlab.scan("scale", {}, converter=crashes_later, path=tmp_path / "run", depth=depth, workers=1)
+        assert list(run.frame.status) == ["crashed"]

@@ -8,8 +8,9 @@ from trtlab.version import __version__
 
 if TYPE_CHECKING:
     from trtlab.api import atlas, bisect, check, conformance, default_grid, define_op, load, scan, scan_model
+    from trtlab.diff import Diff
     from trtlab.result import Result
-    from trtlab.run import Diff, Run
+    from trtlab.run import Run
     from trtlab.widgets import Lab
 
 __all__ = [
@@ -31,7 +32,7 @@ __all__ = [
     "scan",
     "scan_model",
 ]
-_HOMES = {"Lab": "widgets", "Result": "result", "Diff": "run", "Run": "run"}
+_HOMES = {"Lab": "widgets", "Result": "result", "Diff": "diff", "Run": "run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,9 @@
 """Result: one judged case, as the public calls return it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,14 @@ from trtlab.analysis import shrink
 from trtlab.analysis.causes import Cause, Causes, causes_of
 from trtlab.core.dtypes import Array
 from trtlab.core.environment import Environment
-from trtlab.core.errors import UsageError
-from trtlab.core.files import PathLike, user_path, write_files
+from trtlab.core.errors import TrtlabError, UsageError
+from trtlab.core.files import Files, PathLike, user_path, write_files
 from trtlab.core.outcome import COLUMNS, Kernel, Outcome
-from trtlab.core.status import FAILURES
+from trtlab.core.status import FAILURES, Status
 from trtlab.core.values import Config
-from trtlab.export.pytest_files import Style, render_tests
-from trtlab.export.rehearsal import rehearse
+from trtlab.export.pytest_files import Style
 from trtlab.export.repro import Repro
-from trtlab.export.standalone import render_standalone
+from trtlab.export.suite import Suite
 from trtlab.frontends.registry import get_op, is_valid
 from trtlab.runs.table import Table, value_of
 from trtlab.space.given import implied_config
@@ -93,9 +93,21 @@ class Result:
     def kernels(self) -> list[Kernel]:
         return list(self._outcome.build.kernels)
 
-    @property
+    @cached_property
     def evidence(self) -> dict[str, Any]:
-        return self._outcome.evidence
+        # A case that passed has none in its run, and may fail at another tolerance.
+        return self._evidence_in_full() if self.status == Status.MISMATCH else self._outcome.evidence
+
+    def _evidence_in_full(self) -> dict[str, Any]:
+        """Where the run keeps none, converting the case again gives it, if that makes the same network here."""
+        outcome = self._outcome
+        if not outcome.evidence and outcome.digests.network:
+            with suppress(TrtlabError):
+                again = self._again(depth="convert")._outcome
+                if (again.digests, again.environment.title) == (outcome.digests, outcome.environment.title):
+                    # At depth run the verdict is on the engine's values, and these are the layers'.
+                    return again.evidence if outcome.depth != "run" else {"layers": again.evidence.get("layers", [])}
+        return outcome.evidence
 
     @property
     def layers(self) -> list[dict[str, Any]]:
@@ -136,7 +148,7 @@ class Result:
 
     def shrink(self) -> "Result":
         """The simplest case found that has the same cause."""
-        causes = causes_of(self._table.unfiltered or self._table) if self._table else Causes()
+        causes = causes_of(self._table.whole) if self._table else Causes()
         return self._search(partial(shrink.shrink, cause=causes.by_case.get(self.id), causes=causes)) or self
 
     def nearest_passing(self) -> "Result | None":
@@ -153,11 +165,13 @@ class Result:
         overwrite: bool = False,
     ) -> list[Path]:
         """Write this case as a test, whether it failed or passed. The options are those of `Run.export_pytest`."""
-        if standalone:
-            return write_files(render_standalone([self._with_files()]), folder, overwrite)
-        files = render_tests([[self._repro]], user_path(folder), Style(xfail, kernels))
-        rehearse([[self._repro]])
+        suite = self._suite(Style(xfail, kernels, standalone))
+        files = suite.files(folder)
+        suite.rehearse()
         return write_files(files, folder, overwrite)
+
+    def _suite(self, style: Style) -> Suite:
+        return Suite([[self._with_files() if style.standalone else self._repro]], style)
 
     def _with_files(self, depth: str = "convert") -> Repro:
         attachments = self._again(depth=depth, keep_files=True)._outcome.attachments
@@ -167,7 +181,10 @@ class Result:
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the case's ONNX model, inputs and, if one builds, engine, with trtexec and Polygraphy commands."""
+        write_files(self._case_files(), folder, overwrite)
+        return user_path(folder)
+
+    def _case_files(self) -> Files:
         # A build that crashes again would take the other files with it.
         repro = self._with_files("convert" if self._outcome.is_lost else "build")
-        write_files(dict(repro.outcome.attachments.files), folder, overwrite)
-        return user_path(folder)
+        return dict(repro.outcome.attachments.files)

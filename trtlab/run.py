@@ -1,44 +1,46 @@
-"""Run and Diff: what the scans return. Their methods only pass on to the layers below."""
+"""Run: what the scans return. Its methods only pass on to the layers below."""
 
 import getpass
-from collections import Counter
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from trtlab.analysis import around, diff
+from trtlab.analysis import around
 from trtlab.analysis.causes import causes_of, grouped, issue_of
+from trtlab.analysis.diff import Comparison
 from trtlab.analysis.explain import Explanation, explain
 from trtlab.analysis.refining import further_cases
+from trtlab.analysis.review import Review, merge_notes
 from trtlab.core.errors import TrtlabError, UsageError, unknown
-from trtlab.core.files import Files, PathLike, is_same_file, user_path, write_file, write_files
+from trtlab.core.files import PathLike, is_same_file, user_path, write_file, write_files
 from trtlab.core.options import Options, check_count
-from trtlab.core.outcome import COLUMNS, Outcome
-from trtlab.export.pytest_files import Style, render_tests
-from trtlab.export.rehearsal import rehearse
+from trtlab.core.outcome import Outcome
+from trtlab.diff import Diff
+from trtlab.export.pytest_files import Style
 from trtlab.export.repro import repros_of
-from trtlab.export.standalone import render_standalone
+from trtlab.export.suite import Suite
 from trtlab.result import Result
-from trtlab.runs.known import issues_from_marks
+from trtlab.runs import note_store
 from trtlab.runs.known_file import KnownSource, read_known, vocabulary_of
-from trtlab.runs.notes import TRIAGE_MARKS
+from trtlab.runs.store import Store
 from trtlab.runs.table import Table, read_table
 from trtlab.scans.progress import execute
 from trtlab.scans.refinement import Refinement
 from trtlab.scans.rerun import Replay
 from trtlab.views.axes import AxisNames
 from trtlab.views.csv_table import csv_text
-from trtlab.views.frames import causes_frame, cells_frame, frame_of
+from trtlab.views.frames import causes_frame, cells_frame, frame_of, notes_frame
 from trtlab.workers.user_code import UserCode
 
 if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-    from trtlab.views.mapping import Mapper
+    from trtlab.views.mapping import Mapper, MapRequest
 
 
 _MAX_ROUNDS, _MIN_ROUND = 4, 8
@@ -195,18 +197,8 @@ class Run:
             **{name: v for name, v in keywords.items() if name not in grid},
         }
 
-    def _tests(
-        self,
-        folder: PathLike,
-        cases: Iterable[int] | None = None,
-        per_cause: int | None = None,
-        shrink: bool = False,
-        xfail: bool = False,
-        kernels: bool = False,
-        standalone: bool = False,
-        rehearsed: bool = True,
-    ) -> Files:
-        table = self._table
+    def _suite(self, cases: Iterable[int] | None, per_cause: int | None, shrink: bool, style: Style) -> Suite:
+        table, standalone = self._table, style.standalone
         outcomes = table.failures if cases is None else table.select(cases)
         # Shrinking and standalone files cost many checks a case, and give much the same for one cause.
         per_cause = 1 if per_cause is None and (shrink or standalone) else per_cause
@@ -226,12 +218,7 @@ class Run:
             groups.append(
                 [replace(result._with_files() if standalone else result._repro, cause=about) for result in own]
             )
-        if standalone:
-            return render_standalone([repro for group in groups for repro in group])
-        files = render_tests(groups, user_path(folder), Style(xfail, kernels))
-        if rehearsed:
-            rehearse(groups)
-        return files
+        return Suite(groups, style)
 
     def export_pytest(
         self,
@@ -251,32 +238,62 @@ class Run:
         `standalone` writes tests that need no trtlab, for a bug report. It and `shrink` take one case of
         each cause, unless `per_cause` says otherwise.
         """
-        files = self._tests(folder, cases, per_cause, shrink, xfail, kernels, standalone)
+        suite = self._suite(cases, per_cause, shrink, Style(xfail, kernels, standalone))
+        files = suite.files(folder)
+        suite.rehearse()
         return write_files(files, folder, overwrite)
 
     def report(self, path: PathLike, *, x: AxisNames = None, y: AxisNames = None, facet: str | None = None) -> Path:
         """Write one HTML file that works offline. It replaces an earlier report, and no other file."""
         from trtlab.views import report
 
-        return report.write(path, report.run_report(self._table, report.MapRequest(x=x, y=y, facet=facet)))
+        return report.write(path, self._report(report.MapRequest(x=x, y=y, facet=facet)))
+
+    def _report(self, request: "MapRequest") -> str:
+        from trtlab.views import report
+
+        return report.run_report(self._table, request, lambda case: self.result(case).evidence)
 
     def to_csv(self, path: PathLike, *, overwrite: bool = False) -> Path:
-        """Write `frame`, with triage marks and notes."""
+        """Write `frame`, with the tolerance factor, triage marks, notes and their authors."""
         return write_file(path, csv_text(self._table), overwrite)
 
-    def note(self, case: int, text: str = "", *, mark: str | None = None, author: str | None = None) -> None:
-        """Attach a note or a triage mark (bug, expected, fixed; "" clears it) to a case, in the run file."""
-        (outcome,) = self._table.select([case])
-        if mark and mark not in TRIAGE_MARKS:
-            raise unknown("mark", mark, TRIAGE_MARKS)
-        if mark is None and not text.strip():
-            raise UsageError("a note needs text or a mark")
-        self._table.store.add_note(outcome.id, author or getpass.getuser(), mark, text)
+    @property
+    def notes(self) -> "pandas.DataFrame":
+        """A row for each note that the file holds now, by its id: `case`, `cause`, `author`, `text`, `mark`, `time`.
+
+        A note on a cause has its letter and its smallest case. Where what a note was written on has left the run,
+        `former` says what that was.
+        """
+        return notes_frame(self._table)
+
+    def note(self, case: int | str, text: str = "", *, mark: str | None = None, author: str | None = None) -> None:
+        """Attach a note or a triage mark (bug, expected, fixed; "" clears it) to a case, or to a cause by letter."""
+        cause = causes_of(self._table.whole).named(case) if isinstance(case, str) else None
+        outcome = cause.example if cause else self._table.select([cast(int, case)])[0]
+        author = author or getpass.getuser()
+        note_store.add_note(self._table.store, outcome.identity, author, mark, text, cause.words if cause else None)
+
+    def edit_note(self, note: int, text: str, *, mark: str | None = None, author: str | None = None) -> None:
+        """Change a note, by its id in `notes`. It keeps its author, and `author` becomes its `editor`."""
+        note_store.edit_note(self._table.store, note, author or getpass.getuser(), mark, text)
+
+    def delete_note(self, note: int) -> None:
+        note_store.delete_note(self._table.store, note)
+
+    def merge_notes(self, other: "Run | PathLike") -> int:
+        """Take in the notes that another run or file has on the same cases, with its edits and deletions.
+
+        Returns how many notes came. Merging again adds nothing.
+        """
+        merged = merge_notes(self._table, other._table if isinstance(other, Run) else read_table(Store(other)))
+        if merged.left_out:
+            warnings.warn(str(merged), stacklevel=2)
+        return merged.came
 
     def marks_as_known(self) -> str:
-        """TOML with a known issue for each failing case that is marked bug or expected."""
-        table = self._table
-        return "\n".join(each.toml() for each in issues_from_marks(table.outcomes, table.store.notes(), table.axes))
+        """TOML with a known issue for each cause and failing case that is marked bug or expected."""
+        return "\n".join(issue.toml() for issue in Review(self._table).marks_as_issues())
 
     def causes_as_known(self, causes: str | Sequence[str] | None = None) -> str:
         """TOML with a known issue for each of these causes, by their letters, or for all of them."""
@@ -285,8 +302,11 @@ class Run:
         return "\n".join(issue_of(cause).toml() for cause in chosen)
 
     def save(self, path: PathLike) -> "Run":
-        """Copy the whole run file to a new one, and return the copy."""
-        return Run(read_table(self._table.store.copy_to(path)), self._code)
+        """Copy the whole run file to a new one, with the known issues that apply, and return the copy."""
+        copy = self._table.store.copy_to(path)
+        if any(list(scan.issues) != self._table.issues for scan in copy.scans()[-1:]):
+            copy.set_issues(self._table.issues)
+        return Run(read_table(copy), self._code)
 
     def replay(
         self,
@@ -296,7 +316,10 @@ class Run:
         progress: bool = True,
         **options: Any,
     ) -> "Run":
-        """Judge the same cases under this machine's TensorRT, by default at the same depth and tolerances."""
+        """Judge the same cases under this machine's TensorRT, by default at the same depth and tolerances.
+
+        Notes go with their cases.
+        """
         if not self._table.outcomes:
             raise UsageError("this run has no cases to replay")
         if path is not None and is_same_file(user_path(path), self._table.store.path):
@@ -309,67 +332,12 @@ class Run:
         for name in options.keys() - before.keys():
             raise unknown("option", name, before)
         work = Replay(self._table, UserCode(self._code.converters))
-        return Run(
-            execute(work, Options(**before | options), path, workers, progress, client, self._table.issues), work.code
-        )
+        table = execute(work, Options(**before | options), path, workers, progress, client, self._table.issues)
+        merge_notes(table, self._table)
+        return Run(table, work.code)
 
-    def diff(self, other: "Run") -> "Diff":
+    def diff(self, other: "Run") -> Diff:
         """What changed from this run to `other`, the newer one."""
         if not isinstance(other, Run):
             raise UsageError("diff takes another run; open a file with trtlab.load")
-        return Diff(self._table, other._table)
-
-
-class Diff:
-    """The changes from one run to another."""
-
-    def __init__(self, old: Table, new: Table) -> None:
-        self._changes = diff.changes_between(old, new)
-        self._table = diff.change_table(old, new, self._changes)
-        self._causes = causes_of(old), causes_of(new)
-
-    @property
-    def counts(self) -> dict[str, int]:
-        """How many cases had each kind of change."""
-        return dict(Counter(each.kind for each in self._changes))
-
-    def __repr__(self) -> str:
-        counts = ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items())
-        return f"<Diff of {self._table.title} ({' '.join(self._table.provenance.splitlines())}): {counts}>"
-
-    @cached_property
-    def frame(self) -> "pandas.DataFrame":
-        """A row for each case, the worst changes first: its axes, its `change`, and its old and new results."""
-        frame = frame_of(self._table).assign(change=[change.kind for change in self._changes])
-        frame = frame[list(dict.fromkeys(["op", *self._table.axes, "change", "message"]))].copy()
-        for name in ("status", "error", "latency"):
-            for side in ("old", "new"):
-                outcomes = (getattr(change, side) for change in self._changes)
-                frame[f"{side}_{name}"] = [outcome and COLUMNS[name](outcome) for outcome in outcomes]
-        for side, causes in zip(("old", "new"), self._causes, strict=True):
-            found = (causes.by_case.get(getattr(getattr(change, side), "id", 0)) for change in self._changes)
-            frame[f"{side}_cause"] = [cause and cause.letter for cause in found]
-        return frame
-
-    @cached_property
-    def causes(self) -> "pandas.DataFrame":
-        """A row for each cause of the older run and each new one of the newer, with what became of it."""
-        import pandas
-
-        rows = [
-            (fate.run, fate.cause.letter, fate.cause.title, str(fate.cause.rule), len(fate.cause.cases), fate.words)
-            for fate in self._fates
-        ]
-        return pandas.DataFrame(rows, columns=["run", "cause", "title", "rule", "count", "change"])
-
-    @cached_property
-    def _fates(self) -> list[diff.Fate]:
-        return diff.fates_of(*self._causes, self._changes)
-
-    def heatmap(self, x: AxisNames = None, y: AxisNames = None, facet: str | None = None) -> "Figure":
-        return _draw(_mapper(self._table, "status", x, y, facet))
-
-    def report(self, path: PathLike) -> Path:
-        from trtlab.views import report
-
-        return report.write(path, report.diff_report(self._table))
+        return Diff(Comparison(self._table, other._table))

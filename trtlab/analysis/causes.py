@@ -62,6 +62,10 @@ class Cause:
         return self.example.status
 
     @property
+    def words(self) -> str:
+        return f"{self.op}: {self.title} ({self.rule})"
+
+    @property
     def is_silent(self) -> bool:
         return self.status in SILENT_FAULTS
 

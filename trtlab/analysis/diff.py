@@ -1,15 +1,13 @@
 """What changed between two runs, case for case."""
 
-import itertools
-import json
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from trtlab.analysis.causes import Cause, Causes, causes_of
 from trtlab.core.environment import DEPTHS
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES
+from trtlab.runs.pairing import pairs_of
 from trtlab.runs.table import Table
 
 # Worst first.
@@ -57,29 +55,10 @@ class Change:
             return f"latency {old.timing.median_ms:.4g} ms to {new.timing.median_ms:.4g} ms"
         if self.kind in ("error up", "error down"):
             return f"error {old.error:.3g} to {new.error:.3g} times the tolerance"
+        if old.status in FAILURES and self.kind == "newly failing":
+            return f"{new.status} in {_node_count(new)} nodes, from {_node_count(old)}: {new.message}"
         message = new.message or old.message
         return f"{old.status} to {new.status}" + (f": {message}" if message else "")
-
-
-def _key(outcome: Outcome) -> str:
-    case = outcome.case
-    config = {name: value for name, value in case.config.items() if value is not None}
-    return json.dumps([case.op, config if case.is_op else case.node], sort_keys=True)
-
-
-def _pairs(old: list[Outcome], new: list[Outcome]) -> Iterator[tuple[Outcome | None, Outcome | None]]:
-    """Every case of both runs once. Among cases of one config, those on the same tensors pair up first."""
-    alike: dict[str, tuple[list[Outcome], list[Outcome]]] = {}
-    for side, outcomes in ((1, new), (0, old)):
-        for outcome in outcomes:
-            alike.setdefault(_key(outcome), ([], []))[side].append(outcome)
-    for before, after in alike.values():
-        for outcome in list(after):
-            if twin := next((other for other in before if other.tensor_set == outcome.tensor_set), None):
-                before.remove(twin)
-                after.remove(outcome)
-                yield twin, outcome
-        yield from itertools.zip_longest(before, after)
 
 
 def _latency_change(old: Outcome, new: Outcome) -> str | None:
@@ -106,7 +85,15 @@ def _error_change(old: Outcome, new: Outcome) -> str | None:
     )
 
 
+def _node_count(outcome: Outcome | None) -> int:
+    """How many of a model's nodes a case stands for."""
+    return len(outcome.config["nodes"]) if outcome and outcome.case.node_attributes is not None else 0
+
+
 def _kind(old: Outcome | None, new: Outcome | None) -> str:
+    # A grid's new case was just not sampled before, but a model's new node is a change to the model.
+    if new and new.status in FAILURES and _node_count(new) > _node_count(old):
+        return "newly failing"
     if not (old and new):
         return "only in old" if old else "only in new"
     if old.status == new.status:
@@ -120,7 +107,7 @@ def _kind(old: Outcome | None, new: Outcome | None) -> str:
 
 
 def changes_between(old: Table, new: Table) -> list[Change]:
-    pairs = _pairs(old.outcomes, new.outcomes)
+    pairs = pairs_of(old.outcomes, new.outcomes)
     return sorted((Change(_kind(*pair), *pair) for pair in pairs), key=lambda each: CHANGES.index(each.kind))
 
 
@@ -155,8 +142,27 @@ def fates_of(old: Causes, new: Causes, changes: list[Change]) -> list[Fate]:
     return fates
 
 
+def name_of(table: Table) -> str:
+    return "an unsaved run" if table.store.is_temporary else table.store.path.name
+
+
+def caveats(old: Table, new: Table, changes: list[Change]) -> list[str]:
+    """Why the two runs may not be what the reader means to compare."""
+    said = []
+    if old.whole.title != new.whole.title:
+        said.append(f"The subjects differ: the old run is of {old.whole.title}, the new one of {new.whole.title}.")
+    if not any(change.old and change.new for change in changes):
+        said.append("The two runs have no case in common, so nothing was compared.")
+    elif old.depths != new.depths:
+        said.append("The depths differ, and the shallower run can't show the failures of a later stage.")
+    return said
+
+
 def change_table(old: Table, new: Table, changes: list[Change]) -> Table:
-    """The changes as a table whose statuses are their kinds, so that it can be drawn like any run."""
+    """The changes as a table whose statuses are their kinds, so that it can be drawn like any run.
+
+    A row's id is its place in `changes`, from 1.
+    """
     outcomes = [
         replace(
             change.case,
@@ -167,6 +173,28 @@ def change_table(old: Table, new: Table, changes: list[Change]) -> Table:
         )
         for number, change in enumerate(changes, 1)
     ]
-    heading = f"{old.provenance}\nagainst {new.provenance}"
-    fates = tuple(map(str, fates_of(causes_of(old), causes_of(new), changes)))
-    return Table(new.store, old.scans + new.scans, outcomes, heading=heading, fates=fates)
+    return Table(new.store, old.scans + new.scans, outcomes, heading=f"{old.provenance}\nagainst {new.provenance}")
+
+
+class Comparison:
+    """Two runs, and what changed from the old to the new."""
+
+    def __init__(self, old: Table, new: Table) -> None:
+        self.sides = {"old": old, "new": new}
+        self.changes = changes_between(old, new)
+        self.table = change_table(old, new, self.changes)
+        self.fates = fates_of(causes_of(old), causes_of(new), self.changes)
+        self.caveats = caveats(old, new, self.changes)
+        self.names = {side: name_of(table) for side, table in self.sides.items()}
+        if old.store.path.name == new.store.path.name:
+            self.names = {side: str(table.store.path) for side, table in self.sides.items()}
+
+    @property
+    def heading(self) -> str:
+        return f"Old: {self.names['old']}. New: {self.names['new']}."
+
+    def rows_of(self, fate: Fate) -> list[int]:
+        """The ids in `table` of a cause's cases."""
+        own = {outcome.id for outcome in fate.cause.cases}
+        sides = (getattr(change, fate.run) for change in self.changes)
+        return [row for row, outcome in enumerate(sides, 1) if outcome and outcome.id in own]

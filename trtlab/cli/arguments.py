@@ -107,6 +107,9 @@ def parser() -> ArgumentParser:
     diff.add_argument("old", metavar="OLD")
     diff.add_argument("new", metavar="NEW")
     diff.add_argument("-o", "--output", metavar="FILE.html", help="also write a report")
+    merge = add("merge", "take the notes of other copies of a run into it")
+    merge.add_argument("run", metavar="RUN")
+    merge.add_argument("others", nargs="+", metavar="OTHER")
     add("ops", "list the ops, or one op's parameters").add_argument("op", nargs="?")
     add("doctor", "say what this machine can do, and how to get further")
     return root

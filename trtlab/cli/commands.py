@@ -2,16 +2,14 @@
 
 import json
 import sys
-import zipfile
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from trtlab import api
 from trtlab.analysis.causes import causes_of
 from trtlab.analysis.diff import QUIET_CHANGES
+from trtlab.analysis.review import merge_notes
 from trtlab.cli import BAD_USAGE, FAILURES_FOUND, NO_FAILURE, TRTLAB_BUG
 from trtlab.cli.doctor import diagnose
 from trtlab.cli.notebooks import launch
@@ -20,7 +18,7 @@ from trtlab.core.files import user_path, write_file
 from trtlab.core.status import Reason, Status
 from trtlab.core.values import label
 from trtlab.frontends.registry import get_op, op_names
-from trtlab.models.reading import is_model
+from trtlab.models.reading import is_model, read_tensors
 from trtlab.result import Result
 from trtlab.run import Run
 from trtlab.scans.request import DEFAULT_GRID_SAMPLE, grid_size
@@ -41,10 +39,7 @@ def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
 def _model_keywords(arguments: Namespace) -> dict[str, Any]:
     keywords: dict[str, Any] = {"dims": typed_sizes(arguments.dims)}
     if arguments.inputs:
-        try:
-            keywords["tensors"] = dict(np.load(user_path(arguments.inputs)).items())
-        except (ValueError, AttributeError, EOFError, zipfile.BadZipFile):
-            raise UsageError(f"{arguments.inputs} must be named arrays, as numpy.savez writes them") from None
+        keywords["tensors"] = read_tensors(arguments.inputs)
     return keywords
 
 
@@ -192,7 +187,8 @@ def diff(arguments: Namespace) -> int:
     changes = api.load(arguments.old).diff(api.load(arguments.new))
     table = changes._table
     print(table.provenance, ", ".join(f"{count:,} {kind}" for kind, count in changes.counts.items()), sep="\n")
-    _print_some(list(table.fates))
+    print(changes._comparison.heading, *changes._comparison.caveats, sep="\n")
+    _print_some(list(map(str, changes._comparison.fates)))
     _print_some(
         [
             f"{each.change}: {case_title(table, each)}: {each.message}"
@@ -203,6 +199,14 @@ def diff(arguments: Namespace) -> int:
     if arguments.output:
         print(f"Wrote {changes.report(arguments.output)}")
     return FAILURES_FOUND if "newly failing" in changes.counts else NO_FAILURE
+
+
+def merge(arguments: Namespace) -> int:
+    run = api.load(arguments.run)
+    others = {path: api.load(path) for path in arguments.others}  # a wrong name stops it before any change
+    for path, other in others.items():
+        print(f"{path}: {merge_notes(run._table, other._table)}.")
+    return NO_FAILURE
 
 
 def ops(arguments: Namespace) -> int:

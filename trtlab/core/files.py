@@ -55,22 +55,40 @@ def drafting(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write_files(files: Files, folder: PathLike, overwrite: bool) -> list[Path]:
-    """Write all or none. Returns the paths of the Python files."""
-    folder = user_path(folder)
-    for path in (folder / name for name in files):
+def _data(content: str | bytes) -> bytes:
+    return encodable(content).encode() if isinstance(content, str) else content
+
+
+def _in_the_way(files: Files, folder: Path) -> dict[Path, str | bytes]:
+    """The files that exist, each with what would replace it. Raises UsageError for what may never be replaced."""
+    found = {}
+    for name, content in files.items():
+        path = folder / name
         target = path.resolve()  # also through `..` of a folder that is yet to be made
         if target.is_file() and _is_run(target):
             raise FileTaken(f"{path} is a run file, and a run is never overwritten; choose another name")
-        if target.exists() and not overwrite:
-            raise FileTaken(f"{path} exists already; choose another place, or ask to overwrite")
         if target.exists() and not target.is_file():
-            raise UsageError(f"can't write to {path}: it is not a file")
+            raise FileTaken(f"can't write to {path}: it is not a file")
+        if target.exists():
+            found[path] = content
+    return found
+
+
+def differing(files: Files, folder: Path) -> list[Path]:
+    """The files whose contents writing would destroy."""
+    return [path for path, new in _in_the_way(files, folder).items() if path.resolve().read_bytes() != _data(new)]
+
+
+def write_files(files: Files, folder: PathLike, overwrite: bool) -> list[Path]:
+    """Write all or none. Returns the paths of the Python files."""
+    folder = user_path(folder)
+    for path in _in_the_way(files, folder):
+        if not overwrite:
+            raise FileTaken(f"{path} exists already; choose another place, or ask to overwrite")
     try:
         with ExitStack() as drafts:
             for name, content in files.items():
-                data = encodable(content).encode() if isinstance(content, str) else content
-                drafts.enter_context(drafting(folder / name)).write_bytes(data)
+                drafts.enter_context(drafting(folder / name)).write_bytes(_data(content))
     except OSError as error:
         place = folder / next(iter(files)) if len(files) == 1 else folder
         raise UsageError(f"can't write to {place}: {error.strerror}") from error

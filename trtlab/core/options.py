@@ -39,6 +39,11 @@ class Options:
         check_number("tolerance", self.tolerance)
         check_number("timeout", self.timeout)
 
+    def judges_like(self, other: "Options") -> bool:
+        """Whether the two differ at most in depth and in what suits a machine."""
+        names = ("rtol", "atol", "tolerance", "baseline", "plugins")
+        return all(getattr(self, name) == getattr(other, name) for name in names)
+
 
 def take_options(keywords: dict[str, Any]) -> Options:
     """Remove the options from a call's keywords. None stands for the default."""

@@ -84,6 +84,7 @@ class Outcome:
     # A run adds these.
     id: int = 0
     scan: int = 0
+    identity: bytes = b""  # stays when the case is computed again, as its id does not
     tensor_set: str | None = None  # names the given tensors, which the config does not show
     known: str | None = None  # the known issue that covers this failure
     change: str | None = None  # in a diff, what became of the case

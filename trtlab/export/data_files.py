@@ -1,21 +1,17 @@
 """The tensors and models of exported tests: inline where small, and otherwise in files beside them."""
 
-import io
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from trtlab.core.case import Case
-from trtlab.core.dtypes import Array, portable
+from trtlab.core.dtypes import Array
 from trtlab.core.errors import UsageError
 from trtlab.core.files import Files
 from trtlab.core.limits import MAX_KEPT_MODEL_BYTES
+from trtlab.export.inline import array_source, is_small, npy_of
 from trtlab.export.literals import Call
 from trtlab.export.preamble import Preamble
 from trtlab.export.repro import Repro
-
-MAX_INLINE_VALUES = 32
 
 
 class DataFiles:
@@ -45,12 +41,10 @@ class DataFiles:
 
     def _array(self, array: Array, module: str, preamble: Preamble) -> Call:
         preamble.imports.add("import numpy as np")
-        if 0 < array.size <= MAX_INLINE_VALUES:
-            return Call("np.array", (portable(array).tolist(), portable(array).dtype.name))
+        if is_small(array):
+            return array_source(array)
         if id(array) not in self._encoded:
-            buffer = io.BytesIO()
-            np.save(buffer, portable(array))
-            self._encoded[id(array)] = buffer.getvalue()
+            self._encoded[id(array)] = npy_of(array)
         return Call("np.load", (self._beside(module, ".npy", self._encoded[id(array)], preamble),))
 
     def _beside(self, module: str, suffix: str, content: bytes, preamble: Preamble) -> Call:

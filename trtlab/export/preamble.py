@@ -86,6 +86,35 @@ class Preamble:
         return "\n\n".join("\n".join(section) for section in (standard, others, ["# isort: split", "import trtlab"]))
 
 
+class ScriptPreamble(Preamble):
+    """For a script that may be pasted anywhere, so it carries a function's source where it can."""
+
+    def __init__(self) -> None:
+        super().__init__(Path())
+        self.imports = set()
+
+    def define(self, origin: Origin) -> Code:
+        if not origin.statements:
+            return super().define(origin)
+        for root in origin.roots:
+            self._put_on_path(root)
+        self.imports |= {*origin.imports}
+        self._statements += origin.statements
+        return Code(origin.name)
+
+    def _put_on_path(self, root: str) -> None:
+        self.imports.add("import sys")
+        self._setup.append(source(Call("sys.path.insert", (0, root))))
+
+    def before(self, rest: str) -> str:
+        blocks = [
+            "\n".join(dict.fromkeys(self._setup)),
+            "\n".join(sorted({*self.imports - {"import sys"}, "import trtlab"})),
+        ]
+        head = ["import sys"] if "import sys" in self.imports else []
+        return "\n\n".join(filter(None, [*head, *blocks, *dict.fromkeys(self._statements), rest]))
+
+
 def _looks_like_a_test(name: str) -> bool:
     return name.startswith("test")
 

@@ -1,15 +1,14 @@
 """Cases as pytest files, one file for each cause."""
 
+import itertools
 import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from trtlab.core.errors import UsageError
 from trtlab.core.files import Files
-from trtlab.core.outcome import Outcome
 from trtlab.core.status import Status
 from trtlab.core.values import counted, label
 from trtlab.export.data_files import DataFiles
@@ -38,19 +37,19 @@ _FUSION = """\
 class Style:
     xfail: bool = False
     kernels: bool = False  # also assert the fusion that was seen
+    standalone: bool = False  # needs no trtlab
 
 
-def module_names(groups: Sequence[Sequence[Repro]], suffix: str = "") -> list[str]:
+def module_names(groups: Sequence[Sequence[Repro]], suffix: str = "", taken: Collection[str] = ()) -> list[str]:
     """A name for each group's file, without `.py`."""
-    names = []
-    used: Counter[str] = Counter()
+    names: list[str] = []
     for first, *_ in groups:
         op, converter = first.case.op, first.case.settings.converter
         # The catalog's pad and ONNX's Pad must not share a file, even where file names ignore case.
         words = ["onnx" if op[:1].isupper() else "", op, "" if converter == "onnx" else converter]
         stem = f"test_{identifier(' '.join(words))}_{first.outcome.status}{suffix}"
-        used[stem] += 1
-        names.append(stem if used[stem] == 1 else f"{stem}_{used[stem]}")
+        numbered = (stem if number == 1 else f"{stem}_{number}" for number in itertools.count(1))
+        names.append(next(name for name in numbered if name not in names and name not in taken))
     return names
 
 
@@ -70,15 +69,30 @@ def observation(repros: Sequence[Repro]) -> list[str]:
     ]
 
 
-def render_tests(groups: Sequence[Sequence[Repro]], folder: Path, style: Style) -> Files:
+def render_tests(groups: Sequence[Sequence[Repro]], folder: Path, style: Style, taken: Collection[str] = ()) -> Files:
     """A module for each group of cases, with its data files. `folder` is where they will stand."""
     files: Files = {}
     data = DataFiles()
-    for name, repros in zip(module_names(groups), groups, strict=True):
+    if style.kernels:
+        groups = _apart_by_engine(groups)
+    for name, repros in zip(module_names(groups, taken=taken), groups, strict=True):
         if repros[0].outcome.status == Status.INVALID:
             raise UsageError(f"an invalid case can't be a test: {repros[0].outcome.message}")
-        files[f"{name}.py"] = _module(name, repros, Preamble(folder), data, style)
+        own_style = replace(style, kernels=style.kernels and _has_engine(repros[0]))
+        files[f"{name}.py"] = _module(name, repros, Preamble(folder), data, own_style)
     return files | data.files
+
+
+def _has_engine(repro: Repro) -> bool:
+    return repro.outcome.build.kernel_count is not None
+
+
+def _apart_by_engine(groups: Sequence[Sequence[Repro]]) -> list[list[Repro]]:
+    """A case with no engine has no kernels, and its test asserts the rest."""
+    if groups and all(repro.outcome.depth == "convert" for group in groups for repro in group):
+        raise UsageError("at depth convert there is no engine whose kernels could be asserted")
+    parts = ([repro for repro in group if _has_engine(repro) == wanted] for group in groups for wanted in (True, False))
+    return list(filter(None, parts))
 
 
 def _module(name: str, repros: Sequence[Repro], preamble: Preamble, data: DataFiles, style: Style) -> str:
@@ -95,7 +109,7 @@ def _module(name: str, repros: Sequence[Repro], preamble: Preamble, data: DataFi
     for repro, call in zip(repros, calls, strict=True):
         own = {key: value for key, value in call.items() if key not in common}
         model = [] if repro.case.is_op else [data.model(repro, name, preamble)]
-        fusion = _fusion(repro.outcome) if style.kernels else ()
+        fusion = (repro.outcome.build.kernel_count, bool(repro.outcome.build.ran_quantized)) if style.kernels else ()
         rows.append(Call("pytest.param", (*model, own, *fusion), {"id": _test_id(repro, own)}))
     common_name, cases_name = preamble.free_name("COMMON"), preamble.free_name("CASES")
     tables = f"{source(common, f'{common_name} = ')}\n{source(rows, f'{cases_name} = ')}"
@@ -117,14 +131,6 @@ def _test_function(name: str, first: Repro, common_name: str, cases_name: str, s
     subject = first.case.op if first.case.is_op else Code("model")
     call = source(Call("trtlab.check", (subject, Code(f"**{common_name}"), Code("**config"))), "result = ", depth=2)
     return "\n".join([*lines, _BODY.format(call=call)]) + (_FUSION if style.kernels else "")
-
-
-def _fusion(outcome: Outcome) -> tuple[int, bool]:
-    if outcome.build.kernel_count is None:
-        raise UsageError(
-            f"a {outcome.status} case at depth {outcome.depth} has no engine whose kernels could be asserted"
-        )
-    return outcome.build.kernel_count, bool(outcome.build.ran_quantized)
 
 
 def _test_id(repro: Repro, own: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from trtlab.core.case import Case
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import Config
-from trtlab.export.literals import Call, Code, source
+from trtlab.export.literals import Code
 from trtlab.frontends.onnx.model import MODEL_SETTINGS
 from trtlab.frontends.registry import find_op
 from trtlab.runs.table import Table
@@ -54,15 +54,6 @@ class Repro:
         op = find_op(self.case.op)
         return op is not None and op.defaults.get(name) != value
 
-    def snippet(self) -> str:
-        """A call for people to read and paste."""
-        is_op = self.case.is_op
-        has_tensors = self.case.tensors or self.outcome.tensor_set or self.case.node
-        tensors = {"tensors": Code("tensors")} if has_tensors else {}
-        call = source(Call("trtlab.check", (self.case.op if is_op else Code("model"),), tensors | self.keywords()))
-        given = " and ".join([*([] if is_op else ["model"]), *tensors])
-        return f"# Exporting this case writes its {given}.\n{call}" if given else call
-
 
 def repro_with(code: UserCode, outcome: Outcome, options: Options) -> Repro:
     """For a case that has just been judged."""
@@ -71,11 +62,10 @@ def repro_with(code: UserCode, outcome: Outcome, options: Options) -> Repro:
     return Repro(outcome, case, options, code.origins.get(case.settings.converter), user_op)
 
 
-def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode, with_data: bool = True) -> list[Repro]:
+def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list[Repro]:
     """For cases of a run. Where `code` lacks a function of the user's, the run's record of it stands in."""
     repros = []
-    cases = table.store.cases(outcomes) if with_data else [outcome.case for outcome in outcomes]
-    for outcome, case in zip(outcomes, cases, strict=True):
+    for outcome, case in zip(outcomes, table.store.cases(outcomes), strict=True):
         own = repro_with(code, outcome, table.options_of(outcome))
         # A scan that finished has checked the earlier results against its own version of the code.
         scopes = [

@@ -1,8 +1,7 @@
 """Tests for an upstream bug report: one file a case, needing only numpy, onnx, onnxruntime and TensorRT."""
 
-import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -12,8 +11,8 @@ import onnx
 from trtlab.core.dtypes import FLOAT32
 from trtlab.core.errors import UsageError
 from trtlab.core.files import Files
-from trtlab.export.data_files import MAX_INLINE_VALUES
-from trtlab.export.literals import Call, Code, docstring, source
+from trtlab.export.inline import array_source, model_source
+from trtlab.export.literals import Code, docstring, source
 from trtlab.export.preamble import SAME_NAME_HOOK
 from trtlab.export.pytest_files import module_names, observation
 from trtlab.export.repro import Repro
@@ -22,36 +21,12 @@ from trtlab.frontends.onnx.twin import HALVES, twin_of
 from trtlab.judge.tolerance import BASE
 from trtlab.trt.edition import MODULES
 
-_MAX_TEXT = 20_000
 _LOOSENESS = 2  # the file has no room for the rule on sums, so its tolerance is a plain, wider one
 
 
-def render_standalone(repros: Sequence[Repro]) -> Files:
-    names = module_names([[repro] for repro in repros], "_standalone")
+def render_standalone(repros: Sequence[Repro], taken: Collection[str] = ()) -> Files:
+    names = module_names([[repro] for repro in repros], "_standalone", taken)
     return {f"{name}.py": _module(repro) for name, repro in zip(names, repros, strict=True)}
-
-
-def _bytes(data: bytes) -> Call:
-    return Call("base64.b64decode", (base64.b64encode(data).decode(),))
-
-
-def _model(model: onnx.ModelProto) -> Call:
-    """As text that a maintainer can read, where ONNX's text syntax gives the model back exactly."""
-    text = onnx.printer.to_text(model)
-    try:
-        exact = len(text) < _MAX_TEXT and onnx.printer.to_text(onnx.parser.parse_model(text)) == text
-    except onnx.parser.ParseError:
-        exact = False
-    if exact:
-        return Call("onnx.parser.parse_model", (text,))
-    return Call("onnx.load_from_string", (_bytes(model.SerializeToString()),))
-
-
-def _array(data: bytes) -> Call:
-    array = np.load(io.BytesIO(data))
-    if 0 < array.size <= MAX_INLINE_VALUES:
-        return Call("np.array", (array.tolist(), array.dtype.name))
-    return Call("np.load", (Call("io.BytesIO", (_bytes(data),)),))
 
 
 def _module(repro: Repro) -> str:
@@ -60,14 +35,16 @@ def _module(repro: Repro) -> str:
         raise UsageError("a standalone test goes through NVIDIA's ONNX parser; this case has another converter")
     model = onnx.ModelProto.FromString(outcome.attachments.files["model.onnx"])
     del model.graph.value_info[:]
-    arrays = [data for name, data in outcome.attachments.files.items() if name.endswith(".npy")]
+    arrays = [np.load(io.BytesIO(data)) for name, data in outcome.attachments.files.items() if name.endswith(".npy")]
     is_half = any(each.type.tensor_type.elem_type in HALVES for each in (*model.graph.input, *model.graph.output))
     quantized = {"int8": 1 / 100, "fp8": 1 / 8}.get(config["precision"])
     values: dict[str, Any] = {
-        "MODEL": _model(model),
-        "REFERENCE_MODEL": _model(twin_of(model, FLOAT32)) if is_half else Code("MODEL"),
-        "INPUTS": {value.name: _array(data) for value, data in zip(runtime_inputs(model.graph), arrays, strict=True)},
-        "TOLERANCE": quantized or BASE[config["precision"]] * _LOOSENESS,
+        "MODEL": model_source(model),
+        "REFERENCE_MODEL": model_source(twin_of(model, FLOAT32)) if is_half else Code("MODEL"),
+        "INPUTS": {
+            value.name: array_source(array) for value, array in zip(runtime_inputs(model.graph), arrays, strict=True)
+        },
+        "TOLERANCE": (quantized or BASE[config["precision"]] * _LOOSENESS) * repro.options.tolerance,
         "TF32": config["precision"] == "tf32",
         "ARCH": config["arch"] if outcome.environment.edition == "rtx" else None,
         "BUILDER": config.get("builder") or {},

@@ -2,14 +2,17 @@
 
 import math
 import os
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
+from trtlab.core.dtypes import Array
 from trtlab.core.errors import UsageError, first_line
-from trtlab.core.files import user_path
+from trtlab.core.files import PathLike, user_path
 from trtlab.core.limits import MAX_MODEL_BYTES
 from trtlab.frontends.onnx.graph import all_graphs
 
@@ -70,3 +73,11 @@ def _read(path: Path) -> onnx.ModelProto:
     except (onnx.checker.ValidationError, OSError, ValueError, KeyError) as error:
         raise UsageError(f"can't load the external weights of {path}: {first_line(error)}") from None
     return model
+
+
+def read_tensors(path: PathLike) -> dict[str, Array]:
+    """A model's inputs by name."""
+    try:
+        return dict(np.load(user_path(path)).items())
+    except (ValueError, AttributeError, EOFError, zipfile.BadZipFile):
+        raise UsageError(f"{path} must be named arrays, as numpy.savez writes them") from None

@@ -1,13 +1,16 @@
 """The run file's format: the one place that knows what each stored field is called.
 
-A run holds data only: JSON, and tensors as ONNX messages. Format 2 is format 1 with more keys in that JSON, and
-what format 1 lacks is derived as it is read. Renaming a field of a class changes nothing here.
+A run holds data only: JSON, and tensors as ONNX messages. Format 2 added keys to that JSON, and format 3 columns to
+`notes`. What an older file lacks is derived as it is read.
+Renaming a field of a class changes nothing here.
 """
 
 import hashlib
 import json
 import re
+import sqlite3
 import zlib
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -28,10 +31,11 @@ from trtlab.core.verdict import Symptom, Verdict, signature_of
 from trtlab.judge.evidence import window_of
 from trtlab.judge.patterns import how_shapes_differ, symptom_of
 from trtlab.runs.known import KnownIssue
+from trtlab.runs.notes import Note
 from trtlab.runs.scan import ModelFile, Scan, Scope
 from trtlab.workers.origins import OpOrigin, Origin
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(RUN_MARK)
 SCHEMA = (
     "CREATE TABLE scans (id INTEGER PRIMARY KEY, started TEXT, title TEXT, spec TEXT, finished INTEGER DEFAULT 0)",
@@ -47,6 +51,20 @@ SCHEMA = (
     "CREATE TABLE notes (id INTEGER PRIMARY KEY, identity BLOB, written TEXT, author TEXT, mark TEXT, text TEXT)",
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
+_LATER_NOTE_COLUMNS = ("version", "cause", "editor")
+
+
+def upgrade(db: sqlite3.Connection) -> None:
+    """Bring a file to today's format, within the transaction that first writes to it."""
+    if db.execute("PRAGMA user_version").fetchone()[0] == FORMAT_VERSION:
+        return
+    present = {row["name"] for row in db.execute("PRAGMA table_info(notes)")}
+    for column in _LATER_NOTE_COLUMNS:
+        if column not in present:
+            db.execute(f"ALTER TABLE notes ADD COLUMN {column} TEXT")
+    for note in map(decode_note, db.execute("SELECT * FROM notes").fetchall()):
+        db.execute("UPDATE notes SET version = ? WHERE id = ?", (note.version, note.id))
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 class _Fields:
@@ -82,6 +100,7 @@ _ENVIRONMENT = _Fields(
 )
 _OPTIONS = _Fields(Options, "depth", "edition", "driver", "rtol", "atol", "tolerance", "timeout", "baseline", "plugins")
 _ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note", "pattern")
+_NOTE = _Fields(Note, "id", "identity", "written", "author", "mark", "text", *_LATER_NOTE_COLUMNS)
 _MODEL_FILE = _Fields(ModelFile, "path", "digest", "from_run")
 
 
@@ -126,6 +145,24 @@ def decode_environment(text: str) -> Environment:
     return _ENVIRONMENT.decode(json.loads(text))
 
 
+def encode_note(note: Note) -> dict[str, Any]:
+    return _NOTE.encode(note) | {"id": note.id or None}
+
+
+def decode_note(row: Any) -> Note:
+    data = dict(row)
+    if not data.get("version"):  # every copy of an older file derives the same one
+        data["version"] = digest(
+            _json([data[key] for key in ("id", "written", "author", "mark", "text")]).encode()
+        ).hex()
+    return _NOTE.decode(data)
+
+
+def with_issues(spec: str, issues: Iterable[KnownIssue]) -> str:
+    """The column `spec` of `scans`, with other known issues."""
+    return _json(json.loads(spec) | {"known": list(map(_ISSUE.encode, issues))})
+
+
 def decode_evidence(data: bytes | None) -> dict[str, Any]:
     return json.loads(zlib.decompress(data)) if data else {}
 
@@ -162,7 +199,7 @@ def encode_outcome(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-OUTCOME_COLUMNS = """id, scan, environment, op, config, depth, status, message, figures, tensors,
+OUTCOME_COLUMNS = """id, scan, identity, environment, op, config, depth, status, message, figures, tensors,
     CASE WHEN status IN ('mismatch', 'wrong_shape') AND NOT instr(figures, '"layers_digest"') THEN evidence END
     AS older_evidence"""
 
@@ -188,6 +225,7 @@ def decode_outcome(row: Any, scan: Scan, environment: Environment) -> Outcome:
         digests=_DIGESTS.decode(figures),
         id=row["id"],
         scan=row["scan"],
+        identity=row["identity"],
         tensor_set=row["tensors"][:8] if row["tensors"] and kind is Kind.OP else None,
     )
 

@@ -8,7 +8,6 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES, Status
 from trtlab.core.values import Config, encodable
 from trtlab.frontends.registry import find_op
-from trtlab.runs.notes import Note, latest_mark
 from trtlab.space.conditions import Clause, exact_text, parse_condition
 from trtlab.space.settings import BUILT_IN_CONVERTERS
 
@@ -87,22 +86,15 @@ def stray_words(issues: Iterable[KnownIssue], outcomes: list[Outcome]) -> list[s
     return list(dict.fromkeys(said))
 
 
-def issues_from_marks(outcomes: list[Outcome], notes: dict[int, list[Note]], axes: Iterable[str]) -> list[KnownIssue]:
-    """An issue for each failing case that is marked bug or expected, covering just that case."""
-    issues = []
-    for outcome in outcomes:
-        own = notes.get(outcome.id, [])
-        if outcome.status not in FAILURES or latest_mark(own) not in ("bug", "expected"):
-            continue
-        config, op = outcome.config, find_op(outcome.op)
-        if outcome.case.is_op:
-            names = [name for name in config if name in axes or config[name] != (op.defaults.get(name) if op else None)]
-        else:
-            names = ["node"]
-        when = exact_text({name: config[name] for name in names})
-        text = next((note.text for note in reversed(own) if note.text), outcome.message)
-        issues.append(KnownIssue(likely_reason(outcome), outcome.op, when, outcome.status, text))
-    return issues
+def issue_of_case(outcome: Outcome, axes: Iterable[str]) -> KnownIssue:
+    """The issue that covers just this failing case."""
+    config, op = outcome.config, find_op(outcome.op)
+    if outcome.case.is_op:
+        names = [name for name in config if name in axes or config[name] != (op.defaults.get(name) if op else None)]
+    else:
+        names = ["node"]
+    when = exact_text({name: config[name] for name in names})
+    return KnownIssue(likely_reason(outcome), outcome.op, when, outcome.status, outcome.message)
 
 
 def likely_reason(outcome: Outcome) -> str:

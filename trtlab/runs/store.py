@@ -19,9 +19,10 @@ from trtlab.core.environment import Environment
 from trtlab.core.errors import FileTaken, StoreError, UsageError
 from trtlab.core.files import PathLike, drafting, user_path
 from trtlab.core.outcome import Outcome
-from trtlab.core.values import encodable
+from trtlab.core.status import FAILURES
+from trtlab.core.values import encodable, label
 from trtlab.runs import codec
-from trtlab.runs.notes import Note
+from trtlab.runs.known import KnownIssue
 from trtlab.runs.scan import Scan
 
 _BUSY_SECONDS = 60
@@ -50,6 +51,11 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def _check_is_no_folder(path: PathLike) -> None:
+    if user_path(path).is_dir() or os.fspath(path).endswith(("/", os.sep)):
+        raise UsageError(f"{path} is a folder; a run needs a file, such as {os.path.join(path, 'run.trtlab')}")
+
+
 class Store:
     """Each call opens its own connection, so any thread or process may read while a scan writes."""
 
@@ -63,14 +69,13 @@ class Store:
         self.path = user_path(path).absolute()
         if not create and not self.path.is_file():
             raise UsageError(f"there is no run file {path}")
-        if create and (self.path.is_dir() or os.fspath(path).endswith(("/", os.sep))):
-            raise UsageError(f"{path} is a folder; a run needs a file, such as {os.path.join(path, 'run.trtlab')}")
         if create:
+            _check_is_no_folder(path)
             self._create()
         self._check()
 
     @contextmanager
-    def _connect(self, write: bool = False, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+    def connect(self, write: bool = False, mode: str = "rw") -> Iterator[sqlite3.Connection]:
         address = f"{self.path.as_uri()}?mode={mode}"
         try:
             with closing(sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)) as db, db:
@@ -78,6 +83,8 @@ class Store:
                 db.execute(f"PRAGMA synchronous = {'OFF' if self.is_temporary else 'NORMAL'}")
                 db.execute("PRAGMA trusted_schema = OFF")
                 db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                if write and mode == "rw":
+                    codec.upgrade(db)
                 yield db
         except sqlite3.OperationalError as error:
             if mode == "rw" and not self.path.exists():
@@ -94,14 +101,14 @@ class Store:
             raise StoreError(f"can't make the folder of {self.path}: {error.strerror}") from error
         if self.path.exists() and self.path.stat().st_size:
             return
-        with self._connect(write=True, mode="rwc") as db:
+        with self.connect(write=True, mode="rwc") as db:
             if not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:  # another scan may be first
                 for statement in codec.SCHEMA:
                     db.execute(statement)
-                db.execute(f"PRAGMA user_version = {codec.FORMAT_VERSION}")
+                codec.upgrade(db)
 
     def _check(self) -> None:
-        with self._connect() as db:
+        with self.connect() as db:
             application, version, pages, page_size = (
                 db.execute(f"PRAGMA {name}").fetchone()[0]
                 for name in ("application_id", "user_version", "page_count", "page_size")
@@ -117,18 +124,17 @@ class Store:
 
     def begin_scan(self, scan: Scan, check: Callable[[list[Scan], list[Environment]], None]) -> int:
         """`check` sees what the file holds, and may raise. No other scan can begin in the meantime."""
-        with self._connect(write=True) as db:
+        with self.connect(write=True) as db:
             check(_scans(db), list(_environments(db).values()))
-            db.execute(f"PRAGMA user_version = {codec.FORMAT_VERSION}")
             row = (_now(), encodable(scan.scope.title), codec.encode_scan(scan))
             return db.execute("INSERT INTO scans (started, title, spec) VALUES (?, ?, ?)", row).lastrowid or 0
 
     def finish_scan(self, scan: int) -> None:
-        with self._connect(write=True) as db:
+        with self.connect(write=True) as db:
             db.execute("UPDATE scans SET finished = 1 WHERE id = ?", (scan,))
 
     def add(self, scan: int, entries: Sequence[Entry]) -> None:
-        with self._connect(write=True) as db:
+        with self.connect(write=True) as db:
             environments = {id(entry.outcome.environment): entry.outcome.environment for entry in entries}
             numbers = {key: _environment_id(db, environment) for key, environment in environments.items()}
             blob_id = cache(lambda data: _blob_id(db, data))
@@ -147,21 +153,21 @@ class Store:
 
     def retire(self, ids: Iterable[int], heirs: Mapping[bytes, bytes] | None = None) -> None:
         """Take results out of every view. `heirs` hands the notes of one identity on to another."""
-        with self._connect(write=True) as db:
+        with self.connect(write=True) as db:
             db.executemany("UPDATE cases SET current = 0 WHERE id = ?", [(number,) for number in ids])
             db.executemany("UPDATE notes SET identity = ?2 WHERE identity = ?1", list((heirs or {}).items()))
 
     def held(self) -> list[Held]:
-        with self._connect() as db:
+        with self.connect() as db:
             return [Held(*row) for row in db.execute("SELECT id, identity, fingerprint FROM cases WHERE current")]
 
     def scans(self) -> list[Scan]:
-        with self._connect() as db:
+        with self.connect() as db:
             return _scans(db)
 
     def outcomes(self, after: int = 0) -> tuple[list[Outcome], set[int]]:
         """The current results with ids above `after`, without their evidence, and the ids of replaced ones."""
-        with self._connect() as db:
+        with self.connect() as db:
             environments, scans = _environments(db), {scan.id: scan for scan in _scans(db)}
             replaced = {row[0] for row in db.execute("SELECT id FROM cases WHERE NOT current AND id <= ?", (after,))}
             rows = db.execute(
@@ -171,14 +177,14 @@ class Store:
         return outcomes, replaced
 
     def evidence(self, case_id: int) -> dict[str, Any]:
-        with self._connect() as db:
+        with self.connect() as db:
             return codec.decode_evidence(
                 db.execute("SELECT evidence FROM cases WHERE id = ?", (case_id,)).fetchone()[0]
             )
 
     def cases(self, outcomes: Sequence[Outcome]) -> list[Case]:
         """With the tensors and models that were kept for them. What several share is read and held once."""
-        with self._connect() as db:
+        with self.connect() as db:
 
             @cache
             def blob(name: str | None) -> bytes | None:
@@ -193,30 +199,55 @@ class Store:
                 cases.append(Case(subject, outcome.config, tensors(row["tensors"]), expected))
         return cases
 
-    def add_note(self, case_id: int, author: str, mark: str | None, text: str) -> None:
-        with self._connect(write=True) as db:
-            db.execute(
-                "INSERT INTO notes (identity, written, author, mark, text) "
-                "SELECT identity, ?, ?, ?, ? FROM cases WHERE id = ?",
-                (_now(), encodable(author), mark, encodable(text), case_id),
-            )
+    def stamp(self) -> tuple[object, ...]:
+        """Changes with what the file holds. Its time alone may not, between two quick writes."""
+        with self.connect() as db:
+            counts = db.execute(
+                "SELECT (SELECT max(id) FROM cases), (SELECT total(finished + length(spec)) FROM scans), "
+                "count(*), total(length(text)), count(mark) FROM notes"
+            ).fetchone()
+            return *counts, self.path.stat().st_mtime_ns
 
-    def notes(self) -> dict[int, list[Note]]:
-        """By case id, oldest first. A note follows its case when that is computed again."""
-        found: dict[int, list[Note]] = {}
-        with self._connect() as db:
-            for case_id, *note in db.execute(
-                "SELECT cases.id, written, author, mark, text FROM notes JOIN cases USING (identity) "
-                "WHERE current ORDER BY notes.id"
-            ):
-                found.setdefault(case_id, []).append(Note(*note))
-        return found
+    def tally(self) -> tuple[str, int, int]:
+        """The TensorRT of the results, their number, and how many of them fail."""
+        with self.connect() as db:
+            titles = {environment.title for environment in _environments(db).values()}
+            counts = dict(db.execute("SELECT status, count(*) FROM cases WHERE current GROUP BY status").fetchall())
+        return " and ".join(sorted(titles)), sum(counts.values()), sum(counts.get(status, 0) for status in FAILURES)
+
+    def data_size(self, case_id: int) -> int:
+        """The bytes of the tensors and model that were kept for a case."""
+        with self.connect() as db:
+            return db.execute(
+                "SELECT total(length(data)) FROM blobs JOIN cases ON digest IN (tensors, model, expected) WHERE id = ?",
+                (case_id,),
+            ).fetchone()[0]
+
+    def former_case(self, identity: bytes) -> str:
+        """Words for a case that has left the run."""
+        with self.connect() as db:
+            row = db.execute("SELECT op, config FROM cases WHERE identity = ? ORDER BY id DESC", (identity,)).fetchone()
+        if row is None:
+            return "an unknown case"
+        config = {name: value for name, value in json.loads(row["config"]).items() if value is not None}
+        return f"{row['op']} {config['node'] if 'nodes' in config else label(config)}"
+
+    def set_issues(self, issues: Sequence[KnownIssue]) -> None:
+        """The run opens under these known issues from now on."""
+        with self.connect(write=True) as db:
+            for number, spec in db.execute("SELECT id, spec FROM scans ORDER BY id DESC LIMIT 1").fetchall():
+                db.execute("UPDATE scans SET spec = ? WHERE id = ?", (codec.with_issues(spec, issues), number))
+
+    def move_to(self, path: PathLike) -> None:
+        """Give a temporary run a file. Whoever holds this store then reads and writes there."""
+        self.path, self.is_temporary = self.copy_to(path).path, False
 
     def copy_to(self, path: PathLike) -> "Store":
         target = user_path(path)
+        _check_is_no_folder(path)
         if target.resolve().exists():
             raise FileTaken(f"{target} exists already; a run is never overwritten")
-        with self._connect() as db:
+        with self.connect() as db:
             try:
                 with drafting(target) as draft, closing(sqlite3.connect(draft)) as copy:
                     copy.execute("PRAGMA journal_mode = OFF")

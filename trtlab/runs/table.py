@@ -1,5 +1,6 @@
 """A run's results in memory: what plots, exports and analyses read."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,8 @@ _DERIVED_AXES: dict[str, Callable[[Outcome], Any]] = {
     "device": lambda outcome: outcome.environment.gpu,
     "tensors": lambda outcome: outcome.tensor_set,
 }
+_WRONG_COUNT = re.compile(r"\d+ of \d+ values are wrong; ")
+_WORST_RATIO = re.compile(r"\(\S+ times the tolerance\)")
 
 
 def value_of(outcome: Outcome, name: str) -> Any:
@@ -46,7 +49,11 @@ class Table:
     issues: list[KnownIssue] = field(default_factory=list)
     unfiltered: "Table | None" = None  # what it was narrowed from
     heading: str = ""  # stands for the provenance in a table of changes
-    fates: tuple[str, ...] = ()  # there, what became of each cause
+
+    @property
+    def whole(self) -> "Table":
+        """With no filter."""
+        return self.unfiltered or self
 
     def refreshed(self) -> "Table":
         """With the results that have reached the file since."""
@@ -86,7 +93,7 @@ class Table:
         notes += [
             f"Stale known issue, as none of its cases fails so any more: {issue.where}" for issue in self.stale_issues
         ]
-        notes += stray_words(self.issues, (self.unfiltered or self).outcomes) if self.issues else []
+        notes += stray_words(self.issues, self.whole.outcomes) if self.issues else []
         if bugs := self.bugs:
             notes.append(f"{counted(len(bugs), 'case')} NOT checked, such as case {bugs[0].id}: {bugs[0].message}")
         return notes
@@ -207,7 +214,7 @@ class Table:
             filters[name] = [self.label_on(name, each) for each in (values if several else [values])]
             keep = [kept and each in filters[name] for kept, each in zip(keep, self.labels(name), strict=True)]
         outcomes = [each for each, kept in zip(self.outcomes, keep, strict=True) if kept]
-        return replace(self, outcomes=outcomes, filters=filters, unfiltered=self.unfiltered or self) if wanted else self
+        return replace(self, outcomes=outcomes, filters=filters, unfiltered=self.whole) if wanted else self
 
     def judged(self, multiplier: float) -> "Table":
         """Judged again with every tolerance multiplied."""
@@ -223,6 +230,10 @@ class Table:
     @cached_property
     def _by_id(self) -> dict[int, Outcome]:
         return {each.id: each for each in self.outcomes}
+
+    @cached_property
+    def by_identity(self) -> dict[bytes, Outcome]:
+        return {outcome.identity: outcome for outcome in self.outcomes}
 
     def has(self, case: int) -> bool:
         return case in self._by_id
@@ -249,13 +260,15 @@ def _judged(outcome: Outcome, multiplier: float) -> Outcome:
     error = outcome.error / multiplier
     outcome = replace(outcome, accuracy=replace(outcome.accuracy, error=error))
     if outcome.status == Status.PASSED and error > 1:
-        message = f"the error is {error:.3g} times the tolerance"
+        message = f"the worst value is wrong ({error:.3g} times the tolerance)"
         return replace(
             outcome, verdict=Verdict(Reason.WRONG_VALUES, Stage.COMPARING, message, symptom=Symptom(Pattern.OTHER))
         )
     if outcome.status != Status.PASSED and error <= 1:
         return replace(outcome, verdict=Verdict(Reason.WITHIN_TOLERANCE, Stage.COMPARING), blame=None)
-    return outcome
+    # How many values are wrong at this tolerance, the run can't tell.
+    message = _WORST_RATIO.sub(f"({error:.3g} times the tolerance)", _WRONG_COUNT.sub("", outcome.message))
+    return replace(outcome, verdict=replace(outcome.verdict, message=message))
 
 
 def read_table(store: Store) -> Table:

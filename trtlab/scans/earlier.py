@@ -16,6 +16,8 @@ from trtlab.core.status import FAILURES, Reason
 from trtlab.core.task import Task
 from trtlab.core.values import encodable
 from trtlab.frontends.registry import get_op, is_valid
+from trtlab.runs.note_store import read_notes
+from trtlab.runs.pairing import given_names, node_pairs
 from trtlab.runs.scan import ModelFile, Scan
 from trtlab.runs.store import Store
 from trtlab.scans.keys import Keys
@@ -121,7 +123,7 @@ class Earlier:
         theirs = [outcome.case for _, outcome in self._held.values()]
         cases, fewer = list(work.cases()), len(theirs)
         if isinstance(work, Replay):  # its run may hold only a part of the model
-            cases = [outcome.case for outcome in (work.table.unfiltered or work.table).outcomes]
+            cases = [outcome.case for outcome in work.table.whole.outcomes]
             fewer = min(fewer, len(cases))
         mine = {key for case in cases for key in _node_keys(case)}
         if 2 * sum(not mine.isdisjoint(_node_keys(case)) for case in theirs) < fewer:
@@ -130,19 +132,33 @@ class Earlier:
                 "choose another path"
             )
 
-    def result_of(self, task: Task) -> Outcome | None:
-        """The result that a task need not compute again, unless users' code has changed it."""
+    def holds(self, case: Case) -> bool:
+        return bool(self._held) and self._keys.identity(case) in self._held
+
+    def resumed(self, task: Task, deepest: str) -> Task:
+        """With `earlier` set to the result that stands, unless users' code has changed it.
+
+        A shallower scan hides nothing: a deeper result stands or, if it is out of date, is computed as deep again.
+        """
         if not self._held:
-            return None
+            return task
         identity = self._keys.identity(task.case)
         self._unmet.discard(identity)
         self._met.add(identity)
         if task.case.is_op and task.case.tensors:
             self._with_tensors |= dict.fromkeys(_config_keys(task.case), identity)
-        held, outcome = self._held.get(identity, (None, None))
-        if held is None or outcome is None or _is_worth_another_try(outcome):
-            return None
-        return outcome if held.fingerprint == self._keys.fingerprint(task, identity) else None
+        if identity not in self._held:
+            return task
+        (held, outcome), options = self._held[identity], task.options
+        depths = DEPTHS[DEPTHS.index(options.depth or deepest) :]
+        is_deeper = outcome.depth in depths[1:]
+        as_made = (replace(task, options=replace(options, depth=depth)) for depth in depths)
+        if any(held.fingerprint == self._keys.fingerprint(made, identity) for made in as_made):
+            return task if _is_worth_another_try(outcome) and not is_deeper else replace(task, earlier=outcome)
+        is_out_of_reach = DEPTHS.index(outcome.depth) > DEPTHS.index(deepest)
+        if is_out_of_reach and task.case.is_op and options.judges_like(self._scans[outcome.scan].options):
+            return replace(task, earlier=outcome)
+        return replace(task, options=as_deep_as(outcome, options, deepest))
 
     def _unmet_outcomes(self) -> dict[bytes, Outcome]:
         return {identity: outcome for identity, (_, outcome) in self._held.items() if identity in self._unmet}
@@ -160,8 +176,15 @@ class Earlier:
             self._unmet -= retired.keys()
 
     def _replaced_nodes(self, unmet: dict[bytes, Outcome]) -> Heirs:
-        nodes = {key: self._keys.identity(case) for case in self._work.cases() for key in _node_keys(case)}
-        heirs = {identity: _first(nodes, _node_keys(outcome.case)) for identity, outcome in unmet.items()}
+        held = [outcome for _, outcome in self._held.values()]
+        cases = list(self._work.cases())
+        # Nodes that differed may have become alike, and are then one case.
+        named = {(case.op, name): case for case in cases for name in given_names(case)}
+        heirs: Heirs = {}
+        for old, new in node_pairs([outcome.case for outcome in held], cases):
+            if old is not None and held[old].identity in unmet:
+                heir = named.get((held[old].op, held[old].case.node or "")) if new is None else cases[new]
+                heirs[held[old].identity] = self._keys.identity(heir) if heir else None
         # A replay need not cover the model, so a node that it lacks is not gone.
         return {identity: heir for identity, heir in heirs.items() if heir or not isinstance(self._work, Replay)}
 
@@ -175,7 +198,8 @@ class Earlier:
 
     @cached_property
     def noted(self) -> set[int]:
-        return set(self._store.notes())
+        identities = {note.identity for note in read_notes(self._store)}
+        return {outcome.id for _, outcome in self._held.values() if outcome.identity in identities}
 
     def rechecks(self, options: Options, deepest: str) -> Iterator[Task]:
         """Tasks that tell whether users' code still gives the results that lie outside this scan."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from trtlab.core.case import Case
 from trtlab.core.errors import InvalidCase
+from trtlab.core.values import counted
 from trtlab.frontends.registry import front_end_of
 from trtlab.scans.request import Request
 
@@ -19,6 +20,7 @@ class Preview:
     text: str
     valid: int
     example: Case  # the first valid case, or else the first
+    to_scan: str  # as in "144 cases"
 
 
 def preview(request: Request) -> Preview:
@@ -46,7 +48,13 @@ def preview(request: Request) -> Preview:
     except InvalidCase as reason:
         verdict = f"is invalid: {reason}"
     if total == 1:
-        return Preview(f"1 case. It {verdict}.", len(valid), example)
+        return Preview(f"1 case. It {verdict}.", len(valid), example, "1 case")
     count = f"{len(valid):,}" if seen == total else f"about {float(f'{len(valid) / seen * total:.2g}'):,.0f}"
-    sampled = f" The scan takes up to {request.count:,} valid ones." if request.count < total else ""
-    return Preview(f"{total:,} cases, {count} valid.{sampled} The first {verdict}.", len(valid), example)
+    to_scan = counted(request.count, "case")
+    if request.count < total and seen == total:  # a sample takes only valid cases
+        to_scan = counted(min(request.count, len(valid)), "case")
+    elif request.count < total and len(valid) / seen * total < 2 * request.count:
+        to_scan = f"up to {to_scan}"
+    return Preview(
+        f"The grid has {total:,} cases, {count} of them valid. The first {verdict}.", len(valid), example, to_scan
+    )

@@ -24,9 +24,9 @@ def execute(
 ) -> Table:
     from tqdm.auto import tqdm  # imports ipywidgets in a notebook
 
-    scanner = Scanner(work, options, workers, client, issues)
+    scanner = Scanner(work, options, workers, client)
     store = path if isinstance(path, Store) else Store(path, create=True)
-    scanner.begin(store)
+    scanner.begin(store, issues)
     # In a log, a bar that redraws ten times a second would be hundreds of lines.
     interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
     with tqdm(total=work.count, desc=work.scope.title, unit="case", disable=not progress, mininterval=interval) as bar:

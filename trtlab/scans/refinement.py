@@ -21,5 +21,5 @@ class Refinement(Listed):
         for case in self.listed:
             self.code.task(case, Options())  # refuses a converter that is not at hand
         last = self.table.scans[-1].scope
-        sample = len((self.table.unfiltered or self.table).outcomes) + self.count
+        sample = len(self.table.whole.outcomes) + self.count
         return replace(last, sample=sample, converters=self.code.origins, user_ops=self.code.op_origins(last.user_ops))

@@ -9,7 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from trtlab.core.environment import DEPTHS
 from trtlab.core.options import Options
+from trtlab.core.outcome import Outcome
 from trtlab.core.task import Answer, Task, Unchanged
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.scan import Scan
@@ -27,6 +29,10 @@ _QUEUED_PER_SLOT = 16
 Receive = Callable[[Task, Answer], None]
 
 
+def _is_deeper(first: Outcome, second: Outcome) -> bool:
+    return DEPTHS.index(first.depth) > DEPTHS.index(second.depth)
+
+
 class Scanner:
     """One scan. Making it checks the machine; `begin` and `run` may then be called on any thread."""
 
@@ -36,7 +42,6 @@ class Scanner:
         options: Options,
         workers: int | None = None,
         client: Any = None,
-        issues: Sequence[KnownIssue] = (),
     ) -> None:
         self._work, scope = work, work.scope
         self._backend: Backend = Local(options, workers, work.count) if client is None else Cluster(options, client)
@@ -45,7 +50,8 @@ class Scanner:
         self.options = machine.settle(options, environments[0], demands)
         for environment in environments[1:]:
             machine.settle(options, environment, demands)
-        self._scan = Scan(scope, self.options, environments[0].title, tuple(issues))
+        self._scan = Scan(scope, self.options, environments[0].title)
+        self.tensorrt = environments[0].title
         self._keys = Keys(environments)
         self._deepest = environments[0].deepest
         self._doubtful: list[Task] = []  # earlier cases that only judging them in full can settle
@@ -55,19 +61,24 @@ class Scanner:
         self.cancelled = threading.Event()
         self.depth = self.options.depth  # of the pass under way
         self.done = self.reused = self.failed = 0
+        self.pass_started = time.monotonic()
 
-    def begin(self, store: Store) -> None:
+    @property
+    def is_previewing(self) -> bool:
+        return self.depth != self.options.depth
+
+    def begin(self, store: Store, issues: Sequence[KnownIssue]) -> None:
         """Claim the file. Raises UsageError if it holds something else."""
         self._store, self._earlier = store, Earlier(store, self._work, self._keys)
         self._earlier.check_model()
         scope = replace(self._scan.scope, model_file=seen_from(store.path, self._scan.scope.model_file))
-        scan = replace(self._scan, scope=scope)
+        scan = replace(self._scan, scope=scope, issues=tuple(issues))
         self._scan = replace(scan, id=store.begin_scan(scan, partial(check_belongs, store.path, scan)))
 
     def run(self, on_progress: Callable[[], None] = lambda: None, preview: bool = False) -> None:
         """Whatever ends it, the results that arrived are in the store.
 
-        With `preview`, every case is first judged at depth convert, which is quick, and then replaced.
+        With `preview`, the cases that the file lacks are first judged at depth convert, which is quick.
         """
         self._on_progress = on_progress
         depths = dict.fromkeys(["convert", self.options.depth] if preview else [self.options.depth])
@@ -77,6 +88,7 @@ class Scanner:
                     for depth in depths:
                         if not self.cancelled.is_set():
                             self.depth, self.done, self.reused, self.failed = depth, 0, 0, 0
+                            self.pass_started = time.monotonic()
                             self._pass(self._new_tasks(depth), submit, self._receive_result)
                     if not self.cancelled.is_set():
                         self._earlier.retire_replaced()
@@ -96,14 +108,16 @@ class Scanner:
             self._store.finish_scan(self._scan.id)
 
     def _new_tasks(self, depth: str | None) -> Iterator[Task]:
-        options = replace(self.options, depth=depth)
         for case in self._work.cases():
-            task = self._work.code.task(case, self.options)
-            earlier = self._earlier.result_of(task)
-            if earlier and not task.runs_users_code:
+            task = self._earlier.resumed(self._work.code.task(case, self.options), self._deepest)
+            if task.earlier and not task.runs_users_code:
                 self._receive_result(task, Unchanged())
-            else:
-                yield replace(task, options=options, earlier=earlier)
+            elif not self.is_previewing:
+                yield task
+            elif task.earlier or not self._earlier.holds(case):
+                yield replace(task, options=replace(self.options, depth=depth))
+            else:  # what the file holds is preview enough
+                self._receive_result(task, Unchanged())
 
     def _pass(self, tasks: Iterator[Task], submit: Submit, receive: Receive) -> None:
         self._receive = receive
@@ -130,6 +144,9 @@ class Scanner:
         self.done += 1
         if isinstance(answer, Unchanged):
             self.reused += 1
+        elif task.earlier and _is_deeper(task.earlier, answer) and may_be_unchanged(task.earlier, answer):
+            if not self.is_previewing:
+                self._doubt(task, task.earlier)
         else:
             self.failed += answer.failed
             self._uncommitted.append(self._keys.entry(task, answer))
@@ -140,10 +157,12 @@ class Scanner:
         if task.earlier is None or task.earlier.id in self._earlier.noted:
             self._uncommitted.append(self._keys.entry(task, answer))
         elif may_be_unchanged(task.earlier, answer):
-            options = as_deep_as(task.earlier, self.options, self._deepest)
-            self._doubtful.append(replace(task, options=options, earlier=None))
+            self._doubt(task, task.earlier)
         elif not (answer.is_lost and task.earlier.is_lost):
             self._store.retire([task.earlier.id])
+
+    def _doubt(self, task: Task, earlier: Outcome) -> None:
+        self._doubtful.append(replace(task, options=as_deep_as(earlier, self.options, self._deepest), earlier=None))
 
     def _commit(self) -> None:
         if self._uncommitted:

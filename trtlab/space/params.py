@@ -52,6 +52,12 @@ def _size(value: Any) -> int:
     return _integer(value)
 
 
+def _count(value: Any) -> int:
+    if _integer(value) < 1:
+        raise TypeError
+    return _integer(value)
+
+
 def _numbers(value: Any) -> Any:
     if np.asarray(value).dtype.kind not in "biuf":
         raise TypeError
@@ -78,6 +84,8 @@ def _dict_of(convert: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
 
 INT = ValueType("an integer", _integer)
 SIZE = ValueType("an integer from 0 up", _size)
+COUNT = ValueType("an integer from 1 up", _count)
+FLAG = ValueType("0 or 1", lambda value: int(_boolean(_integer(value))))
 FLOAT = ValueType("a number", _number)
 BOOL = ValueType("True or False", _boolean)
 TEXT = ValueType("a string", _text)

@@ -9,6 +9,7 @@ from trtlab.core.values import plain
 from trtlab.space.params import LIST_TYPES, TEXT, Param
 
 _WORDS = {"true": True, "false": False, "unset": None, "none": None, "inf": float("inf"), "nan": float("nan")}
+_MAX_POWER = 64
 
 
 def literal(node: ast.expr, words: tuple[str, ...] = ()) -> Any:
@@ -17,6 +18,11 @@ def literal(node: ast.expr, words: tuple[str, ...] = ()) -> Any:
         return node.id if node.id in words else _WORDS.get(node.id.lower(), node.id)
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub) and isinstance(node.operand, ast.Name):
         return -float(node.operand.id)  # -inf
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):  # 2**30
+        base, exponent = literal(node.left), literal(node.right)
+        if abs(base) > _MAX_POWER or abs(exponent) > _MAX_POWER:
+            raise ValueError
+        return base**exponent
     if isinstance(node, ast.List | ast.Tuple):
         return [literal(each, words) for each in node.elts]
     if isinstance(node, ast.Dict):
@@ -27,7 +33,12 @@ def literal(node: ast.expr, words: tuple[str, ...] = ()) -> Any:
 def _range(node: ast.expr) -> list[Any] | None:
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "range"):
         return None
-    values = range(*map(literal, node.args))
+    bounds = [literal(argument) for argument in node.args]
+    if node.keywords:
+        if [keyword.arg for keyword in node.keywords] != ["step"] or len(bounds) not in (1, 2):
+            raise UsageError("give a range as range(start, stop, step)")
+        bounds = [*[0, *bounds][-2:], literal(node.keywords[0].value)]
+    values = range(*bounds)
     if len(values) > MAX_CASES:
         raise UsageError(f"that range has more than {MAX_CASES:,} values")
     return list(values)
@@ -43,7 +54,7 @@ def typed_values(text: str, param: Param) -> list[Any]:
         values = [value for each in items for value in (_range(each) or [literal(each, param.choices)])]
     except UsageError:
         raise
-    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
+    except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
         values = []
     if not values:
         raise UsageError(

@@ -5,6 +5,7 @@ import io
 from collections import Counter
 from typing import Any
 
+from trtlab.analysis.review import Review
 from trtlab.core.status import STATUSES
 from trtlab.core.values import label
 from trtlab.runs.notes import latest_mark
@@ -28,9 +29,12 @@ class _Rows(io.StringIO):
 
 
 def csv_text(table: Table) -> str:
-    frame, notes = frame_of(table), table.store.notes()
-    frame["mark"] = [latest_mark(notes.get(case, [])) for case in frame.index]
-    frame["notes"] = ["\n".join(note.text for note in notes.get(case, []) if note.text) for case in frame.index]
+    frame, review = frame_of(table), Review(table)
+    notes = [review.on_case(outcome.id) for outcome in table.outcomes]
+    frame["tolerance"] = [table.scan_of(outcome).options.tolerance * table.tolerance for outcome in table.outcomes]
+    frame["mark"] = list(map(latest_mark, notes))
+    frame["notes"] = ["\n".join(note.text for note in own if note.text) for own in notes]
+    frame["authors"] = ["\n".join(note.author for note in own) for own in notes]
     for name in frame.select_dtypes(exclude="number"):
         frame[name] = frame[name].astype(object).map(_cell, na_action="ignore").astype(object)
     rows = _Rows()

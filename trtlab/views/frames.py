@@ -1,10 +1,11 @@
-"""A run, its causes and a map's cells as DataFrames."""
+"""A run, its causes, its notes and a map's cells as DataFrames."""
 
 import itertools
 import json
 from typing import TYPE_CHECKING, Any
 
 from trtlab.analysis.causes import causes_of
+from trtlab.analysis.review import Review
 from trtlab.core.outcome import COLUMNS
 from trtlab.runs.table import Table, value_of
 
@@ -80,6 +81,22 @@ def causes_frame(table: Table) -> "pandas.DataFrame":
         for cause in causes_of(table)
     ]
     return pandas.DataFrame(rows, pandas.Index([row[0] for row in rows]), names)
+
+
+def notes_frame(table: Table) -> "pandas.DataFrame":
+    import pandas
+
+    placed = Review(table).notes
+    index = pandas.Index([each.note.id for each in placed], name="note")
+    columns = {
+        "case": _series([each.case and each.case.id for each in placed], index),
+        "cause": _series([each.cause and each.cause.letter for each in placed], index),
+    }
+    for name in ("author", "text", "mark", "editor"):
+        columns[name] = _series([getattr(each.note, name) for each in placed], index)
+    columns["time"] = pandas.to_datetime(_series([each.note.written for each in placed], index), format="ISO8601")
+    columns["former"] = _series([each.former or None for each in placed], index)
+    return pandas.DataFrame(columns)
 
 
 def cells_frame(mapper: "Mapper") -> "pandas.DataFrame":

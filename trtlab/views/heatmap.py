@@ -4,8 +4,10 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from trtlab.core.outcome import Outcome
+from trtlab.views.layout import MAX_HEADER
 from trtlab.views.marks import MARKS, RANKS, Mark
 from trtlab.views.metrics import Scale
 
@@ -75,6 +77,13 @@ class Side:
                 headers[first].append((label, span, level < len(self.axes) - 1))
         return headers
 
+    def widths(self) -> list[int]:
+        """For each axis, the length of its longest label or word of its name."""
+        return [
+            min(MAX_HEADER, max(*map(len, name.split("_")), *(len(key[level]) for key in self.keys)))
+            for level, name in enumerate(self.axes)
+        ]
+
     def starts_group(self, position: int) -> bool:
         """Whether an outer axis takes a new value here."""
         return position > 0 and self.keys[position][:-1] != self.keys[position - 1][:-1]
@@ -99,8 +108,10 @@ class Heatmap:
     def axes(self) -> tuple[str, ...]:
         return (*self.facet.axes, *self.y.axes, *self.x.axes)
 
-    def numbers(self) -> dict[Place, int]:
-        return {place: number for number, place in enumerate(self.cells)}
+    @cached_property
+    def places(self) -> dict[int, Place]:
+        """By case id."""
+        return {outcome.id: place for place, cell in self.cells.items() for outcome in cell.cases}
 
     def where(self, place: Place) -> str:
         labels = itertools.chain.from_iterable(place)

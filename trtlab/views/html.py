@@ -13,8 +13,8 @@ from markupsafe import Markup
 from trtlab.analysis.causes import Cause
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import counted, label
-from trtlab.export.repro import Repro
-from trtlab.runs.notes import Note, latest_mark
+from trtlab.export.snippets import Snippet
+from trtlab.runs.notes import latest_mark
 from trtlab.runs.table import Table, value_of
 from trtlab.space.settings import SETTINGS
 from trtlab.views.marks import MARKS, RANKS, ink_on, mark_of
@@ -23,6 +23,7 @@ from trtlab.views.numbers import number
 from trtlab.views.values import channels_of, excerpt
 
 MAX_CHANNELS = 8
+WIDE_PICTURE, NARROW_PICTURE = 176, 104
 _GRADIENT_STOPS = 24
 
 
@@ -37,14 +38,32 @@ def _gradient(scale: Scale) -> str:
     )
 
 
+def _breakable(name: str) -> Markup:
+    return Markup("_<wbr>").join(name.split("_"))
+
+
 @cache
 def environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("trtlab.views")
     templates = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    templates.filters |= {"label": label, "number": number, "ink": ink_on, "gradient": _gradient, "counted": counted}
-    templates.globals |= {"MARKS": MARKS, "latest_mark": latest_mark, "mark_of": mark_of}
+    templates.filters |= {
+        "label": label,
+        "number": number,
+        "ink": ink_on,
+        "gradient": _gradient,
+        "counted": counted,
+        "breakable": _breakable,
+    }
+    templates.globals |= {
+        "MARKS": MARKS,
+        "nothing": frozenset(),
+        "latest_mark": latest_mark,
+        "mark_of": mark_of,
+        "case_title": case_title,
+        "depth_in_words": depth_in_words,
+    }
     return templates
 
 
@@ -70,6 +89,17 @@ def case_title(table: Table, outcome: Outcome) -> str:
     return " ".join(([outcome.op] if "op" in table.axes else []) + values) or outcome.op
 
 
+def depth_in_words(table: Table) -> str:
+    """What was done with a run's cases, and with which TensorRT."""
+    if not table.outcomes:
+        return "no results"
+    titles = " and ".join(dict.fromkeys(found.title for found in table.environments))
+    devices = " and ".join(dict.fromkeys(found.gpu or "no GPU" for found in table.environments))
+    done = {"convert": "converted, not built", "build": "built, not run", "run": "run and timed"}
+    partly = "partly " if len(table.depths) > 1 else ""
+    return f"{titles} · {partly}{done[table.depths[-1]]} ({devices})"
+
+
 def figures_of(outcome: Outcome) -> list[str]:
     figures = []
     if outcome.error is not None and math.isfinite(outcome.error):
@@ -90,13 +120,15 @@ def figures_of(outcome: Outcome) -> list[str]:
 
 
 def case_html(
-    repro: Repro,
+    outcome: Outcome,
+    limit: float,
     evidence: dict[str, Any],
-    notes: list[Note],
+    snippet: Snippet,
     cause: Cause | None = None,
     most_channels: int = MAX_CHANNELS,
+    pixels: int = WIDE_PICTURE,
 ) -> Markup:
-    outcome, limit = repro.outcome, repro.options.tolerance
+    """`limit` is the factor on the tolerance."""
     config = outcome.case.parameters
     hidden = () if outcome.case.is_op else ("attributes", "freeze", "nodes", "inputs")
     shown = {name: value for name, value in config.items() if value is not None and name not in hidden}
@@ -119,8 +151,7 @@ def case_html(
         figures=figures_of(outcome),
         evidence=evidence,
         tensors=tensors,
-        channels=channels_of(evidence, most_channels),
+        channels=channels_of(evidence, most_channels, pixels),
         cause=cause,
-        snippet=repro.snippet(),
-        notes=notes,
+        snippet=snippet,
     )

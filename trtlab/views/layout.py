@@ -13,7 +13,9 @@ from trtlab.core.dtypes import Array
 from trtlab.views.axes import Axis, combined
 
 MAX_DEFAULT_CELLS = 150
-_MAX_ROWS = 25
+MAX_HEADER = 14  # letters of a row's label
+_MAX_ROWS, _MAX_ROWS_ON_SCREEN = 25, 18
+_LETTER_PIXELS, _CELL_LETTERS, _FIGURE_LETTERS = 7.5, 4, 8
 _MAX_AXES, _MAX_NESTING = 6, 3
 _BEAM = 6
 _MIN_GAIN = 0.01  # of what is unexplained at the start
@@ -65,12 +67,30 @@ def classes_of(names: Sequence[str], weights: dict[str, float]) -> tuple[Array, 
     )
 
 
+@dataclass(frozen=True)
+class Room:
+    """What a map must fit into."""
+
+    has_figures: bool  # such a cell is wider
+    pixels: int | None = None  # the width of a pane on screen; a figure grows as it needs to
+
+    def holds(self, x: Chosen, y: Chosen, columns: int, rows: int) -> bool:
+        if (x and columns > (12 if self.has_figures else 16)) or (y and rows > _MAX_ROWS):
+            return False
+        if self.pixels is None or len(x) + len(y) < 2:
+            return True
+        headers = sum(min(max(map(len, [*axis.labels, *axis.name.split("_")])), MAX_HEADER) + 1 for axis in y)
+        words = (word for axis in x[-1:] for label in axis.labels for word in label.split("_"))
+        column = max(_FIGURE_LETTERS if self.has_figures else _CELL_LETTERS, *map(len, words), 0)
+        return rows <= _MAX_ROWS_ON_SCREEN and (headers + columns * column) * _LETTER_PIXELS <= self.pixels
+
+
 class Layouts:
     """Tries sets of axes on the two sides. An axis in `x` or `y` stays there, and that side takes no other."""
 
-    def __init__(self, count: int, x: Chosen | None, y: Chosen | None, facets: Chosen, most_columns: int) -> None:
+    def __init__(self, count: int, x: Chosen | None, y: Chosen | None, facets: Chosen, room: Room) -> None:
         self._count, self._x, self._y, self._facets = count, x, y, facets
-        self._most_columns = most_columns
+        self._room = room
         self._distinct = cache(lambda axes: int(np.count_nonzero(np.bincount(combined(list(axes), count)))))
         self.sides = cache(self._best_sides)
 
@@ -86,7 +106,7 @@ class Layouts:
                 continue
             columns, rows = self._distinct(frozenset(self._x or x)), self._distinct(frozenset(self._y or y))
             is_fixed = self._x is not None or self._y is not None
-            fits = (not x or columns <= self._most_columns) and (not y or rows <= _MAX_ROWS)
+            fits = self._room.holds(x, y, columns, rows)
             if fits and (columns * rows <= MAX_DEFAULT_CELLS or (is_fixed and len(ordered) <= 1)):
                 # Long labels read better down the side.
                 strain = sum(max(map(len, axis.labels)) for axis in x[-1:]) / 12

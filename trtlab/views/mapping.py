@@ -17,12 +17,11 @@ from trtlab.runs.table import Table
 from trtlab.views import captions, cells
 from trtlab.views.axes import Axis, AxisNames, axis_of, combined
 from trtlab.views.heatmap import Cell, Heatmap, Place, Side
-from trtlab.views.layout import MAX_DEFAULT_CELLS, Chosen, Layouts, Target, classes_of
+from trtlab.views.layout import MAX_DEFAULT_CELLS, Chosen, Layouts, Room, Target, classes_of
 from trtlab.views.metrics import CLASS_METRICS, ERROR_METRICS, GPU_METRICS, METRICS, get_metric, scale_for, why_none
 from trtlab.views.overview import as_overview
 
 MAX_CELLS = 10_000
-_MAX_COLUMNS, _MAX_COLUMNS_OF_FIGURES = 16, 12  # that trtlab chooses; a cell with a figure is wider
 _MAX_DEFAULT_VALUES = 12  # of an axis that trtlab chooses; beyond, it is binned
 _MIN_FILL = 0.25  # a large map with fewer of its cells in use is binned
 _SILENT_WEIGHT = 2
@@ -41,6 +40,7 @@ class MapRequest:
     ratio: Sequence[Any] | None = None
     cause: str | None = None
     hide: str | Sequence[str] = ()
+    pixels: int | None = None  # the width that the axes which trtlab chooses must fit
 
 
 def _names(given: AxisNames) -> tuple[str, ...]:
@@ -193,8 +193,8 @@ class Mapper:
             y = (self._axis("op"),)
         candidates = [self._axis(name, _MAX_DEFAULT_VALUES) for name in free if name != "op"]
         candidates = [axis for axis in candidates if len(axis.labels) > 1]
-        most_columns = _MAX_COLUMNS if self._metric.name in CLASS_METRICS else _MAX_COLUMNS_OF_FIGURES
-        layouts = Layouts(len(self._cases), x, y, facets, most_columns)
+        room = Room(self._metric.name not in CLASS_METRICS, self._request.pixels)
+        layouts = Layouts(len(self._cases), x, y, facets, room)
         shown = [self._only] if self._only else [cause for cause in self._causes if cause not in self._hidden]
         has_rules = self._metric.name in (*CLASS_METRICS, *ERROR_METRICS) and not self._ratio
         in_rules = {name for cause in shown for name in cause.parameters} if has_rules else set()

@@ -1,6 +1,8 @@
 """One offline HTML file for a run or a diff."""
 
 import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,10 +10,13 @@ from typing import Any
 from markupsafe import Markup
 
 from trtlab.analysis.causes import causes_of
+from trtlab.analysis.diff import Comparison
 from trtlab.analysis.explain import explain
+from trtlab.analysis.review import Review
 from trtlab.core.errors import FileTaken
 from trtlab.core.files import PathLike, user_path, write_file
 from trtlab.export.repro import repros_of
+from trtlab.export.snippets import MAX_DATA_BYTES, TOO_LARGE, Snippet, snippet_of
 from trtlab.runs.table import Table
 from trtlab.version import __version__
 from trtlab.views import html
@@ -21,6 +26,7 @@ from trtlab.views.metrics import why_none
 from trtlab.workers.user_code import UserCode
 
 MAX_DETAILED_CASES = 500  # beyond these, a case shows its config, message and figures only
+_MAX_DATA_BYTES = 2_000_000  # of tensors and models in the repros of all but each cause's first case
 _SIGNATURE = b'<meta name="generator" content="trtlab'
 
 
@@ -50,19 +56,45 @@ def _drill_downs(table: Table) -> list[Heatmap]:
     ]
 
 
-def _render(table: Table, **sections: Any) -> str:
+class _Details:
+    """Cases of one run in full, with as much of their data in the repros as the page has room for."""
+
+    def __init__(self, table: Table, evidence_of: Callable[[int], dict[str, Any]]) -> None:
+        self._table, self._evidence_of = table, evidence_of
+        self._room = _MAX_DATA_BYTES
+        self.snippets: dict[int, Snippet] = {}
+
+    def html(self, case: int, is_prominent: bool) -> Markup:
+        table, (outcome,) = self._table, self._table.select([case])
+        size = table.store.data_size(case)
+        if size > min(MAX_DATA_BYTES, math.inf if is_prominent else self._room):
+            self.snippets[case] = Snippet(obstacle=TOO_LARGE)
+        else:
+            self._room -= size
+            self.snippets[case] = snippet_of(repros_of(table, [outcome], UserCode())[0])
+        return html.case_html(
+            outcome,
+            table.options_of(outcome).tolerance,
+            self._evidence_of(case),
+            self.snippets[case],
+            causes_of(table).by_case.get(case),
+            html.MAX_CHANNELS if is_prominent else 1,
+        )
+
+
+def _render(template: str, table: Table, **sections: Any) -> str:
     cases = {
         each.id: [each.shown_status, html.case_title(table, each), each.message, html.figures_of(each)]
         for each in table.outcomes
     }
     return (
         html.environment()
-        .get_template("report.html")
+        .get_template(template)
         .render(
             table=table,
             cases=cases,
             order=[each.id for each in html.worst_first(table.outcomes)],
-            style=Markup(html.asset("style.css")),
+            style=Markup(html.asset("style.css") + html.asset("report.css")),
             script=Markup(html.asset("report.js")),
             version=__version__,
             **sections,
@@ -70,40 +102,53 @@ def _render(table: Table, **sections: Any) -> str:
     )
 
 
-def run_report(table: Table, request: MapRequest) -> str:
-    findings, causes = explain(table), causes_of(table)
-    notes = {case: each for case, each in table.store.notes().items() if table.has(case)}
-    # Every cause gets its first case in full before any gets its second.
-    by_turns = filter(None, itertools.chain(*itertools.zip_longest(*(each.cases for each in findings))))
+def _by_turns(groups: Iterable[Iterable[int]]) -> Iterator[int]:
+    """Every group's first case comes before any group's second."""
+    return filter(None, itertools.chain(*itertools.zip_longest(*groups)))
+
+
+def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], dict[str, Any]]) -> str:
+    findings, causes, review = explain(table), causes_of(table), Review(table)
+    prominent = dict.fromkeys([*(finding.cases[0] for finding in findings), *sorted(review.noted_cases)])
     others = (each.id for each in table.outcomes if each.status in ("unchecked", "disputed"))
-    firsts = [each.cases[0] for each in findings]
-    wanted = dict.fromkeys([*notes, *firsts, *itertools.islice(itertools.chain(by_turns, others), MAX_DETAILED_CASES)])
-    repros = dict(zip(wanted, repros_of(table, table.select(wanted), UserCode(), with_data=False), strict=True))
+    further = itertools.chain(_by_turns(finding.cases for finding in findings), others)
+    details = _Details(table, evidence_of)
     return _render(
+        "run_report.html",
         table,
         heatmaps=_heatmaps(table, request),
         drill_downs=_drill_downs(table),
-        findings=findings,
+        findings=list(zip(causes, findings, strict=True)),
         cause_maps={
             cause.letter: make_heatmap(table, MapRequest(cause=cause.letter))
             for cause in causes
             if cause.parameters and len(table.axes.get("op", ())) < 2
         },
-        snippets={case: repros[case].snippet() for case in firsts},
         details={
-            case: html.case_html(
-                each,
-                table.store.evidence(case),
-                notes.get(case, []),
-                causes.by_case.get(case),
-                html.MAX_CHANNELS if case in (*firsts, *notes) else 1,
-            )
-            for case, each in repros.items()
+            case: details.html(case, case in prominent)
+            for case in dict.fromkeys([*prominent, *itertools.islice(further, MAX_DETAILED_CASES)])
         },
-        notes=notes,
+        snippets=details.snippets,
+        review=review,
     )
 
 
-def diff_report(table: Table) -> str:
-    heatmap = make_heatmap(table, MapRequest())
-    return _render(table, heatmaps=[heatmap], drill_downs=[], findings=None, snippets={}, details={}, notes={})
+def diff_report(comparison: Comparison) -> str:
+    table, changes = comparison.table, comparison.changes
+    sides = {side: _Details(run, run.store.evidence) for side, run in comparison.sides.items()}
+    kinds: dict[str, list[int]] = {}
+    for row, change in enumerate(changes, 1):
+        kinds.setdefault(change.kind, []).append(row)
+    firsts = [comparison.rows_of(fate)[0] for fate in comparison.fates]
+    rows = dict.fromkeys([*firsts, *itertools.islice(_by_turns(kinds.values()), MAX_DETAILED_CASES // 2)])
+    details = {
+        row: {
+            side: own.html(outcome.id, row in firsts)
+            for side, own in sides.items()
+            if (outcome := getattr(changes[row - 1], side))
+        }
+        for row in rows
+    }
+    return _render(
+        "diff_report.html", table, comparison=comparison, heatmap=make_heatmap(table, MapRequest()), details=details
+    )

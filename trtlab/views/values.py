@@ -16,8 +16,8 @@ from trtlab.judge.evidence import window_of
 from trtlab.views.numbers import number
 
 _ROW_LENGTH = 16  # a longer vector is wrapped
-_MAX_PIXELS, _MAX_ZOOM = 176, 22
-_MAX_TICKS = 8
+_MAX_ZOOM = 22
+_TICK_PIXELS = 14
 _NOT_FINITE = "#111111"
 _SHOWN_ROWS, _SHOWN_COLUMNS = 8, 7
 
@@ -43,7 +43,8 @@ class Channel:
 class _Planes:
     """The kept window of a tensor, as planes over its last two axes that have any length."""
 
-    def __init__(self, crop: dict[str, Any]) -> None:
+    def __init__(self, crop: dict[str, Any], pixels: int) -> None:
+        self._pixels = pixels
         self.values, self._origin, self.shape = window_of(crop), crop["origin"], crop["shape"]
         self._axes = [axis for axis, length in enumerate(self.values.shape) if length > 1][-2:]
 
@@ -79,14 +80,21 @@ class _Planes:
             filled = (np.arange(len(rows) * width) < plane.size).reshape(-1, width)
             axes = f"axis {self._axes[0]}{', row after row' if len(rows) > 1 else ''}" if self._axes else "one value"
             plane, marked = np.resize(plane, filled.shape), None if spot is None else divmod(sum(spot), width)
-        zoom = max(2, min(_MAX_ZOOM, _MAX_PIXELS // max(plane.shape)))
+        zoom = max(2, min(_MAX_ZOOM, self._pixels // max(plane.shape)))
         return Picture(
-            title, _png(plane, filled, reach), zoom, _ticks(rows), _ticks(columns), axes, number(reach), marked
+            title,
+            _png(plane, filled, reach),
+            zoom,
+            _ticks(rows, zoom),
+            _ticks(columns, zoom),
+            axes,
+            number(reach),
+            marked,
         )
 
 
-def _ticks(positions: range) -> list[str]:
-    step = math.ceil(len(positions) / _MAX_TICKS)
+def _ticks(positions: range, zoom: int) -> list[str]:
+    step = math.ceil(_TICK_PIXELS / zoom)
     return [str(position) if index % step == 0 else "" for index, position in enumerate(positions)]
 
 
@@ -103,10 +111,13 @@ def _reach(*arrays: Array) -> float:
     return max(float(np.abs(array[np.isfinite(array)]).max(initial=0)) for array in arrays)
 
 
-def channels_of(evidence: dict[str, Any], most: int) -> list[Channel]:
-    """The one with the worst value first. Where the shapes differ there is one, and no difference."""
+def channels_of(evidence: dict[str, Any], most: int, pixels: int) -> list[Channel]:
+    """The one with the worst value first. Where the shapes differ there is one, and no difference.
+
+    A picture is at most `pixels` wide.
+    """
     sides = {
-        title: _Planes(evidence[key])
+        title: _Planes(evidence[key], pixels)
         for key, title in (("expected", "Expected"), ("actual", "TensorRT"))
         if evidence.get(key, {}).get("values")
     }

@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -20,7 +20,7 @@ _SCALARS = (int, float, str, bool, type(None))
 
 @dataclass(frozen=True)
 class Origin:
-    """Has a `module`, or `statements`, or the `obstacle` to both."""
+    """Has a `module`, or `statements`, or the `obstacle` to both. A test imports, and a pasted script carries."""
 
     name: str
     module: str | None = None
@@ -46,16 +46,18 @@ def op_origin_of(user_op: UserOp) -> OpOrigin:
 def origin_of(function: Any) -> Origin:
     name = getattr(function, "__name__", "")
     module = sys.modules.get(getattr(function, "__module__", None) or "")
-    if module and module.__name__ != "__main__" and getattr(module, name, None) is function and module.__spec__:
-        return Origin(
-            name, module.__name__, roots=_roots([module.__name__]), obstacle=_changed_setting(function, module)
-        )
-    carried = Carried()
+    carried, obstacle = Carried(), None
     try:
         carried.add_function(name, function)
     except Uncarriable as reason:
-        return Origin(name, obstacle=str(reason))
-    return Origin(name, None, tuple(sorted(carried.imports)), tuple(carried.statements), _roots(carried.modules))
+        carried, obstacle = Carried(), str(reason)
+    origin = Origin(name, None, tuple(sorted(carried.imports)), tuple(carried.statements), obstacle=obstacle)
+    if module and module.__name__ != "__main__" and getattr(module, name, None) is function and module.__spec__:
+        origin = origin if is_users(module) else Origin(name)
+        return replace(
+            origin, module=module.__name__, roots=_roots([module.__name__]), obstacle=_changed_setting(function, module)
+        )
+    return replace(origin, roots=_roots(carried.modules))
 
 
 def _parsed(file: str) -> ast.Module:

@@ -57,6 +57,11 @@ def check_names(model: onnx.ModelProto, config: Config, tensors: Mapping[str, Ar
     }
     for name in (config["dims"] or {}).keys() - symbols:
         raise unknown("symbolic dimension", name, sorted(symbols))
+    # One empty input is usual, such as a decoder's cache at the first step.
+    zeros = [name for name, size in (config["dims"] or {}).items() if size == 0]
+    shapes = (value.type.tensor_type.shape.dim for value in inputs.values())
+    if zeros and all(any(dim.dim_param in zeros for dim in shape) for shape in shapes):
+        raise UsageError(f"with {zeros[0]}=0 every input is empty, so nothing would be checked")
     for name, array in tensors.items():
         if name not in inputs:
             raise unknown("model input", name, inputs)

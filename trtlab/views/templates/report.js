@@ -27,16 +27,22 @@ function appendCases(parent, ids) {
 }
 
 function showCase() {
+  panel.hidden = !location.hash.startsWith("#case-");
+  if (panel.hidden) return;
   const id = location.hash.replace("#case-", "");
-  if (!Object.hasOwn(cases, id)) return;
+  if (!listing.querySelector(`a[href="${CSS.escape(location.hash)}"]`)) listing.replaceChildren();
+  for (const row of listing.querySelectorAll("a")) row.toggleAttribute("aria-current", row.hash === location.hash);
+  if (!Object.hasOwn(cases, id)) {
+    detail.replaceChildren(element("div", "trt-message warning", `This report has no case ${id}.`));
+    return;
+  }
   const [status, title, message, figures] = cases[id];
   const full = document.getElementById(`detail-${id}`);
   const brief = element("div", "trt-case");
-  brief.append(badge(status), ` case ${id}: ${title}`, element("div", "trt-message", message));
+  brief.append(badge(status), ` ${title}`, element("div", "trt-message", message));
   brief.append(element("div", "trt-faint", figures.join(" · ")));
   const link = Object.assign(element("a", "", "Link to this case"), { href: `#case-${id}` });
-  detail.replaceChildren(full ? full.content.cloneNode(true) : brief, link);
-  panel.hidden = false;
+  detail.replaceChildren(element("h3", "", `${detail.dataset.noun} ${id}`), full ? full.content.cloneNode(true) : brief, link);
 }
 
 document.addEventListener("click", (event) => {
@@ -53,6 +59,7 @@ document.getElementById("close").onclick = () => {
   panel.hidden = true;
   history.replaceState(null, "", location.pathname);
 };
+document.addEventListener("keydown", (event) => event.key === "Escape" && document.getElementById("close").click());
 window.addEventListener("hashchange", showCase);
 appendCases(document.getElementById("all"), order);
 showCase();

@@ -61,6 +61,12 @@ _FOR_FURTHER_INPUTS = {
         types.TEXT, choices=("constant", "runtime"), role="setting", doc="How inputs after the first are fed."
     ),
 }
+# ONNX has no type for these, and each runtime reads another value in its own way.
+_FLAGS = frozenset(
+    """align_corners allowzero antialias ceil_mode center_point_box count_include_pad detect_negative detect_positive
+    exclude_outside exclusive fmod input_forget interleaved inverse is_causal keepdims largest layout new_axis
+    noop_with_empty_axes onesided periodic reverse saturate select_last_index sorted storage_order upper""".split()  # noqa: SIM905
+)
 
 
 def params_of(name: str, declaration: Declaration | None, opset: int) -> dict[str, Param]:
@@ -95,6 +101,8 @@ def _attributes(name: str) -> dict[str, Param]:
             value_type = _ELEMENT_TYPE if key in TYPE_ATTRIBUTES else _VALUE_TYPES.get(type_of(attribute))
             if value_type is None:
                 continue
+            if value_type is types.INT and key in _FLAGS:
+                value_type = types.FLAG
             doc = first_sentence(attribute.description)
             if (default := default_of(attribute)) is not None:
                 doc += f" (ONNX's default: {default})"
@@ -121,7 +129,7 @@ def _sizes(schema: OpSchema, declaration: Declaration) -> dict[str, Param]:
     if any(map(is_variadic, schema.inputs)) and not declaration.counts_inputs:
         params["num_inputs"] = size(2)
     if schema.max_output > 1:
-        params["outputs"] = Param(types.SIZE, role="size", doc="How many outputs the node has.")
+        params["outputs"] = Param(types.COUNT, role="size", doc="How many outputs the node has.")
     return params | {key: size(*values) for key, values in declaration.sizes.items()}
 
 

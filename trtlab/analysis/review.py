@@ -1,0 +1,130 @@
+"""A run's notes, each at its case or cause."""
+
+from dataclasses import dataclass, replace
+
+from trtlab.analysis.causes import Cause, causes_of, issue_of
+from trtlab.core.outcome import Outcome
+from trtlab.core.values import counted
+from trtlab.runs import note_store
+from trtlab.runs.known import KnownIssue, issue_of_case
+from trtlab.runs.notes import Note, latest_mark
+from trtlab.runs.pairing import pairs_of
+from trtlab.runs.table import Table
+
+_MARKS_OF_KNOWN = ("bug", "expected")
+
+
+@dataclass(frozen=True)
+class Placed:
+    note: Note
+    case: Outcome | None  # None once the case has left the run
+    cause: Cause | None  # of a note on a cause, while that cause is there
+    former: str = ""  # what it was written on, where that is gone
+
+
+class Review:
+    """The notes that the file holds now. Those on cases that a filter hides are left out."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._causes = table, causes_of(table)
+        self.notes = list(filter(None, map(self._place, note_store.read_notes(table.store))))
+        self._on_case: dict[int, list[Note]] = {}
+        self._on_cause: dict[str, list[Note]] = {}
+        for placed in self.notes:
+            if placed.cause:
+                self._on_cause.setdefault(placed.cause.letter, []).append(placed.note)
+            elif placed.case:
+                self._on_case.setdefault(placed.case.id, []).append(placed.note)
+
+    def _place(self, note: Note) -> Placed | None:
+        table, whole = self._table, self._table.whole
+        case = whole.by_identity.get(note.identity)
+        if cause := _cause_of(note, whole):
+            shown = next((shown for shown in self._causes if shown.letter == cause.letter), None)
+            return Placed(note, shown.example, shown) if shown else None
+        if case is None:
+            former = note.cause or table.store.former_case(note.identity)
+            return None if table.filters else Placed(note, None, None, former)
+        return Placed(note, case, None, note.cause or "") if table.has(case.id) else None
+
+    @property
+    def noted_cases(self) -> set[int]:
+        return set(self._on_case)
+
+    def on_cause(self, cause: Cause) -> list[Note]:
+        return self._on_cause.get(cause.letter, [])
+
+    def on_case(self, case: int) -> list[Note]:
+        """Those on its cause, then its own, whose mark therefore counts."""
+        cause = self._causes.by_case.get(case)
+        return [*(self.on_cause(cause) if cause else ()), *self._on_case.get(case, ())]
+
+    def marks_as_issues(self) -> list[KnownIssue]:
+        """An issue for each cause and each failing case that is marked bug or expected."""
+        issues = [
+            _with_words(issue_of(cause), self.on_cause(cause))
+            for cause in self._causes
+            if latest_mark(self.on_cause(cause)) in _MARKS_OF_KNOWN
+        ]
+        for outcome in self._table.outcomes:
+            own = self._on_case.get(outcome.id, [])
+            if outcome.id in self._causes.by_case and latest_mark(own) in _MARKS_OF_KNOWN:
+                issues.append(_with_words(issue_of_case(outcome, self._table.axes), own))
+        return issues
+
+
+def _with_words(issue: KnownIssue, notes: list[Note]) -> KnownIssue:
+    return replace(issue, note=next((note.text for note in reversed(notes) if note.text), issue.note))
+
+
+def _cause_of(note: Note, table: Table) -> Cause | None:
+    """That of the note's case or, if that one no longer fails, the one that reads the same."""
+    if note.cause is None:
+        return None
+    causes, case = causes_of(table), table.by_identity.get(note.identity)
+    if case and case.id in causes.by_case:
+        return causes.by_case[case.id]
+    return next((cause for cause in causes if cause.words == note.cause), None)
+
+
+@dataclass(frozen=True)
+class Merged:
+    came: int
+    went: int  # deleted or edited in the other run
+    left_out: int
+
+    def __str__(self) -> str:
+        parts = [f"{counted(self.came, 'new note')} taken in"]
+        if self.went:
+            parts.append(f"{self.went:,} removed that the other run has edited or deleted")
+        if self.left_out:
+            parts.append(f"{self.left_out:,} left out, on cases that this run lacks")
+        return "; ".join(parts)
+
+
+def merge_notes(into: Table, source: Table) -> Merged:
+    """A filter on `source` chooses the notes; one on `into` has no effect."""
+    into, versions = into.whole, note_store.all_versions(source.store)
+    if not versions:
+        return Merged(0, 0, 0)
+    twins = {outcome.identity: outcome.identity for outcome in source.outcomes if outcome.identity in into.by_identity}
+    if into.title == source.whole.title:
+        theirs = [outcome for outcome in source.outcomes if outcome.identity not in twins]
+        mine = [outcome for outcome in into.outcomes if outcome.identity not in twins]
+        twins |= {
+            old.identity: new.identity
+            for old, new in pairs_of(theirs, mine)
+            if old and new and old.tensor_set == new.tensor_set
+        }
+    held = {note.version for note in note_store.all_versions(into.store)}
+    taken, left_out = [], 0
+    for note in versions:
+        cause = _cause_of(note, source.whole)
+        homes = [note.identity, *(outcome.identity for outcome in (cause.cases if cause else ()))]
+        if identity := next(filter(None, map(twins.get, homes)), None):
+            taken.append(replace(note, identity=identity))
+        elif note.version in held:
+            taken.append(note)
+        elif not note.has_ended and not source.filters:
+            left_out += 1
+    return Merged(*note_store.take_in(into.store, taken), left_out)

@@ -1,0 +1,30 @@
+"""The tests of one export, before they have a place."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from trtlab.core.files import Files, PathLike, user_path
+from trtlab.export.pytest_files import Style, render_tests
+from trtlab.export.rehearsal import rehearse
+from trtlab.export.repro import Repro
+from trtlab.export.standalone import render_standalone
+
+
+@dataclass(frozen=True)
+class Suite:
+    groups: list[list[Repro]]  # a file for each
+    style: Style
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.groups))
+
+    def files(self, folder: PathLike, taken: Collection[str] = ()) -> Files:
+        """No module gets a name that is `taken`."""
+        if self.style.standalone:
+            return render_standalone([repro for group in self.groups for repro in group], taken)
+        return render_tests(self.groups, user_path(folder), self.style, taken)
+
+    def rehearse(self) -> None:
+        if not self.style.standalone:
+            rehearse(self.groups)
