@@ -14,7 +14,12 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 lab: install
 	$(BIN)/trtlab lab
 
-test: install
+# The tests compare the pinned TensorRT-RTX with this older one.
+$(VENV)/older-tensorrt: $(VENV)/.installed
+	rm -rf $@
+	$(BIN)/pip install --quiet --target $@ tensorrt-rtx==1.5.0.114
+
+test: install $(VENV)/older-tensorrt
 	$(BIN)/pytest --numprocesses 2
 
 lint: install

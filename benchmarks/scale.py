@@ -27,24 +27,26 @@ def scan(folder, seeds):
 
 
 def redraw_seconds(run):
-    maps, times = Explore(run).maps, []
+    panel, times = Explore(run), []
     for axis in ["data_seed", "input_shape", "bias", "scale"] * 3:
         began = time.perf_counter()
-        maps.x.value = axis
+        panel._bench.shown.lens.set_axis("x", 0, axis)
+        panel._draw()
         times.append(time.perf_counter() - began)
     return max(times)
 
 
 def first_cells_seconds():
-    lab = trtlab.Lab("conv2d")
-    trtlab.scan("conv2d", sample=8, progress=False)  # waits for the workers
-    began = time.perf_counter()
-    lab.scanning.start(lab.assemble.request())
-    while not lab.explore.maps.heatmaps:
-        time.sleep(0.005)
-    seconds = time.perf_counter() - began
-    lab.scanning.cancel()
-    lab.scanning.wait()
+    with tempfile.TemporaryDirectory() as folder:
+        lab = trtlab.Lab("conv2d", path=Path(folder, "run.trtlab"))
+        trtlab.scan("conv2d", sample=8, progress=False)  # waits for the workers
+        began = time.perf_counter()
+        lab._bench.scan(lab._bench.sources["assemble"])
+        while "trt-cell" not in lab._frame.value:
+            time.sleep(0.005)
+        seconds = time.perf_counter() - began
+        lab._bench.scanning.cancel()
+        lab.wait()
     return seconds
 
 

@@ -1,5 +1,6 @@
 """A real JupyterLab and a real Chromium for the browser tests."""
 
+import json
 import os
 import shutil
 import socket
@@ -15,7 +16,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 
 @contextmanager
-def chromium_page(height=900, **context):
+def chromium_page(height=800, **context):
     path = shutil.which("chromium")
     if not path:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
@@ -39,6 +40,7 @@ def trtlab_lab(folder):
     settings = private / "lab/user-settings/@jupyterlab/apputils-extension"
     settings.mkdir(parents=True, exist_ok=True)
     (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false", "checkForUpdates": false}')
+    (settings / "themes.jupyterlab-settings").write_text('{"adaptive-theme": true}')
     (private / "jupyter_server_config.json").write_text('{"LabApp": {"extension_manager": "readonly"}}')
     env = os.environ | {"JUPYTER_TOKEN": TOKEN, "JUPYTER_CONFIG_DIR": str(private), "JUPYTER_RUNTIME_DIR": str(private)}
     command = [sys.executable, "-m", "trtlab", "lab", str(folder), "--no-browser", "--port", str(port)]
@@ -60,13 +62,48 @@ def _listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def run_first_cell(page, shows=".trt-surface button"):
+    page.locator(".jp-CodeCell .cm-content").first.click()
+    page.keyboard.press("Control+Enter")
+    if shows:
+        page.locator(shows).first.wait_for()
+
+
 def open_the_tour(page, address):
     """Open the first notebook and run its first code cell, which shows the lab."""
     page.goto(f"{address}/?token={TOKEN}")
     page.get_by_text("| Idle").wait_for()
-    page.locator(".jp-CodeCell .cm-content").first.click()
-    page.keyboard.press("Control+Enter")
-    page.locator(".trt-param").first.wait_for()
+    run_first_cell(page)
+
+
+def open_notebook(page, address, root, folder, code):
+    """A notebook of one cell in `folder`, which lies in the served `root`. The cell is not run."""
+    folder.mkdir(exist_ok=True)
+    cell = {"cell_type": "code", "id": "lab", "metadata": {}, "source": code, "outputs": [], "execution_count": None}
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = {"cells": [cell], "metadata": kernel, "nbformat": 4, "nbformat_minor": 5}
+    (folder / "lab.ipynb").write_text(json.dumps(notebook))
+    page.goto(f"{address}/lab/workspaces/{folder.name}/tree/{folder.relative_to(root)}/lab.ipynb?token={TOKEN}")
+    page.get_by_text("| Idle").wait_for()
+
+
+def button(page, name, exact=False):
+    return page.locator(".trt-surface").get_by_role("button", name=name, exact=exact)
+
+
+def press(page, name, exact=False):
+    button(page, name, exact).first.click()
+    settle(page)
+
+
+def tab(page, name):
+    page.locator(".trt-surface").get_by_role("tab", name=name).click()
+    settle(page)
+
+
+def settle(page):
+    """Until the kernel has answered all that was done."""
+    page.locator(".trt-waiting").wait_for(state="detached")
 
 
 def chip(page, parameter, value):

@@ -67,8 +67,8 @@ def test_identical_networks_are_built_once():
 def test_a_run_opens_without_tensorrt(deconv_run, tmp_path, python):
     script = f"""import sys; sys.modules["tensorrt_rtx"] = sys.modules["tensorrt"] = None
 import trtlab
-run = trtlab.load({str(deconv_run.path)!r}); lab = trtlab.Lab(run); lab.explore.open_case(run.failures[0])
-print(len(run.explain()), "TensorRT layers" in lab.explore.case.view.html, run.report("r.html"))
+run = trtlab.load({str(deconv_run.path)!r}); lab = trtlab.Lab(run)
+print(len(run.explain()), "It became" in lab._frame.value, run.report("r.html"))
 try: trtlab.check("scale")
 except trtlab.UnavailableError as error: print(error)"""
     lines = python("-c", script).stdout.splitlines()

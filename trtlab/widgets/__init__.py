@@ -1,8 +1,5 @@
-"""The lab's panels. Each works alone in a notebook; `Lab` puts them together."""
+"""The lab in Jupyter. `Lab` is all of it, and the other panels are parts that also work alone."""
 
-from trtlab.widgets.assemble import Assemble
-from trtlab.widgets.explore import Explore
-from trtlab.widgets.lab import Lab
-from trtlab.widgets.scan_bar import ScanBar
+from trtlab.widgets.panels import Assemble, Explore, Lab, ScanBar
 
 __all__ = ["Assemble", "Explore", "Lab", "ScanBar"]

@@ -1,0 +1,122 @@
+"""Exporting tests: which, how many, and where to."""
+
+import shlex
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from trtlab.analysis.causes import grouped
+from trtlab.core.files import user_path
+from trtlab.core.outcome import Outcome
+from trtlab.core.values import counted
+from trtlab.export.pytest_files import Style
+from trtlab.export.suite import Suite
+from trtlab.run import Run
+from trtlab.workbench import keeping
+from trtlab.workbench.part import Part
+from trtlab.workbench.shown import Shown
+
+_MAX_PREVIEW = 20_000
+
+
+def usual_choices() -> dict[str, Any]:
+    return {
+        "folder": "regressions",
+        "per_cause": "",
+        "xfail": False,
+        "shrink": False,
+        "kernels": False,
+        "standalone": False,
+    }
+
+
+class Exporting(Part):
+    """A dialog. `choices` outlast it."""
+
+    title = "Export"
+
+    def __init__(self, shown: Shown, choices: dict[str, Any], scope: str) -> None:
+        super().__init__()
+        self._shown, self.fields = shown, choices
+        self.scope = scope
+
+    def set_scope(self, scope: str) -> None:
+        self.scope = scope
+
+    @property
+    def scopes(self) -> dict[str, tuple[str, list[Outcome]]]:
+        """Words for each, and its cases."""
+        shown, table = self._shown, self._shown.table
+        scopes = {}
+        if case := shown.case:
+            words = f"Case {case.outcome.id}" + (f", {case.variant}" if case.variant else "")
+            scopes["case"] = (f"{words} ({case.result.status})", [case.outcome])
+        if shown.among == "cell" and shown.place:
+            scopes["cell"] = ("The failures in this cell", [each for each in shown.listing[1] if each.failed])
+        if shown.cause:
+            scopes["cause"] = (f"Cause {shown.cause.letter}: {shown.cause.title}", shown.cause.cases)
+        if table.filters:
+            filters = ", ".join(f"{name} = {' or '.join(values)}" for name, values in table.filters.items())
+            scopes["filtered"] = (f"The failures with {filters}", table.failures)
+        scopes["all"] = ("All failures of the run", table.whole.failures)
+        return {name: scope for name, scope in scopes.items() if scope[1] or name == "all"}
+
+    @property
+    def _cases(self) -> list[Outcome]:
+        return self.scopes.get(self.scope, ("", []))[1]
+
+    @property
+    def is_costly(self) -> bool:
+        """Each such test takes many checks, and those of one cause come out much the same."""
+        return self.fields["shrink"] or self.fields["standalone"]
+
+    @property
+    def _per_cause(self) -> int | None:
+        typed = self.fields["per_cause"]
+        return int(typed) if typed.isdecimal() else 1 if self.is_costly and not typed else None
+
+    @property
+    def count(self) -> int:
+        return sum(len(own[: self._per_cause]) for _, own in grouped(self._shown.table.whole, self._cases))
+
+    @property
+    def remark(self) -> str:
+        count, cases = self.count, len(self._cases)
+        if count == cases:
+            return ""
+        return f"Only {count:,} of these {cases:,} cases are written: at most {self._per_cause} for each cause."
+
+    def _suite(self) -> Suite:
+        shown, fields = self._shown, self.fields
+        style = Style(fields["xfail"], fields["kernels"], fields["standalone"])
+        if self.scope == "case" and shown.case and shown.case.variant:
+            result = shown.case.result
+            return (result.shrink() if fields["shrink"] and result.failed else result)._suite(style)
+        cases = [outcome.id for outcome in self._cases]
+        return Run(shown.table.whole, shown.code)._suite(cases, self._per_cause, fields["shrink"], style)
+
+    def preview(self) -> None:
+        files = self._suite().files(self.text("folder", "a folder"))
+        text = "\n".join(f"# {name}\n{content}" for name, content in files.items() if isinstance(content, str))
+        self.say("Nothing is written yet.", code=text[:_MAX_PREVIEW] + "\n…" * (len(text) > _MAX_PREVIEW))
+
+    def export(self) -> None:
+        folder, suite = user_path(self.text("folder", "a folder")), self._suite()
+        files = suite.files(folder)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            suite.rehearse()
+        cautions = [str(warning.message) for warning in caught if warning.category is UserWarning]
+
+        def written(paths: list[Path]) -> None:
+            names = [path.name for path in paths if path.suffix == ".py"]
+            where = keeping.short(folder / names[0] if len(names) == 1 else folder)
+            said = f"Wrote {counted(suite.count, 'test')} in {counted(len(names), 'file')}: {where}."
+            # This works from any folder, and finds the packages that the notebook has.
+            command = shlex.join([sys.executable, "-m", "pytest", str(folder.absolute())])
+            self.say(" ".join([said, *cautions, "Run them with:"]), "warning" if cautions else "", command)
+
+        keeping.write(
+            self, folder, files, lambda: suite.files(folder, {path.stem for path in folder.iterdir()}), written
+        )

@@ -1,0 +1,158 @@
+"""The op and grid that are being assembled."""
+
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any
+
+from markupsafe import Markup
+
+from trtlab import api
+from trtlab.core.errors import UsageError
+from trtlab.core.options import check_count
+from trtlab.core.values import Config
+from trtlab.export.literals import Call, Code, source
+from trtlab.frontends.registry import find_op, get_op, op_names
+from trtlab.runs.scan import Scope
+from trtlab.scans.preview import Preview, preview
+from trtlab.scans.request import Request, make_request
+from trtlab.space.op import Op
+from trtlab.space.settings import BUILT_IN_CONVERTERS, SETTINGS
+from trtlab.workbench.open_case import result_html
+from trtlab.workbench.part import Memo, Part
+from trtlab.workbench.values import Values, notebook_converter
+
+DEFAULT_SAMPLE = 200
+_MAIN_AXES = 3
+_MAIN_SETTINGS = ("precision", "converter")
+_MAX_SUGGESTIONS = 12
+
+
+class Grid(Part):
+    """Follows the op's name as it is typed, and keeps what was chosen for each op."""
+
+    def __init__(self, op: str = "MaxPool") -> None:
+        super().__init__(op=op, sample=str(DEFAULT_SAMPLE))
+        self.sample_seed = 0
+        self.shows_code = False
+        self._controls: dict[Op, dict[str, Values]] = {}
+        self._main: dict[Op, list[str]] = {}
+        self._preview = Memo()
+        self._checked: tuple[object, Markup] | None = None
+        self.select(op)
+
+    @property
+    def op(self) -> Op | None:
+        return find_op(self.fields["op"].strip())
+
+    @property
+    def suggestions(self) -> list[str]:
+        typed = self.fields["op"].strip().lower()
+        names = op_names()
+        near = get_close_matches(typed, [name.lower() for name in names], 5, 0.55)
+        found = [name for key in near for name in names if name.lower() == key]
+        return list(dict.fromkeys([*(name for name in names if typed in name.lower()), *found]))[:_MAX_SUGGESTIONS]
+
+    @property
+    def controls(self) -> dict[str, Values]:
+        """Raises UsageError while the op's name is unknown."""
+        op = get_op(self.fields["op"].strip())
+        if op not in self._controls:
+            self.select(op.name)
+        return self._controls[op]
+
+    def select(self, op: str, grid: dict[str, list[Any]] | None = None, **fixed: Any) -> None:
+        """Show an op with its default grid, or with the given grid and fixed values."""
+        found = get_op(op)
+        axes = found.default_grid if grid is None else grid
+        chosen = {name: [value] for name, value in (found.defaults | fixed).items()}
+        chosen |= {name: values for name, values in axes.items() if name not in fixed}
+        self._controls[found] = {name: Values(found, name, chosen[name]) for name in found.params}
+        # Attributes and inputs tell more than sizes do, and the more values one has, the more it can go wrong.
+        varied = [name for name in found.params if len(chosen[name]) > 1 and name not in _MAIN_SETTINGS]
+        varied.sort(key=lambda name: (found.params[name].role not in ("attribute", "input"), -len(chosen[name])))
+        self._main[found] = [*varied[:_MAIN_AXES], *_MAIN_SETTINGS]
+        self.fields["op"] = op
+
+    def take(self, scope: Scope) -> None:
+        """Show the grid of a scan."""
+        op = get_op(scope.title)
+        axes, fixed = ({name: own[name] for name in own if name in op.params} for own in (scope.axes, scope.fixed))
+        self.select(op.name, axes, **fixed)
+        self.fields["sample"], self.sample_seed = str(scope.sample or "all"), scope.sample_seed
+
+    @property
+    def sections(self) -> tuple[list[Values], list[Values], list[Values]]:
+        """The controls that are in view, the op's others, and the other settings. None moves as it is changed."""
+        controls, op = self.controls, get_op(self.fields["op"].strip())
+        rest = [control for name, control in controls.items() if name not in self._main[op]]
+        own = [control for control in rest if control.name not in SETTINGS or control.param.values]
+        own.sort(key=lambda control: not control.param.values)
+        return [controls[name] for name in self._main[op]], own, [control for control in rest if control not in own]
+
+    def fix_the_folded(self) -> None:
+        for control in (control for section in self.sections[1:] for control in section):
+            control.fix()
+
+    def reset(self) -> None:
+        self.select(self.fields["op"].strip())
+
+    @property
+    def state(self) -> object:
+        """Changes with anything that changes the scan."""
+        controls = self.controls.values() if self.op else ()
+        return self.op, self.fields["sample"], self.sample_seed, [control.labels for control in controls]
+
+    def _arguments(self, function: Callable[[str], Any]) -> tuple[Config, Config]:
+        """The grid, and the fixed values that aren't defaults. `function` stands in for a converter's name."""
+        controls = self.controls
+        for control in controls.values():
+            if control.message and control.fields["other"].strip():
+                raise UsageError(f"correct or clear what is typed for {control.name} first")
+        chosen = {name: control.chosen for name, control in controls.items()}
+        chosen["converter"] = [name if name in BUILT_IN_CONVERTERS else function(name) for name in chosen["converter"]]
+        fixed = {
+            name: values[0]
+            for name, values in chosen.items()
+            if len(values) == 1 and values != [controls[name].param.default]
+        }
+        return {name: values for name, values in chosen.items() if len(values) > 1}, fixed
+
+    @property
+    def _sample(self) -> int | None:
+        if self.fields["sample"].strip().lower() in ("", "all"):
+            return None
+        sample = self.integer("sample", "the sample, unless it is all,")
+        check_count("the sample", sample)
+        return sample
+
+    def request(self) -> Request:
+        """Raises UsageError."""
+        grid, fixed = self._arguments(notebook_converter)
+        return make_request(self.fields["op"].strip(), grid, fixed, sample=self._sample, sample_seed=self.sample_seed)
+
+    @property
+    def preview(self) -> Preview:
+        """Raises UsageError."""
+        request = self.request()
+        return self._preview.get(self.state, lambda: preview(request))
+
+    def toggle_code(self) -> None:
+        self.shows_code = not self.shows_code
+
+    def code(self, **options: Any) -> str:
+        """The call that repeats this scan."""
+        grid, fixed = self._arguments(Code)
+        sampling = {"sample": self._sample, "sample_seed": self.sample_seed}
+        keywords = {"grid": grid, **fixed, **{name: value for name, value in sampling.items() if value}, **options}
+        return source(Call("trtlab.scan", (self.fields["op"].strip(),), keywords))
+
+    def check(self, options: Config) -> None:
+        """Judge the one case, or the grid's first valid one."""
+        request, config = self.request(), self.preview.example.config
+        converter = request.code.converters.get(config["converter"], config["converter"])
+        result = api.check(request.op.name, **config | {"converter": converter} | options)
+        self._checked = (self.state, options), result_html(result)
+
+    def checked(self, options: Config) -> Markup | None:
+        """The checked case, until the grid or the options change."""
+        return self._checked[1] if self._checked and self._checked[0] == (self.state, options) else None

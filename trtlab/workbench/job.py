@@ -1,0 +1,114 @@
+"""A scan in the background. It belongs to the kernel, so it outlives the widget that started it."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from trtlab.analysis.review import merge_notes
+from trtlab.core.files import PathLike
+from trtlab.core.options import Options
+from trtlab.core.values import counted
+from trtlab.runs.known import KnownIssue
+from trtlab.runs.known_file import KnownSource, read_known
+from trtlab.runs.store import Store
+from trtlab.runs.table import Table, read_table
+from trtlab.scans.scanner import Scanner
+from trtlab.scans.work import Work, vocabulary_of_work
+from trtlab.workbench.keeping import glance, short
+from trtlab.workbench.part import Message, words_for
+
+_UNDER_WAY: list["Job"] = []
+_DOING = {"convert": "Converting", "build": "Building", "run": "Running"}
+
+
+def job_under_way() -> "Job | None":
+    return next(reversed(_UNDER_WAY), None)
+
+
+@dataclass(frozen=True)
+class Order:
+    work: Callable[[], Work]
+    file: Callable[[str], PathLike | Store]  # from the TensorRT that will scan
+    options: Options
+    workers: int | None = None
+    client: Any = None
+    known: KnownSource | None = None
+    before: Table | None = None  # the run that was shown, whose notes and known issues carry over to the same subject
+
+
+class Job:
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.work: Work | None = None
+        self.store: Store | None = None  # once the scan has claimed its file
+        self.ending: Message | None = None
+        self.ended, self.cancelled = threading.Event(), threading.Event()
+        self._scanner: Scanner | None = None
+        self._started = time.monotonic()
+        _UNDER_WAY.append(self)
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        return (self._scanner.done, self.work.count) if self._scanner and self.work else (0, 0)
+
+    @property
+    def status(self) -> str:
+        scanner, (done, count) = self._scanner, self.progress
+        if self.cancelled.is_set():
+            return "Cancelling…"
+        if scanner is None or self.work is None or not done:
+            return "Starting…"
+        computed = done - scanner.reused
+        seconds = (time.monotonic() - scanner.pass_started) / max(computed, 1) * (count - done)
+        left = f", {seconds:.0f} s left" if computed > 1 else ""
+        return f"{_DOING[scanner.depth or 'convert']} {self.work.scope.title}: {done:,} of {count:,}{left}"
+
+    def _run(self) -> None:
+        try:
+            self.ending = Message(self._scan())
+        except Exception as error:
+            self.ending = Message(words_for(error), "error")
+        finally:
+            _UNDER_WAY.remove(self)
+            self.ended.set()
+
+    def _scan(self) -> str:
+        order = self.order
+        self.work = work = order.work()
+        issues = None if order.known is None else read_known(order.known, vocabulary_of_work(work))
+        before = order.before if order.before and order.before.whole.title == work.scope.title else None
+        scanner = Scanner(work, order.options, order.workers, order.client)
+        scanner.cancelled = self.cancelled
+        if self.cancelled.is_set():
+            return "Cancelled before the first case."
+        file = order.file(scanner.tensorrt)
+        store = file if isinstance(file, Store) else Store(file, create=True)
+        scanner.begin(store, _standing_issues(store, before) if issues is None else issues)
+        self._scanner, self.store = scanner, store
+        scanner.run(preview=True)
+        return self._summary(scanner, store) + (_carry_notes(before, store) if before else "")
+
+    def _summary(self, scanner: Scanner, store: Store) -> str:
+        if self.cancelled.is_set():
+            return f"Cancelled. The file keeps {counted(store.tally()[1], 'result')}."
+        reused = f", {scanner.reused:,} of them reused from the file" if scanner.reused else ""
+        return f"Done: {counted(scanner.done, 'case')} in {time.monotonic() - self._started:.1f} s{reused}."
+
+
+def _standing_issues(store: Store, before: Table | None) -> list[KnownIssue]:
+    """Those of the shown run, or else those that the file was last scanned under."""
+    saved = glance(store.path)
+    return (before.issues if before else []) or list(saved.scan.issues if saved else ())
+
+
+def _carry_notes(before: Table, store: Store) -> str:
+    if before.store.path == store.path or not before.store.path.exists():
+        return ""
+    left_out = merge_notes(read_table(store), before.whole).left_out
+    return f" {short(before.store.path)} keeps {counted(left_out, 'note')} on other cases." if left_out else ""
