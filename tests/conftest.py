@@ -6,6 +6,7 @@ import pytest
 
 import trtlab
 from trtlab.frontends import registry
+from trtlab.workbench.noting import DRAFTS
 from trtlab.workers import machine
 
 
@@ -51,4 +52,5 @@ def python(tmp_path):
 def here(tmp_path, monkeypatch):
     """An empty working folder, as a notebook has one."""
     monkeypatch.chdir(tmp_path)
+    DRAFTS.clear()
     return tmp_path

@@ -86,6 +86,7 @@ def test_from_an_empty_folder_to_a_failing_test_and_a_report(server, page, tmp_p
     with pytest.raises(urllib.error.HTTPError, match="403"):
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{address}/api/contents")
     open_the_tour(page, address)
+    assert is_in_view(button(page, "Scan 200 cases"))
     page.get_by_placeholder("type to search").fill("Trilu")
     press(page, "Fix k", exact=True)
     press(page, "Fix the folded axes")
@@ -319,6 +320,8 @@ def test_the_keyboard_is_enough_and_stays_in_the_lab(show, page, folder, deconv_
     page.keyboard.type("Ada")
     keys("Enter")
     assert list(trtlab.load(folder / "run.trtlab").notes.text) == ["made by\nkeys"]
+    with page.expect_response(lambda response: response.request.method == "PUT" and "lab.ipynb" in response.url):
+        keys("Control+s")
 
 
 def test_a_long_map_keeps_its_headers_and_a_narrow_pane_stacks(show, page, folder):

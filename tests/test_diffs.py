@@ -75,3 +75,17 @@ def test_an_upgrade_between_two_real_releases(python):
     )
     screen.tab("Saved runs").click("old.trtlab")
     assert screen.tab("Assemble").scan().path.name == "GridSample.trtlab"
+
+
+def test_a_named_node_that_starts_to_fail_is_new_although_another_stops():
+    def scan(failing):
+        nodes = [f"[{name}] v{at + 1} = {BAD if name == failing else GOOD}(v{at})" for at, name in enumerate("abc")]
+        graph = f"g (float[4, 4] v0) => (float[4, 4] v3) {{ {' '.join(nodes)} }}"
+        return trtlab.scan_model(model(graph), depth="convert")
+
+    assert "newly failing" in scan("b").diff(scan("c")).counts
+
+
+def test_runs_with_no_case_in_common_say_what_parts_them():
+    old, new = (trtlab.scan("Abs", {}, precision=precision, depth="convert") for precision in ("fp32", "fp16"))
+    assert "They differ in precision" in repr(old.diff(new))

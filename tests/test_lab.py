@@ -143,3 +143,34 @@ def test_redraws_leak_no_figure_or_widget(deconv_run):
     for turn in range(15):
         screen.set("Across", ("bias", "dilations", "auto_pad")[turn % 3])
     assert census() <= before
+
+
+def test_every_case_means_every_case_also_for_standalone_tests(deconv_run, here):
+    screen = Screen(Explore(deconv_run.where(bias=True))).click("Export 6 tests").set("Standalone")
+    said = screen.set("For each cause", "all").click("Export 6 tests").text(".trt-said")
+    assert "Wrote 6 tests" in said
+    assert "compares values only on a GPU" in said
+
+
+@pytest.mark.parametrize("opened_again", [False, True])
+def test_a_file_that_is_replaced_shows_its_new_results(deconv_run, here, opened_again):
+    trtlab.scan("Abs", sample=30, depth="convert", path="run.trtlab")
+    screen = Screen(trtlab.Lab("run.trtlab"))
+    (here / "run.trtlab").write_bytes(deconv_run.path.read_bytes())
+    screen.tab("Saved runs").click("run.trtlab") if opened_again else screen.tab("Explore")
+    assert screen.widget.run.frame.equals(deconv_run.frame)
+
+
+def test_an_edit_of_a_converter_is_compared_with_what_it_replaced():
+    def scan(axis):
+        def mine(network, inputs, attrs):
+            layer = network.add_softmax(inputs["x"])
+            layer.axes = 1 << axis
+            return layer.get_output(0)
+
+        return trtlab.scan("softmax", {"axis": [0, 1, 2]}, converter=mine, depth="convert", path="run.trtlab")
+
+    assert "last scan replaced" not in Screen(Explore(scan(0))).tab("Compare").text()
+    screen = Screen(Explore(scan(1))).tab("Compare").click("last scan replaced")
+    assert "Old: run.trtlab before its last scan" in screen.text(".trt-sides")
+    assert all(words in screen.text(".trt-causes") for words in ("Newly failing 1", "Fixed 1"))

@@ -158,3 +158,41 @@ def test_a_note_waits_for_a_name(deconv_run):
     screen = Screen(Explore(deconv_run.save("run.trtlab")), name=" ").note("mine")
     assert "type your name" in screen.text(".error")
     assert "Not added yet" in screen.tab("Notes").text()
+
+
+def test_a_draft_outlives_the_lab_and_its_case():
+    screen = Screen(trtlab.Lab(model(MASKED), depth="convert"))
+    screen.widget.wait(60)
+    screen.note("added").set("Note", "half a thought")
+    screen = Screen(trtlab.Lab(model(MASKED), depth="convert"))
+    assert list(screen.widget.wait(60).notes.text) == ["added"]
+    assert screen.control("Note").text.strip() == "half a thought"
+    screen.tab("Model").set("Sizes", "batch=3").scan()
+    assert "half a thought" in screen.tab("Notes").text()
+
+
+def test_notes_stay_out_of_another_model_of_the_same_name():
+    screen = Screen(trtlab.Lab(depth="convert"))
+    for folder, graph in (("vision", MASKED), ("speech", MASKED.replace("[mask]", "[causal]"))):
+        Path(folder).mkdir()
+        onnx.save(model(graph), f"{folder}/model.onnx")
+        assert screen.tab("Model").set("Model file", f"{folder}/model.onnx").scan().notes.empty
+        screen.note(folder)
+
+
+def test_a_file_keeps_its_known_issues_when_it_is_scanned_from_another_run():
+    screen = Screen(trtlab.Lab("Trilu", depth="convert", sample=10))
+    first = screen.scan()
+    Path("known.toml").write_text('[[issue]]\nreason = "converter gap"\n')
+    screen.click("Share").set("File", "known.toml").click("Apply").click("Close")
+    screen.widget._bench.show(trtlab.scan("Trilu", {"k": [3]}, depth="convert", known=[{"reason": "accuracy"}]))
+    screen.tab("Assemble").click("Back to the default grid").set("Sample", "10")
+    again = screen.scan()
+    assert (again.path, set(again.frame.known.dropna())) == (first.path, {"converter gap"})
+
+
+def test_a_run_that_cannot_be_saved_is_held_and_blocks_nothing():
+    Path("runs").touch()
+    screen = Screen(trtlab.Lab(trtlab.scan("Abs", sample=2, depth="convert"), depth="convert"))
+    assert screen.tab("Assemble").set("Save to", "mine").scan().path.name == "mine.trtlab"
+    assert screen.tab("Saved runs").text(".trt-list").count("Abs ·") == 2

@@ -136,3 +136,31 @@ def test_two_processes_scan_and_write_notes_into_one_file():
     assert run.notes.case.notna().all()
     with closing(sqlite3.connect("run.trtlab")) as db:
         assert db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+
+
+def test_an_edit_comes_back_whole_and_a_rival_edit_is_pointed_out(deconv_run, capsys):
+    mine = deconv_run.save("mine.trtlab")
+    mine.note(mine.frame.query("bias").index[0], "first")
+    theirs, (note,) = mine.save("theirs.trtlab"), mine.notes.index
+    theirs.edit_note(note, "second")
+    mine.merge_notes(theirs.where(bias=False))
+    assert texts(mine) == ["second"]
+    for run, text in ((mine, "mine"), (theirs, "theirs")):
+        run.edit_note(run.notes.index[0], text)
+    main(["merge", "mine.trtlab", "theirs.trtlab"])
+    assert "1 edited in both runs" in capsys.readouterr().out
+
+
+def test_a_causes_note_does_not_excuse_a_new_fault_of_its_example():
+    def scan(refused):
+        def mine(network, inputs, attrs):
+            if attrs["scale"] == refused:
+                raise KeyError("new")
+            return inputs["x"]
+
+        return trtlab.scan("scale", {"scale": [2, 3, 4]}, converter=mine, depth="convert", path="run.trtlab")
+
+    run = scan(None)
+    run.note("A", "known", mark="expected")
+    run = scan(run.frame.scale[run.causes.example["A"]])
+    assert list(run.causes.status[run.notes.cause]) == ["mismatch"]

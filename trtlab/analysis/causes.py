@@ -62,8 +62,12 @@ class Cause:
         return self.example.status
 
     @property
+    def kind(self) -> str:
+        return f"{self.op} {self.status}"
+
+    @property
     def words(self) -> str:
-        return f"{self.op}: {self.title} ({self.rule})"
+        return f"{self.kind}: {self.title} ({self.rule})"
 
     @property
     def is_silent(self) -> bool:

@@ -7,7 +7,7 @@ from trtlab.analysis.causes import Cause, Causes, causes_of
 from trtlab.core.environment import DEPTHS
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES
-from trtlab.runs.pairing import pairs_of
+from trtlab.runs.pairing import given_names, pairs_of
 from trtlab.runs.table import Table
 
 # Worst first.
@@ -56,7 +56,7 @@ class Change:
         if self.kind in ("error up", "error down"):
             return f"error {old.error:.3g} to {new.error:.3g} times the tolerance"
         if old.status in FAILURES and self.kind == "newly failing":
-            return f"{new.status} in {_node_count(new)} nodes, from {_node_count(old)}: {new.message}"
+            return f"{new.status}, now in {', '.join(name for _, name in _nodes(new))}: {new.message}"
         message = new.message or old.message
         return f"{old.status} to {new.status}" + (f": {message}" if message else "")
 
@@ -85,15 +85,38 @@ def _error_change(old: Outcome, new: Outcome) -> str | None:
     )
 
 
-def _node_count(outcome: Outcome | None) -> int:
-    """How many of a model's nodes a case stands for."""
-    return len(outcome.config["nodes"]) if outcome and outcome.case.node_attributes is not None else 0
+def _nodes(outcome: Outcome | None) -> list[tuple[str, str]]:
+    """Those of a model that a case stands for."""
+    is_lifted = outcome and outcome.case.node_attributes is not None
+    return [(outcome.op, name) for name in outcome.config["nodes"]] if outcome and is_lifted else []
+
+
+class _FailingNodes:
+    """A grid's new case was just not sampled before, but a model's new node is a change to the model."""
+
+    def __init__(self, old: Table, new: Table) -> None:
+        self._failed, fail = (
+            {node for each in run.outcomes if each.status in FAILURES for node in _nodes(each)} for run in (old, new)
+        )
+        self._fine = {node for each in old.outcomes for node in _nodes(each)} - self._failed
+        self._ops_with_more = Counter(op for op, _ in fail) - Counter(op for op, _ in self._failed)
+
+    def kind(self, old: Outcome | None, new: Outcome | None) -> str | None:
+        if new is None or new.status not in FAILURES or not _nodes(new):
+            return None
+        named = {(new.op, name) for name in given_names(new.case)}
+        if named & self._fine:
+            return "newly failing"
+        if len(_nodes(new)) <= len(_nodes(old)):
+            return None
+        # At other sizes, nodes that differed may become one case, and the other way round.
+        is_named = len(named) == len(_nodes(new))
+        if set(_nodes(new)) <= self._failed and (is_named or new.op not in self._ops_with_more):
+            return "still failing"
+        return "newly failing"
 
 
 def _kind(old: Outcome | None, new: Outcome | None) -> str:
-    # A grid's new case was just not sampled before, but a model's new node is a change to the model.
-    if new and new.status in FAILURES and _node_count(new) > _node_count(old):
-        return "newly failing"
     if not (old and new):
         return "only in old" if old else "only in new"
     if old.status == new.status:
@@ -107,8 +130,9 @@ def _kind(old: Outcome | None, new: Outcome | None) -> str:
 
 
 def changes_between(old: Table, new: Table) -> list[Change]:
-    pairs = pairs_of(old.outcomes, new.outcomes)
-    return sorted((Change(_kind(*pair), *pair) for pair in pairs), key=lambda each: CHANGES.index(each.kind))
+    nodes = _FailingNodes(old, new)
+    changes = (Change(nodes.kind(*pair) or _kind(*pair), *pair) for pair in pairs_of(old.outcomes, new.outcomes))
+    return sorted(changes, key=lambda each: CHANGES.index(each.kind))
 
 
 @dataclass(frozen=True)
@@ -146,13 +170,21 @@ def name_of(table: Table) -> str:
     return "an unsaved run" if table.store.is_temporary else table.store.path.name
 
 
+def _what_parts(old: Table, new: Table) -> str:
+    shared = [name for first in old.outcomes[:1] for name in first.config if old.title == new.title]
+    names = [name for name in shared if set(old.labels(name)).isdisjoint(new.labels(name))]
+    return (
+        f" They differ in {' and '.join(names)}; to set its values side by side, vary it in one scan." if names else ""
+    )
+
+
 def caveats(old: Table, new: Table, changes: list[Change]) -> list[str]:
     """Why the two runs may not be what the reader means to compare."""
     said = []
     if old.whole.title != new.whole.title:
         said.append(f"The subjects differ: the old run is of {old.whole.title}, the new one of {new.whole.title}.")
     if not any(change.old and change.new for change in changes):
-        said.append("The two runs have no case in common, so nothing was compared.")
+        said.append(f"The two runs have no case in common, so nothing was compared.{_what_parts(old, new)}")
     elif old.depths != new.depths:
         said.append("The depths differ, and the shallower run can't show the failures of a later stage.")
     return said
@@ -186,7 +218,10 @@ class Comparison:
         self.fates = fates_of(causes_of(old), causes_of(new), self.changes)
         self.caveats = caveats(old, new, self.changes)
         self.names = {side: name_of(table) for side, table in self.sides.items()}
-        if old.store.path.name == new.store.path.name:
+        if old.store.path == new.store.path and len(old.scans) != len(new.scans):
+            side = "old" if len(old.scans) < len(new.scans) else "new"
+            self.names[side] += " before its last scan"
+        elif old.store.path.name == new.store.path.name:
             self.names = {side: str(table.store.path) for side, table in self.sides.items()}
 
     @property

@@ -78,13 +78,17 @@ def _with_words(issue: KnownIssue, notes: list[Note]) -> KnownIssue:
 
 
 def _cause_of(note: Note, table: Table) -> Cause | None:
-    """That of the note's case or, if that one no longer fails, the one that reads the same."""
+    """The one that reads the same or, as further cases change a rule, that of the note's case if it fails alike."""
     if note.cause is None:
         return None
     causes, case = causes_of(table), table.by_identity.get(note.identity)
-    if case and case.id in causes.by_case:
-        return causes.by_case[case.id]
-    return next((cause for cause in causes if cause.words == note.cause), None)
+    own = causes.by_case.get(case.id) if case else None
+    alike = [cause for cause in causes if note.cause.startswith(f"{cause.kind}: ")]
+    titled = [cause for cause in alike if note.cause.startswith(f"{cause.kind}: {cause.title} (")]
+    same = [cause for cause in titled if cause.words == note.cause]
+    if own in same or (own in alike and not same):
+        return own
+    return next(iter(same), titled[0] if len(titled) == 1 else None)
 
 
 @dataclass(frozen=True)
@@ -92,39 +96,58 @@ class Merged:
     came: int
     went: int  # deleted or edited in the other run
     left_out: int
+    rivals: int  # edits of a note that was edited here too
 
     def __str__(self) -> str:
         parts = [f"{counted(self.came, 'new note')} taken in"]
         if self.went:
             parts.append(f"{self.went:,} removed that the other run has edited or deleted")
+        if self.rivals:
+            parts.append(f"{self.rivals:,} edited in both runs, so both texts are kept")
         if self.left_out:
             parts.append(f"{self.left_out:,} left out, on cases that this run lacks")
         return "; ".join(parts)
 
 
-def merge_notes(into: Table, source: Table) -> Merged:
-    """A filter on `source` chooses the notes; one on `into` has no effect."""
-    into, versions = into.whole, note_store.all_versions(source.store)
-    if not versions:
-        return Merged(0, 0, 0)
+def is_same_subject(first: Table, second: Table) -> bool:
+    """Many models are called model.onnx."""
+    one, other = (table.scans[-1].scope.model_file if table.scans else None for table in (first, second))
+    is_other_model = one and other and one.path != other.path and one.digest != other.digest
+    return first.whole.title == second.whole.title and not is_other_model
+
+
+def _twins(into: Table, source: Table) -> dict[bytes, bytes]:
+    """From the identity of each of the source's cases to that of the same case in the other run."""
     twins = {outcome.identity: outcome.identity for outcome in source.outcomes if outcome.identity in into.by_identity}
-    if into.title == source.whole.title:
-        theirs = [outcome for outcome in source.outcomes if outcome.identity not in twins]
-        mine = [outcome for outcome in into.outcomes if outcome.identity not in twins]
-        twins |= {
-            old.identity: new.identity
-            for old, new in pairs_of(theirs, mine)
-            if old and new and old.tensor_set == new.tensor_set
-        }
-    held = {note.version for note in note_store.all_versions(into.store)}
-    taken, left_out = [], 0
+    if not is_same_subject(into, source):
+        return twins
+    theirs = [outcome for outcome in source.outcomes if outcome.identity not in twins]
+    mine = [outcome for outcome in into.outcomes if outcome.identity not in twins]
+    pairs = pairs_of(theirs, mine)
+    return twins | {
+        old.identity: new.identity for old, new in pairs if old and new and old.tensor_set == new.tensor_set
+    }
+
+
+def _rival_edits(table: Table) -> int:
+    notes = note_store.read_notes(table.store)
+    return len(notes) - len({(note.written, note.author) if note.editor else note.version for note in notes})
+
+
+def merge_notes(into: Table, source: Table) -> Merged:
+    """Filters have no effect on either run."""
+    into, source, versions = into.whole, source.whole, note_store.all_versions(source.store)
+    if not versions:
+        return Merged(0, 0, 0, 0)
+    # Where the two files share a note, they mean the same case, also if that has left either run.
+    held = {note.version: note.identity for note in note_store.all_versions(into.store)}
+    twins = {note.identity: held[note.version] for note in versions if note.version in held} | _twins(into, source)
+    taken, left_out, rivals = [], 0, _rival_edits(into)
     for note in versions:
-        cause = _cause_of(note, source.whole)
+        cause = _cause_of(note, source)
         homes = [note.identity, *(outcome.identity for outcome in (cause.cases if cause else ()))]
         if identity := next(filter(None, map(twins.get, homes)), None):
             taken.append(replace(note, identity=identity))
-        elif note.version in held:
-            taken.append(note)
-        elif not note.has_ended and not source.filters:
+        elif not note.has_ended:
             left_out += 1
-    return Merged(*note_store.take_in(into.store, taken), left_out)
+    return Merged(*note_store.take_in(into.store, taken), left_out, max(_rival_edits(into) - rivals, 0))

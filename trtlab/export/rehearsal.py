@@ -153,7 +153,7 @@ def _compare(repros: Sequence[Repro], results: list[dict[str, Any]]) -> bool:
                 f"{refusal}: with {label(_set_values(repro))} the scan found {repro.outcome.status}, "
                 f"and the test finds {found}. "
                 "A test loads the code afresh, so it misses what was changed in memory before the scan, "
-                "and sees what was edited since."
+                "and sees what was edited since. After an edit, scan again and then export."
             )
     return True
 

@@ -176,6 +176,18 @@ class Store:
             outcomes = [codec.decode_outcome(row, scans[row["scan"]], environments[row["environment"]]) for row in rows]
         return outcomes, replaced
 
+    def outcomes_before(self, scan: int) -> list[Outcome]:
+        """Each case's last result from the scans before this one, replaced since or not."""
+        with self.connect() as db:
+            environments, scans = _environments(db), {scan.id: scan for scan in _scans(db)}
+            last = "SELECT max(id) FROM cases WHERE scan < ? GROUP BY identity"
+            rows = db.execute(f"SELECT {codec.OUTCOME_COLUMNS} FROM cases WHERE id IN ({last}) ORDER BY id", (scan,))
+            return [codec.decode_outcome(row, scans[row["scan"]], environments[row["environment"]]) for row in rows]
+
+    def identity_of(self, case_id: int) -> bytes | None:
+        with self.connect() as db:
+            return next((row[0] for row in db.execute("SELECT identity FROM cases WHERE id = ?", (case_id,))), None)
+
     def evidence(self, case_id: int) -> dict[str, Any]:
         with self.connect() as db:
             return codec.decode_evidence(

@@ -57,11 +57,31 @@ class Table:
 
     def refreshed(self) -> "Table":
         """With the results that have reached the file since."""
-        new, replaced = self.store.outcomes(after=self.outcomes[-1].id if self.outcomes else 0)
-        kept = [each for each in self.outcomes if each.id not in replaced]
+        earlier = self.outcomes if self._is_start_of_the_file() else []
+        new, replaced = self.store.outcomes(after=earlier[-1].id if earlier else 0)
+        kept = [each for each in earlier if each.id not in replaced]
         scans = self.store.scans()
         issues = list(scans[-1].issues) if scans else []
         return Table(self.store, scans, kept + new).with_known(issues)
+
+    def _is_start_of_the_file(self) -> bool:
+        """Another file may have taken its place."""
+        if not self.outcomes or self.store.identity_of(self.outcomes[-1].id) != self.outcomes[-1].identity:
+            return False
+        mine, theirs = ([repr([scan.started, scan.scope]) for scan in own] for own in (self.scans, self.store.scans()))
+        return mine == theirs[: len(mine)]
+
+    def before_its_last_scan(self) -> "Table | None":
+        """For an op's run in which the last scan replaced results, as after an edit of a converter."""
+        if len(self.scans) < 2 or self.scans[-1].scope.kind is not Kind.OP:
+            return None
+        outcomes = self.store.outcomes_before(self.scans[-1].id)
+        now = self.by_identity
+        if all(outcome.identity not in now or now[outcome.identity].id == outcome.id for outcome in outcomes):
+            return None
+        return Table(self.store, self.scans[:-1], [each for each in outcomes if each.identity in now]).with_known(
+            self.issues
+        )
 
     def with_newer_results(self) -> "Table":
         """The same view of the file as it is now: with these filters, this tolerance and these known issues."""

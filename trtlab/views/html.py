@@ -17,7 +17,7 @@ from trtlab.export.snippets import Snippet
 from trtlab.runs.notes import latest_mark
 from trtlab.runs.table import Table, value_of
 from trtlab.space.settings import SETTINGS
-from trtlab.views.marks import MARKS, RANKS, ink_on, mark_of
+from trtlab.views.marks import MARKS, RANKS, Mark, ink_on, mark_among_ops, mark_of
 from trtlab.views.metrics import Scale
 from trtlab.views.numbers import number
 from trtlab.views.values import channels_of, excerpt
@@ -42,6 +42,11 @@ def _breakable(name: str) -> Markup:
     return Markup("_<wbr>").join(name.split("_"))
 
 
+def _mark_in(table: Table, cause: Cause) -> Mark:
+    """As the run's first map has it."""
+    return (mark_among_ops if len(table.axes.get("op", ())) > 1 else mark_of)(cause)
+
+
 @cache
 def environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("trtlab.views")
@@ -60,7 +65,7 @@ def environment() -> jinja2.Environment:
         "MARKS": MARKS,
         "nothing": frozenset(),
         "latest_mark": latest_mark,
-        "mark_of": mark_of,
+        "mark_of": _mark_in,
         "case_title": case_title,
         "depth_in_words": depth_in_words,
     }
@@ -119,6 +124,11 @@ def figures_of(outcome: Outcome) -> list[str]:
     return figures
 
 
+def _input_in_brief(summary: dict[str, Any]) -> str:
+    value = f" {label(summary['value'])}" if "value" in summary else ""
+    return f"{'constant ' if summary['constant'] else ''}{summary['dtype']}{label(summary['shape'])}{value}"
+
+
 def case_html(
     outcome: Outcome,
     limit: float,
@@ -133,7 +143,9 @@ def case_html(
     hidden = () if outcome.case.is_op else ("attributes", "freeze", "nodes", "inputs")
     shown = {name: value for name, value in config.items() if value is not None and name not in hidden}
     if outcome.case.node_attributes is not None:
-        shown |= {f"input {index}": summary for index, summary in enumerate(config["inputs"]) if summary}
+        shown |= {
+            f"input{index}": _input_in_brief(summary) for index, summary in enumerate(config["inputs"]) if summary
+        }
     tensors = {
         side: excerpt(evidence[side], evidence.get("worst"), evidence.get("ratios"), limit)
         for side in ("expected", "actual")

@@ -3,7 +3,7 @@
 Whatever passes is light and whatever is silently wrong is dark, so the two also differ in grey.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trtlab.analysis.causes import Cause
 
@@ -50,6 +50,11 @@ RANKS = {name: rank for rank, name in enumerate(MARKS)}
 # Neighbours differ in lightness, and along the blue-yellow axis that most colour-blind readers keep.
 _SILENT = ("#b8390e", "#0b6fb0", "#e69f00", "#4b2a85", "#cc79a7", "#00694d", "#56b4e9", "#222222")
 _LOUD = ("#aab0b8", "#c9b58f", "#737b86", "#94825f")
+
+
+def mark_among_ops(cause: Cause) -> Mark:
+    """There are more causes than colours, so each takes its status's."""
+    return replace(MARKS["known" if cause.known else cause.status], symbol=cause.letter)
 
 
 def mark_of(cause: Cause) -> Mark:

@@ -9,7 +9,7 @@ from trtlab.analysis.diff import QUIET_CHANGES
 from trtlab.core.status import SILENT_FAULTS, Status
 from trtlab.core.values import counted
 from trtlab.views.heatmap import Cell, Heatmap, LegendEntry, Side
-from trtlab.views.marks import MARKS, RANKS
+from trtlab.views.marks import MARKS, RANKS, mark_among_ops
 
 _QUIET = (Status.PASSED, Status.DISPUTED, Status.INVALID, *QUIET_CHANGES[-1:])
 _MAX_CAPTION = 64
@@ -37,12 +37,8 @@ def _caption(cell: Cell, causes: Causes) -> str:
 
 
 def _by_status(cell: Cell, causes: Causes) -> Cell:
-    """There are more causes than colours, so each takes its status's."""
-    statuses = {cause.letter: "known" if cause.known else cause.status for cause in causes}
     segments = (
-        replace(segment, mark=replace(MARKS[statuses[segment.mark.symbol]], symbol=segment.mark.symbol))
-        if segment.name not in MARKS
-        else segment
+        segment if segment.name in MARKS else replace(segment, mark=mark_among_ops(causes.named(segment.mark.symbol)))
         for segment in cell.segments
     )
     return replace(cell, segments=tuple(segments))

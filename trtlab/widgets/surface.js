@@ -13,6 +13,10 @@ function valueOf(control) {
   return control.type === "checkbox" ? control.checked : control.value;
 }
 
+function savesTheNotebook(event) {
+  return (event.ctrlKey || event.metaKey) && event.key === "s";
+}
+
 function connect(model, root) {
   const sent = new Map(); // for each element, its last message
   let serial = 0;
@@ -91,7 +95,7 @@ function listen(root, kernel) {
     else kernel.send(target, target.dataset.act, [valueOf(target)]);
   });
   on("keydown", (event) => {
-    event.stopPropagation(); // in a notebook, a bare letter is a command
+    if (!savesTheNotebook(event)) event.stopPropagation(); // in a notebook, a bare letter is a command
     const { target, key } = event;
     const menu = target.closest(".trt-menu[open]");
     if (key === "Escape" && menu) {
@@ -128,7 +132,9 @@ export default {
   async render({ model, el }) {
     const carrier = await model.widget_manager.get_model(model.get("_frame").replace("IPY_MODEL_", ""));
     const root = el.appendChild(Object.assign(document.createElement("div"), { className: "trt trt-surface" }));
-    root.dataset.lmSuppressShortcuts = "true";
+    // JupyterLab may see a key before the lab does, and then goes by this attribute.
+    const shield = (event) => root.toggleAttribute("data-lm-suppress-shortcuts", !savesTheNotebook(event));
+    window.addEventListener("keydown", shield, true);
     const kernel = connect(model, root);
     listen(root, kernel);
     let trail = [];
@@ -147,7 +153,7 @@ export default {
       if (hadFocus) restoreFocus(root, trail, all("[data-autofocus]").findLast((each) => !wanted.includes(each)));
       setTabStops(root);
       for (const item of all("[aria-current]")) if (!current.includes(item)) bringIntoPane(item);
-      if (wasClicked && all(".trt-opened, [role=dialog]").some((each) => !opened.includes(each))) reveal(root);
+      if ((wasClicked || (hadFocus && !opened.length)) && all(".trt-opened, [role=dialog]").some((each) => !opened.includes(each))) reveal(root);
       reportWidth(root, kernel);
     }
 
@@ -161,6 +167,9 @@ export default {
     root.addEventListener("pointerenter", () => model.send({ serial: 0 }));
     carrier.on("change:value", draw);
     draw();
-    return () => carrier.off("change:value", draw);
+    return () => {
+      carrier.off("change:value", draw);
+      window.removeEventListener("keydown", shield, true);
+    };
   },
 };

@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from trtlab import api
-from trtlab.core.errors import TrtlabError, UsageError
+from trtlab.core.errors import StoreError, TrtlabError, UsageError
 from trtlab.core.files import is_same_file
 from trtlab.frontends.registry import find_op
 from trtlab.run import Run
+from trtlab.runs.store import Store
 from trtlab.runs.table import Table, read_table
 from trtlab.workbench import follow_ups, keeping
 from trtlab.workbench.comparing import Comparing
 from trtlab.workbench.exporting import Exporting, usual_choices
 from trtlab.workbench.grid import Grid
 from trtlab.workbench.job import Job, Order, job_under_way
-from trtlab.workbench.noting import Draft, Noting
+from trtlab.workbench.noting import DRAFTS, Draft, Noting
 from trtlab.workbench.part import Part
 from trtlab.workbench.scanning import Scanning
 from trtlab.workbench.sharing import Sharing
@@ -44,7 +45,7 @@ class Bench(Part):
         self.sources: dict[str, Source] = {"assemble": GridSource(grid), "model": ModelNodes(), "atlas": Atlas()}
         self.scanning = Scanning(self._news, options)
         self.desk: Desk | None = None
-        self.drafts: dict[bytes, Draft] = {}
+        self._unsaved: list[Store] = []
         self._export_choices = usual_choices()
         self._opened: list[Path] = []
         self._untouched: object = None
@@ -99,7 +100,11 @@ class Bench(Part):
         if self.desk and any(edit.text != edit.note.text for edit in self.desk.noting.edits.values()):
             raise UsageError("a note is being edited; save or cancel that first, under Notes")
         if self.shown:
-            self.shown.keep()
+            try:
+                self.shown.keep()
+            except StoreError as error:
+                self._unsaved.append(self.shown.store)  # its temporary file lasts for as long as this does
+                self.say(f"The earlier run is not saved: {error}. This lab keeps it under Saved runs.", "warning")
 
     def open(self, path: str | None = None) -> None:
         path = path or self.text("path", "a run's file")
@@ -108,7 +113,7 @@ class Bench(Part):
             return
         run = api.load(path)
         self._leave()
-        self._awaited = None
+        self._awaited, self.desk = None, None
         self.show(Run(run._table, follow_ups.notebook_code(run)))
         self.fields["tab"] = "explore"
         if not self.scanning.is_busy:
@@ -140,12 +145,11 @@ class Bench(Part):
         self.open_case(identity)
 
     def draft(self, identity: bytes) -> Draft:
-        return self.drafts.setdefault(identity, Draft(identity))
+        return DRAFTS.setdefault(identity, Draft(identity))
 
     @property
     def begun_drafts(self) -> list[Draft]:
-        held = self.shown.base.by_identity if self.shown else {}
-        return [draft for draft in self.drafts.values() if draft.is_begun and draft.identity in held]
+        return [draft for draft in DRAFTS.values() if draft.is_begun]
 
     def export(self, scope: str) -> None:
         assert self.desk
@@ -194,7 +198,8 @@ class Bench(Part):
         return bool(job and job.ended.is_set() and job.cancelled.is_set() and self.shows_the_job)
 
     def resume(self) -> None:
-        self.scanning.resume()
+        assert self.shown
+        self.scanning.resume(self.shown.base.issues)
         self._unfinished = self.scanning.job
 
     def _start(self, order: Order) -> None:

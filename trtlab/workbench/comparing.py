@@ -8,6 +8,7 @@ from trtlab.core.errors import UsageError
 from trtlab.core.files import is_same_file
 from trtlab.core.outcome import Outcome
 from trtlab.run import Run
+from trtlab.runs.table import Table
 from trtlab.views import report
 from trtlab.views.heatmap import Heatmap, Place
 from trtlab.views.html import worst_first
@@ -16,6 +17,7 @@ from trtlab.workbench.lens import Lens
 from trtlab.workbench.open_case import result_html
 from trtlab.workbench.part import Memo, Part
 from trtlab.workbench.shown import Shown, place_from
+from trtlab.workers.user_code import UserCode
 
 
 class Comparing(Part):
@@ -29,7 +31,7 @@ class Comparing(Part):
         self.lens = Lens()
         self._rows: tuple[Comparison | None, list[int]] = (None, [])
         self._position = 0
-        self._comparison, self._html = Memo(), Memo()
+        self._comparison, self._html, self._earlier = Memo(), Memo(), Memo()
 
     def choose(self, path: str | None = None) -> None:
         other = api.load(path or self.text("path", "the other run's file"))
@@ -38,6 +40,14 @@ class Comparing(Part):
         self.other = other
         started = ([scan.started for scan in table.scans[:1]] for table in (other._table, self._shown.base))
         self.shown_is = "old" if next(started) > next(started) else "new"
+
+    @property
+    def earlier(self) -> Table | None:
+        return self._earlier.get(self._shown.base, self._shown.base.before_its_last_scan)
+
+    def choose_earlier(self) -> None:
+        assert self.earlier
+        self.other, self.shown_is = Run(self.earlier, UserCode()), "new"
 
     def clear(self) -> None:
         self.other = None

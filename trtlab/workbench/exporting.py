@@ -9,6 +9,7 @@ from typing import Any
 from trtlab.analysis.causes import grouped
 from trtlab.core.files import user_path
 from trtlab.core.outcome import Outcome
+from trtlab.core.status import Status
 from trtlab.core.values import counted
 from trtlab.export.pytest_files import Style
 from trtlab.export.suite import Suite
@@ -72,9 +73,11 @@ class Exporting(Part):
         return self.fields["shrink"] or self.fields["standalone"]
 
     @property
-    def _per_cause(self) -> int | None:
+    def _per_cause(self) -> int:
         typed = self.fields["per_cause"]
-        return int(typed) if typed.isdecimal() else 1 if self.is_costly and not typed else None
+        if typed.isdecimal():
+            return int(typed)
+        return 1 if self.is_costly and not typed else max(len(self._cases), 1)
 
     @property
     def count(self) -> int:
@@ -108,6 +111,8 @@ class Exporting(Part):
             warnings.simplefilter("always", UserWarning)
             suite.rehearse()
         cautions = [str(warning.message) for warning in caught if warning.category is UserWarning]
+        if suite.style.standalone and any(outcome.status == Status.MISMATCH for outcome in self._cases):
+            cautions.append("A standalone test compares values only on a GPU. Elsewhere it skips that, and is green.")
 
         def written(paths: list[Path]) -> None:
             names = [path.name for path in paths if path.suffix == ".py"]

@@ -34,12 +34,17 @@ def more_cases(table: Table) -> int:
     return _MORE_CASES if size is None else max(min(_MORE_CASES, size - len(table.outcomes)), 0)
 
 
+def _depth(scanning: Scanning, table: Table) -> str | None:
+    """The run's deepest, or as deep as this machine goes."""
+    return None if scanning.why_not(table.depths[-1]) else table.depths[-1]
+
+
 def refinement(scanning: Scanning, shown: Shown) -> Order:
     """Within the filters that are in force."""
     table, count = shown.base, more_cases(shown.base)
     run = Run(table.where(shown.table.filters), notebook_code(shown.run))
     order = scanning.order(lambda: run._refinement(run._table, count), lambda _: table.store, table)
-    return replace(order, options=table.scans[-1].options, known=None)
+    return replace(order, options=replace(table.scans[-1].options, depth=_depth(scanning, table)), issues=table.issues)
 
 
 def replay(scanning: Scanning, shown: Shown) -> Order:
@@ -47,6 +52,6 @@ def replay(scanning: Scanning, shown: Shown) -> Order:
     table, own = shown.base, scanning.options
     work = Replay(table, notebook_code(shown.run))
     file = keeping.free(table.store.path.with_stem(f"{table.store.path.stem}-replay"))
-    depth = None if scanning.why_not(table.depths[-1]) else table.depths[-1]
+    depth = _depth(scanning, table)
     options = replace(table.options_of(table.outcomes[-1]), depth=depth, edition=own.edition, driver=own.driver)
     return replace(scanning.order(lambda: work, lambda _: file, table), options=options)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from trtlab.analysis.review import merge_notes
+from trtlab.analysis.review import is_same_subject, merge_notes
 from trtlab.core.files import PathLike
 from trtlab.core.options import Options
 from trtlab.core.values import counted
@@ -36,6 +36,7 @@ class Order:
     client: Any = None
     known: KnownSource | None = None
     before: Table | None = None  # the run that was shown, whose notes and known issues carry over to the same subject
+    issues: list[KnownIssue] | None = None  # in place of `known` and of those that would carry over
 
 
 class Job:
@@ -81,7 +82,9 @@ class Job:
     def _scan(self) -> str:
         order = self.order
         self.work = work = order.work()
-        issues = None if order.known is None else read_known(order.known, vocabulary_of_work(work))
+        issues = order.issues
+        if issues is None and order.known is not None:
+            issues = read_known(order.known, vocabulary_of_work(work))
         before = order.before if order.before and order.before.whole.title == work.scope.title else None
         scanner = Scanner(work, order.options, order.workers, order.client)
         scanner.cancelled = self.cancelled
@@ -97,18 +100,21 @@ class Job:
     def _summary(self, scanner: Scanner, store: Store) -> str:
         if self.cancelled.is_set():
             return f"Cancelled. The file keeps {counted(store.tally()[1], 'result')}."
-        reused = f", {scanner.reused:,} of them reused from the file" if scanner.reused else ""
+        reused = f", {scanner.reused:,} of them reused unchanged" if scanner.reused else ""
         return f"Done: {counted(scanner.done, 'case')} in {time.monotonic() - self._started:.1f} s{reused}."
 
 
 def _standing_issues(store: Store, before: Table | None) -> list[KnownIssue]:
-    """Those of the shown run, or else those that the file was last scanned under."""
+    """Those that the file was last scanned under or, for a new file or the shown one, those of the shown run."""
     saved = glance(store.path)
-    return (before.issues if before else []) or list(saved.scan.issues if saved else ())
+    if saved and not (before and before.store.path == store.path):
+        return list(saved.scan.issues)
+    return before.issues if before else []
 
 
 def _carry_notes(before: Table, store: Store) -> str:
     if before.store.path == store.path or not before.store.path.exists():
         return ""
-    left_out = merge_notes(read_table(store), before.whole).left_out
+    table = read_table(store)
+    left_out = merge_notes(table, before).left_out if is_same_subject(table, before) else 0
     return f" {short(before.store.path)} keeps {counted(left_out, 'note')} on other cases." if left_out else ""

@@ -41,7 +41,14 @@ class Draft(Part):
         case = cause.letter if cause else shown.table.by_identity[self.identity].id
         shown.run.note(case, text, mark=mark, author=author)
         shown.open(self.identity)
+        self.discard()
+
+    def discard(self) -> None:
         self.fields |= {"text": "", "mark": ""}
+
+
+DRAFTS: dict[bytes, Draft] = {}
+"""By the identity of their case. They are the kernel's, so that running the lab's cell again loses none."""
 
 
 @dataclass

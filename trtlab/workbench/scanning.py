@@ -12,6 +12,7 @@ from trtlab.core.errors import TrtlabError, UsageError, unknown
 from trtlab.core.files import PathLike
 from trtlab.core.options import Options, take_options
 from trtlab.core.values import Config
+from trtlab.runs.known import KnownIssue
 from trtlab.runs.known_file import read_known
 from trtlab.runs.store import Store
 from trtlab.runs.table import Table
@@ -130,10 +131,10 @@ class Scanning(Part):
         if self.job:
             self.job.cancel()
 
-    def resume(self) -> None:
+    def resume(self, issues: list[KnownIssue]) -> None:
         assert self.job and self.job.store and self.job.work
         store, work = self.job.store, self.job.work
-        self.start(replace(self.job.order, work=lambda: work, file=lambda _: store))
+        self.start(replace(self.job.order, work=lambda: work, file=lambda _: store, issues=issues))
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until the scan has ended and its results are shown."""

@@ -89,7 +89,8 @@ class Shown(Part):
         return self._review.get((self.table.whole, self._seen), lambda: Review(self.table.whole))
 
     def finding(self, cause: Cause) -> Finding:
-        findings = self._findings.get(self.table, lambda: {each.letter: each for each in explain(self.table)})
+        whole = self.table.whole
+        findings = self._findings.get(whole, lambda: {each.letter: each for each in explain(whole)})
         return findings[cause.letter]
 
     @property

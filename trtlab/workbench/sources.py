@@ -85,7 +85,7 @@ class ModelNodes(Source):
             f"Scan the nodes of {model_name(model)}",
             model_name(model),
             lambda: surveys.model_nodes(model, keywords, read_tensors(inputs) if inputs else None),
-            lambda scope: bool(scope.model_file and scope.model_file.path == path),
+            lambda scope: (scope.model_file.path if scope.model_file else None) == path,
         )
 
 

@@ -53,11 +53,17 @@ def origin_of(function: Any) -> Origin:
         carried, obstacle = Carried(), str(reason)
     origin = Origin(name, None, tuple(sorted(carried.imports)), tuple(carried.statements), obstacle=obstacle)
     if module and module.__name__ != "__main__" and getattr(module, name, None) is function and module.__spec__:
-        origin = origin if is_users(module) else Origin(name)
+        origin = origin if is_users(module) and not _imports_relatively(carried) else Origin(name)
         return replace(
             origin, module=module.__name__, roots=_roots([module.__name__]), obstacle=_changed_setting(function, module)
         )
     return replace(origin, roots=_roots(carried.modules))
+
+
+def _imports_relatively(carried: Carried) -> bool:
+    """Such source works only inside its package."""
+    nodes = ast.walk(ast.parse("\n".join(carried.statements)))
+    return any(isinstance(node, ast.ImportFrom) and node.level for node in nodes)
 
 
 def _parsed(file: str) -> ast.Module:
