@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TORCH_VENV ?= .venv-torch
 
-.PHONY: install lab test lint demo bench
+.PHONY: install install-torch lab lab-torch test test-torch lint demo bench
 
 install: $(VENV)/.installed
 
@@ -13,6 +14,22 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 lab: install
 	$(BIN)/trtlab lab
+
+# Torch-TensorRT pins another TensorRT-RTX. Torch comes first, so that a CPU build of it is kept if there is one.
+install-torch: $(TORCH_VENV)/.installed
+
+$(TORCH_VENV)/.installed: pyproject.toml constraints.txt constraints-torch.txt
+	$(PYTHON) -m venv $(TORCH_VENV)
+	grep -v '^tensorrt_rtx' constraints.txt | cat - constraints-torch.txt > $(TORCH_VENV)/constraints.txt
+	$(TORCH_VENV)/bin/pip install --quiet $$(grep '^torch==' constraints-torch.txt)
+	$(TORCH_VENV)/bin/pip install --quiet --constraint $(TORCH_VENV)/constraints.txt --editable ".[torch,dev]"
+	touch $@
+
+lab-torch: install-torch
+	$(TORCH_VENV)/bin/trtlab lab --notebook 07-torch-tensorrt
+
+test-torch: install-torch
+	$(TORCH_VENV)/bin/pytest --numprocesses 2 tests/torch_front_end
 
 # The tests compare the pinned TensorRT-RTX with this older one.
 $(VENV)/older-tensorrt: $(VENV)/.installed
@@ -37,8 +54,9 @@ demo: install
 	$(BIN)/trtlab export demo/deconv.trtlab -o demo/regressions --per-cause 3
 	@echo "They fail until TensorRT is fixed: $(BIN)/pytest demo/regressions"
 
-bench: install
+bench: install install-torch
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/model.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/maps.py
+	$(TORCH_VENV)/bin/python benchmarks/torch_scan.py

@@ -6,6 +6,7 @@ import pytest
 import trtlab
 from trtlab.cli import main
 from trtlab.cli.notebooks import copy_notebooks
+from trtlab.frontends.torch import install
 
 ROOT = Path(__file__).parents[1]
 MODELS = ROOT / "tests/data/onnx"
@@ -127,3 +128,19 @@ def test_edited_notebooks_are_never_overwritten(tmp_path):
 def test_import_and_help_load_nothing_heavy(python):
     script = "import sys, trtlab, trtlab.cli; trtlab.cli.parser().format_help(); print('numpy' in sys.modules)"
     assert python("-c", script).stdout.strip() == "False"
+
+
+@pytest.mark.skipif(install.is_installed(), reason="this is about an install without the extra")
+def test_without_the_torch_extra_its_ops_say_what_to_install_and_its_runs_open(python):
+    script = f"""import sys, trtlab
+for subject in ("torch.roll", "torch.logit", lambda x: x):
+    try:
+        trtlab.check(subject)
+    except trtlab.UnavailableError as error:
+        print("trtlab[torch]" in str(error))
+run = trtlab.load({str(Path(__file__).parent / "data/torch.trtlab")!r})
+trtlab.Lab(run), run.explain(), run.export_pytest("tests")
+print("aten_ops_roll" in run.report("r.html").read_text(), "torch" in sys.modules)"""
+    done = python("-c", script)
+    assert done.stdout.split() == ["True"] * 4 + ["False"], done.stderr
+    assert "1 skipped" in python("-m", "pytest", "-q", "tests").stdout

@@ -7,7 +7,18 @@ from trtlab.core.errors import TrtlabError, UnavailableError, UsageError
 from trtlab.version import __version__
 
 if TYPE_CHECKING:
-    from trtlab.api import atlas, bisect, check, conformance, default_grid, define_op, load, scan, scan_model
+    from trtlab.api import (
+        atlas,
+        bisect,
+        check,
+        conformance,
+        default_grid,
+        define_op,
+        import_torch_tensorrt,
+        load,
+        scan,
+        scan_model,
+    )
     from trtlab.diff import Diff
     from trtlab.result import Result
     from trtlab.run import Run
@@ -28,6 +39,7 @@ __all__ = [
     "conformance",
     "default_grid",
     "define_op",
+    "import_torch_tensorrt",
     "load",
     "scan",
     "scan_model",

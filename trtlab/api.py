@@ -14,6 +14,8 @@ from trtlab.core.values import plain
 from trtlab.export.repro import repro_with
 from trtlab.frontends import registry
 from trtlab.frontends.onnx.model import check_names, model_config
+from trtlab.frontends.torch.install import require_torch
+from trtlab.frontends.torch.own_code import op_name_of
 from trtlab.frontends.user.op import UserOp
 from trtlab.models.reading import ModelSource, is_model, load_model, model_name
 from trtlab.result import Result
@@ -31,25 +33,25 @@ from trtlab.workers.user_code import UserCode
 
 
 def check(
-    op: ModelSource,
+    op: ModelSource | Callable[..., Any],
     *,
     tensors: Mapping[str, Any] | None = None,
     expected: Sequence[Any] | None = None,
     **keywords: Any,
 ) -> Result:
-    """Judge one case of an op, or an ONNX model (a path or a ModelProto) as one program.
+    """Judge one case of an op or of a PyTorch function or module, or an ONNX model (a path or a ModelProto).
 
     Keywords set attributes, sizes and settings, and the options `depth`, `edition`, `driver`, `plugins`, `rtol`,
     `atol`, `tolerance`, `timeout` and `baseline`. `tensors` gives inputs and weights by name. `expected` gives
     the outputs to compare with, in place of ONNX Runtime's.
     """
     options = take_options(keywords)
-    if is_model(op):
+    if not callable(op) and is_model(op):
         model, config, arrays = load_model(op), model_config(keywords), as_tensors(tensors)
         check_names(model, config, arrays)
         case, code = Case(Subject(Kind.MODEL, model_name(op), model.SerializeToString()), config, arrays), UserCode()
     else:
-        request = make_request(str(op), {}, keywords, tensors)
+        request = make_request(op if callable(op) else str(op), {}, keywords, tensors)
         case, code = request.case_at(()), request.code
     if expected is not None:
         if not isinstance(expected, list | tuple) or case.config.get("dynamic"):
@@ -68,7 +70,7 @@ def _scan(make_work: Callable[[dict[str, Any]], Work], keywords: dict[str, Any])
 
 
 def scan(
-    op: str,
+    op: str | Callable[..., Any],
     grid: Mapping[str, Any] | None = None,
     *,
     tensors: Mapping[str, Any] | None = None,
@@ -78,6 +80,7 @@ def scan(
 ) -> Run:
     """Judge every case of a grid, or a seeded `sample` of its valid cases.
 
+    `op` is a name, or a PyTorch function or module, whose parameters with no value or default are tensors.
     A keyword fixes a value, as in `check`; a key of `grid` makes it an axis. With no grid, keywords pin those
     axes of the op's default grid. Every kind of scan also takes:
 
@@ -99,9 +102,12 @@ def scan_model(model: ModelSource, *, tensors: Mapping[str, Any] | None = None, 
     return _scan(lambda rest: surveys.model_nodes(model, rest, tensors), keywords)
 
 
-def conformance(**keywords: Any) -> Run:
-    """Judge the node cases of the installed onnx package against the outputs that it gives for them."""
-    return _scan(surveys.conformance, keywords)
+def conformance(front_end: str = "onnx", *, sample: int | None = None, **keywords: Any) -> Run:
+    """Judge the node cases of the installed onnx package against the outputs that it gives for them.
+
+    With "torch", judge the sample calls of PyTorch's own tests: all of them, or a `sample` for each function.
+    """
+    return _scan(lambda rest: surveys.conformance(front_end, rest, sample), keywords)
 
 
 def atlas(
@@ -111,16 +117,28 @@ def atlas(
     sample_seed: int = 0,
     **keywords: Any,
 ) -> Run:
-    """Scan `sample` cases of every default grid, or of those of `ops`, across the float precisions."""
+    """Scan `sample` cases of every default grid, or of those of `ops`, across the float precisions.
+
+    PyTorch's functions are left out unless they are named; "torch" names them all.
+    """
     return _scan(lambda rest: surveys.atlas(ops, rest, sample, sample_seed), keywords)
 
 
 def load(path: PathLike, converters: Iterable[Callable[..., Any]] = ()) -> Run:
     """Open a run file. This needs no TensorRT, and executes nothing that the file holds.
 
-    To shrink or replay the cases of a converter function, give that function in `converters`.
+    To shrink or replay the cases of a converter function, or of a PyTorch function or module, give it in `converters`.
     """
-    return Run(read_table(Store(path)), UserCode({function.__name__: function for function in converters}))
+    given = list(converters)
+    return Run(read_table(Store(path)), UserCode({op_name_of(each)[:-2]: each for each in given}, given))
+
+
+def import_torch_tensorrt() -> Any:
+    """Import Torch-TensorRT in this process, also where there is no GPU, so that converters can be written here."""
+    require_torch()
+    from trtlab.frontends.torch import stand_ins
+
+    return stand_ins.import_torch_tensorrt()
 
 
 def default_grid(op: str) -> dict[str, list[Any]]:
@@ -129,7 +147,7 @@ def default_grid(op: str) -> dict[str, list[Any]]:
 
 
 def bisect(
-    op: str, axis: str | Callable[[int], Mapping[str, Any]], low: int, high: int, **keywords: Any
+    op: str | Callable[..., Any], axis: str | Callable[[int], Mapping[str, Any]], low: int, high: int, **keywords: Any
 ) -> list[Result]:
     """The two neighbouring cases between which an integer parameter starts or stops failing, the lower first.
 

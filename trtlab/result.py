@@ -115,6 +115,14 @@ class Result:
         return self.evidence.get("layers", [])
 
     @property
+    def aten_ops(self) -> list[dict[str, Any]]:
+        """Through Torch-TensorRT: each `op` after lowering, with its `converter`, that one's `place`, and its `layers`.
+
+        One that `stayed` in PyTorch says why.
+        """
+        return self.evidence.get("aten_ops", [])
+
+    @property
     def traceback(self) -> str:
         """Of a converter function's exception, or of a crash."""
         return self.evidence.get("traceback", "")
@@ -122,6 +130,8 @@ class Result:
     def _again(self, config: Config | None = None, depth: str | None = None, keep_files: bool = False) -> "Result":
         case = replace(self._repro.case, config=config or self.config)
         task = self._code.task(case, replace(self._repro.options, depth=depth or self.depth))
+        if self._repro.has_registrations and not task.user_op:
+            raise UsageError("this case was scanned with your own converters or custom ops; define them here first")
         outcome, options = judge_one(replace(task, keep_arrays=True, keep_files=keep_files))
         return Result(replace(self._repro, outcome=outcome, case=case, options=options), self._code)
 

@@ -331,7 +331,7 @@ class Run:
         }
         for name in options.keys() - before.keys():
             raise unknown("option", name, before)
-        work = Replay(self._table, UserCode(self._code.converters))
+        work = Replay(self._table, self._code.renewed())
         table = execute(work, Options(**before | options), path, workers, progress, client, self._table.issues)
         merge_notes(table, self._table)
         return Run(table, work.code)

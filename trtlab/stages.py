@@ -9,7 +9,7 @@ from typing import Any
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Array, Dims
-from trtlab.core.errors import BuildFailed, CaseEnded, Rejected, UsageError
+from trtlab.core.errors import BuildFailed, CaseEnded, Rejected, UnavailableError, UsageError
 from trtlab.core.network import Conversion, Network, kinds_digest
 from trtlab.core.outcome import Attachments, Build, Digests, Outcome
 from trtlab.core.program import Program
@@ -19,6 +19,7 @@ from trtlab.core.values import encodable
 from trtlab.core.verdict import Verdict, signature_of
 from trtlab.frontends.protocol import Converter
 from trtlab.frontends.registry import define, front_end_of
+from trtlab.frontends.torch.own_code import OwnCode
 from trtlab.judge import evidence
 from trtlab.judge.blame import engines_judgement, with_blame
 from trtlab.judge.judging import Judge, Judgement, NoValues, Outputs
@@ -76,13 +77,15 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
 
 
 def run_case(task: Task, bench: Bench) -> Answer:
-    """Raises only UsageError, for a fault in a user's op, since every other case would say the same."""
+    """Raises only UsageError and UnavailableError, for a fault in a user's op or in the install: no case's own."""
     blank = outcome = first_outcome(task, bench.environment, Verdict(Reason.TRTLAB_BUG, Stage.STARTING))
     try:
         bench.tensorrt.take_errors()
         bench.enter(Stage.PREPARING)
         if task.user_op:
             define(task.user_op.open())
+        elif task.framework:
+            define(OwnCode())
         for program in front_end_of(task.case).prepare(task.case):
             try:
                 for step in _stages(task, program, bench, blank):
@@ -92,7 +95,7 @@ def run_case(task: Task, bench: Bench) -> Answer:
                 break
             except Rejected as refusal:
                 outcome = _ended_by(refusal, outcome, bench.stage)
-    except UsageError:
+    except (UsageError, UnavailableError):
         raise
     except Exception as error:
         outcome = _ended_by(error, outcome, bench.stage)
@@ -117,6 +120,7 @@ def _ended_by(error: Exception, outcome: Outcome, stage: Stage) -> Outcome:
     trace = "".join(traceback.format_exception(error))
     if isinstance(error, CaseEnded):
         verdict, trace = Verdict(error.reason, stage, str(error), signature_of(str(error))), error.traceback
+        outcome = replace(outcome, evidence=outcome.evidence | error.evidence)
     elif isinstance(error, MemoryError):
         verdict = Verdict(Reason.OUT_OF_MEMORY, stage, f"the worker ran out of memory while {stage}")
     else:
@@ -171,12 +175,12 @@ def _with_reference(outcome: Outcome, task: Task, program: Program, judge: Judge
 
 
 def _with_conversion(outcome: Outcome, conversion: Conversion) -> Outcome:
-    network, notes = conversion.network, outcome.notes
+    network, notes = conversion.network, outcome.notes + conversion.notes
     if conversion.warnings and not network.lacks_shapes:
         notes += (f"TensorRT complained during conversion: {conversion.warnings}",)
     kinds = kinds_digest((layer.type, layer.params) for layer in network.layers)
     digests = Digests(network.digest, outcome.digests.expected, kinds)
-    return replace(outcome, notes=notes, digests=digests, evidence={"layers": network})
+    return replace(outcome, notes=notes, digests=digests, evidence={"layers": network} | conversion.evidence)
 
 
 def _with_engine(outcome: Outcome, task: Task, engine: Engine) -> Outcome:

@@ -47,8 +47,8 @@ def _smaller(value: Any) -> Iterator[Any]:
         yield from (0, 1, *(value - step if value > 0 else value + step for step in steps))
 
 
-def _changeable(op: Op, pinned: set[str]) -> dict[str, Param]:
-    return {name: param for name, param in op.params.items() if name not in _KEPT and name not in pinned}
+def _changeable(op: Op, config: Config, pinned: set[str]) -> dict[str, Param]:
+    return {name: param for name, param in op.params_in(config).items() if name not in _KEPT and name not in pinned}
 
 
 class _Search:
@@ -91,7 +91,9 @@ def shrink(
     while improved:
         improved = False
         # Settings go first: with the precision back at its default, an attribute can't wake a fault of another one.
-        for name, param in sorted(_changeable(op, pinned).items(), key=lambda item: item[1].role != "setting"):
+        for name, param in sorted(
+            _changeable(op, failure.config, pinned).items(), key=lambda item: item[1].role != "setting"
+        ):
             now = best.config[name]
             tries = [param.default, *param.values, *(_smaller(now) if param.role != "setting" else ())]
             # An empty tensor would fail for reasons of its own, or hide the fault.
@@ -115,7 +117,7 @@ def _nudged(value: Any) -> Iterator[Any]:
 
 def nearest_passing(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) -> Outcome | None:
     """A passing case that differs in one value, by one step if possible, or else in two values."""
-    search, params = _Search(op, judge), _changeable(op, pinned)
+    search, params = _Search(op, judge), _changeable(op, failure.config, pinned)
     config = failure.config
     # Other data is no fix, and a changed attribute tells more than a changed size.
     names = sorted(params.keys() - {"data_seed", "distribution"}, key=lambda n: (params[n].role != "attribute", n))

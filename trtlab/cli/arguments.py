@@ -10,7 +10,12 @@ def _judging(command: ArgumentParser) -> None:
     command.add_argument("--depth", help="convert, build or run (default: the deepest that this machine allows)")
     command.add_argument("--edition", help="rtx or tensorrt")
     command.add_argument("--driver", help="cuda-bindings or pycuda")
-    command.add_argument("--plugins", action="append", metavar="LIBRARY", help="a plugin library for classic TensorRT")
+    command.add_argument(
+        "--plugins",
+        action="append",
+        metavar="FILE",
+        help="a library for classic TensorRT, or a .py file of Torch-TensorRT converters",
+    )
     command.add_argument("--timeout", type=float, metavar="SECONDS", help="for each case")
     command.add_argument("--rtol", type=float)
     command.add_argument("--atol", type=float)
@@ -63,6 +68,7 @@ def parser() -> ArgumentParser:
     lab.add_argument("folder", nargs="?", default="trtlab-notebooks")
     lab.add_argument("--no-browser", action="store_true")
     lab.add_argument("--port", type=int)
+    lab.add_argument("--notebook", default="01", metavar="NAME", help="the one to open (default: the tour)")
     check = add("check", "judge ONNX models, each as one program", _judging, _model_inputs)
     check.add_argument("models", nargs="+", metavar="MODEL.onnx")
     check.add_argument("--json", action="store_true", help="JSON Lines with file, status, message and depth")
@@ -75,9 +81,11 @@ def parser() -> ArgumentParser:
         metavar="NAME=VALUES",
         help="one value fixes a parameter, several make an axis",
     )
-    add("conformance", "judge ONNX's own node cases", _scanning, _known)
+    conformance = add("conformance", "judge ONNX's own node cases, or PyTorch's sample calls", _scanning, _known)
+    conformance.add_argument("front_end", nargs="?", default="onnx", choices=["onnx", "torch"])
+    conformance.add_argument("--sample", type=int, metavar="N", help="for torch: at most N calls of each function")
     atlas = add("atlas", "scan every default grid across the precisions", _scanning, _sampling, _known)
-    atlas.add_argument("ops", nargs="*", metavar="OP", help="only these")
+    atlas.add_argument("ops", nargs="*", metavar="OP", help="only these; torch stands for all of PyTorch's")
     atlas.add_argument("--summary", metavar="FILE.csv", help="also write the counts by op and precision")
     add("replay", "judge a run's cases again under this TensorRT", _scanning).add_argument("run", metavar="RUN")
     refine = add("refine", "scan more cases into a run, where its rules are uncertain or its map is mixed")

@@ -142,7 +142,9 @@ def scan(arguments: Namespace) -> int:
 
 
 def conformance(arguments: Namespace) -> int:
-    return _finish(api.conformance(path=arguments.output, **_given(arguments, _SCANNING)), arguments)
+    return _finish(
+        api.conformance(arguments.front_end, path=arguments.output, **_given(arguments, _SCANNING)), arguments
+    )
 
 
 def atlas(arguments: Namespace) -> int:
@@ -234,4 +236,4 @@ def doctor(arguments: Namespace) -> int:
 
 
 def lab(arguments: Namespace) -> int:
-    return launch(user_path(arguments.folder), not arguments.no_browser, arguments.port)
+    return launch(user_path(arguments.folder), not arguments.no_browser, arguments.port, arguments.notebook)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from trtlab.core.errors import unknown
+
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -21,8 +23,12 @@ def copy_notebooks(folder: Path) -> list[Path]:
     return list(copies)
 
 
-def launch(folder: Path, browser: bool, port: int | None) -> int:
-    first = copy_notebooks(folder)[0]
+def launch(folder: Path, browser: bool, port: int | None, notebook: str) -> int:
+    """`notebook` is the start of the name of the one to open."""
+    copies = copy_notebooks(folder)
+    first = next((copy for copy in copies if copy.name.startswith(notebook)), None)
+    if first is None:
+        raise unknown("notebook", notebook, [copy.stem for copy in copies])
     command = [
         sys.executable,
         "-m",

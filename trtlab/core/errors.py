@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 from trtlab.core.status import Reason
 
@@ -31,9 +32,10 @@ class CaseEnded(TrtlabError):
 
     reason: Reason
 
-    def __init__(self, message: str, traceback: str = "") -> None:
+    def __init__(self, message: str, traceback: str = "", evidence: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.traceback = traceback  # of the user's code, where that raised
+        self.evidence = evidence or {}
 
 
 class InvalidCase(CaseEnded):
@@ -46,6 +48,12 @@ class Rejected(CaseEnded):
     """The converter refused a program."""
 
     reason = Reason.CONVERTER_REFUSED
+
+
+class FellBack(CaseEnded):
+    """The converter left some of a program to its framework, which is no failure and no pass."""
+
+    reason = Reason.FELL_BACK
 
 
 class BuildFailed(CaseEnded):

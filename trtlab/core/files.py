@@ -80,7 +80,7 @@ def differing(files: Files, folder: Path) -> list[Path]:
 
 
 def write_files(files: Files, folder: PathLike, overwrite: bool) -> list[Path]:
-    """Write all or none. Returns the paths of the Python files."""
+    """Write all or none. Returns the paths of the test modules."""
     folder = user_path(folder)
     for path in _in_the_way(files, folder):
         if not overwrite:
@@ -92,7 +92,7 @@ def write_files(files: Files, folder: PathLike, overwrite: bool) -> list[Path]:
     except OSError as error:
         place = folder / next(iter(files)) if len(files) == 1 else folder
         raise UsageError(f"can't write to {place}: {error.strerror}") from error
-    return [folder / name for name in files if name.endswith(".py")]
+    return [folder / name for name in files if name.startswith("test_") and name.endswith(".py")]
 
 
 def write_file(path: PathLike, content: str | bytes, overwrite: bool) -> Path:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -92,6 +92,9 @@ class Conversion:
     definition: Any  # TensorRT's INetworkDefinition
     network: Network
     warnings: str  # what TensorRT complained of, although it went on
+    evidence: dict[str, Any] = field(default_factory=dict)  # the converter's own account, as JSON data
+    notes: tuple[str, ...] = ()
+    keeps: Any = None  # whatever holds the definition's weights
 
 
 def kinds_digest(layers: Iterable[tuple[str, dict[str, Any]]]) -> str:

@@ -39,6 +39,16 @@ class Options:
         check_number("tolerance", self.tolerance)
         check_number("timeout", self.timeout)
 
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """The plugins for TensorRT."""
+        return tuple(path for path in self.plugins if path not in self.scripts)
+
+    @property
+    def scripts(self) -> tuple[str, ...]:
+        """The plugins for Torch-TensorRT: Python files that register converters."""
+        return tuple(path for path in self.plugins if path.endswith(".py"))
+
     def judges_like(self, other: "Options") -> bool:
         """Whether the two differ at most in depth and in what suits a machine."""
         names = ("rtol", "atol", "tolerance", "baseline", "plugins")

@@ -14,6 +14,7 @@ class Status(StrEnum):
     BUILD_FAILED = auto()
     REJECTED = auto()
     UNCHECKED = auto()
+    FALLBACK = auto()
     DISPUTED = auto()
     PASSED = auto()
     INVALID = auto()
@@ -46,6 +47,7 @@ class Reason(StrEnum):
     UNDEFINED = auto()  # TensorRT documents no one result
     INCONCLUSIVE = auto()  # rounding may be as large as the outputs
     TRTLAB_BUG = auto()
+    FELL_BACK = auto()  # some of the op stayed in its framework
     REFERENCE_DEVIATES = auto()
     WITHIN_TOLERANCE = auto()
     INVALID_CONFIG = auto()
@@ -61,6 +63,7 @@ REASONS = {
     Status.BUILD_FAILED: (Reason.BUILDER_REFUSED, Reason.NO_OUTPUT_SHAPE),
     Status.REJECTED: (Reason.CONVERTER_REFUSED,),
     Status.UNCHECKED: (Reason.UNDEFINED, Reason.NO_REFERENCE, Reason.INCONCLUSIVE, Reason.TRTLAB_BUG),
+    Status.FALLBACK: (Reason.FELL_BACK,),
     Status.DISPUTED: (Reason.REFERENCE_DEVIATES,),
     Status.PASSED: (Reason.WITHIN_TOLERANCE,),
     Status.INVALID: (Reason.INVALID_CONFIG,),

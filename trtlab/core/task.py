@@ -23,6 +23,7 @@ class Task:
     options: Options  # with depth, edition and driver settled
     converter: Shipped | None = None  # the user's function that the config names
     user_op: Shipped | None = None
+    framework: str = ""  # set for a PyTorch case, whose worker has that loaded; changes with Torch-TensorRT's files
     keep_arrays: bool = False
     keep_files: bool = False
     builds: Path | None = None  # where a scan's workers share their builds

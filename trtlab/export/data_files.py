@@ -3,7 +3,6 @@
 from collections import Counter
 from typing import Any
 
-from trtlab.core.case import Case
 from trtlab.core.dtypes import Array
 from trtlab.core.errors import UsageError
 from trtlab.core.files import Files
@@ -12,6 +11,7 @@ from trtlab.export.inline import array_source, is_small, npy_of
 from trtlab.export.literals import Call
 from trtlab.export.preamble import Preamble
 from trtlab.export.repro import Repro
+from trtlab.export.subjects import registrations_of
 
 
 class DataFiles:
@@ -23,8 +23,15 @@ class DataFiles:
         self._counts: Counter[str] = Counter()
         self._encoded: dict[int, bytes] = {}  # by the array's id; the cases keep the arrays alive
 
-    def keywords(self, case: Case, module: str, preamble: Preamble) -> dict[str, Any]:
+    def keywords(self, repro: Repro, module: str, preamble: Preamble) -> dict[str, Any]:
+        case = repro.case
         keywords: dict[str, Any] = {}
+        if registrations := registrations_of(repro):
+            # Only the workers of these tests run it, so no other test meets its converters.
+            keywords["plugins"] = [
+                *repro.options.plugins,
+                self._beside(module, ".converters.py", registrations.encode(), preamble),
+            ]
         if case.tensors:
             keywords["tensors"] = {name: self._array(array, module, preamble) for name, array in case.tensors.items()}
         if case.expected:
@@ -49,7 +56,8 @@ class DataFiles:
 
     def _beside(self, module: str, suffix: str, content: bytes, preamble: Preamble) -> Call:
         if (module, content) not in self._names:
-            name = self._names[module, content] = f"{module}.{self._counts[module]}{suffix}"
+            stem = module.removeprefix("test_") if suffix.endswith(".py") else module  # or pytest would collect it
+            name = self._names[module, content] = f"{stem}.{self._counts[module]}{suffix}"
             self._counts[module] += 1
             self.files[name] = content
         preamble.imports.add("from pathlib import Path")

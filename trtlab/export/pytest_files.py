@@ -15,6 +15,8 @@ from trtlab.export.data_files import DataFiles
 from trtlab.export.literals import Call, Code, docstring, identifier, source
 from trtlab.export.preamble import SAME_NAME_HOOK, Preamble
 from trtlab.export.repro import Repro
+from trtlab.export.subjects import is_traced, subject_of
+from trtlab.frontends.torch.front_end import is_torch_op
 
 _MAX_ID = 60
 _MAX_FUNCTION_NAME = 70
@@ -45,8 +47,9 @@ def module_names(groups: Sequence[Sequence[Repro]], suffix: str = "", taken: Col
     names: list[str] = []
     for first, *_ in groups:
         op, converter = first.case.op, first.case.settings.converter
+        usual = "torch_tensorrt" if is_torch_op(op) else "onnx"
         # The catalog's pad and ONNX's Pad must not share a file, even where file names ignore case.
-        words = ["onnx" if op[:1].isupper() else "", op, "" if converter == "onnx" else converter]
+        words = ["onnx" if op[:1].isupper() and usual == "onnx" else "", op, "" if converter == usual else converter]
         stem = f"test_{identifier(' '.join(words))}_{first.outcome.status}{suffix}"
         numbered = (stem if number == 1 else f"{stem}_{number}" for number in itertools.count(1))
         names.append(next(name for name in numbered if name not in names and name not in taken))
@@ -98,28 +101,30 @@ def _apart_by_engine(groups: Sequence[Sequence[Repro]]) -> list[list[Repro]]:
 def _module(name: str, repros: Sequence[Repro], preamble: Preamble, data: DataFiles, style: Style) -> str:
     """The docstring, the preamble, what all cases share, what sets each apart, and one parametrized test."""
     first = repros[0]
-    if first.user_op:
-        preamble.declare_op(first.user_op)
-    converter = {"converter": preamble.define(first.converter)} if first.converter else {}
-    calls = [repro.keywords() | converter | data.keywords(repro.case, name, preamble) for repro in repros]
+    subjects, calls = [], []
+    for number, repro in enumerate(repros, 1):
+        subject, keywords = subject_of(repro, preamble, number)
+        subjects.append(subject)
+        calls.append(keywords | data.keywords(repro, name, preamble))
     common = {
         key: value for key, value in calls[0].items() if all(key in call and call[key] == value for call in calls)
     }
     rows = []
-    for repro, call in zip(repros, calls, strict=True):
+    for repro, subject, call in zip(repros, subjects, calls, strict=True):
         own = {key: value for key, value in call.items() if key not in common}
-        model = [] if repro.case.is_op else [data.model(repro, name, preamble)]
+        model = [subject] if is_traced(repro) else [] if repro.case.is_op else [data.model(repro, name, preamble)]
         fusion = (repro.outcome.build.kernel_count, bool(repro.outcome.build.ran_quantized)) if style.kernels else ()
         rows.append(Call("pytest.param", (*model, own, *fusion), {"id": _test_id(repro, own)}))
     common_name, cases_name = preamble.free_name("COMMON"), preamble.free_name("CASES")
     tables = f"{source(common, f'{common_name} = ')}\n{source(rows, f'{cases_name} = ')}"
     head = docstring([*observation(repros), *([_CLOSING] if first.outcome.failed else [])])
-    test = _test_function(name, first, common_name, cases_name, style)
+    test = _test_function(name, first, subjects[0], common_name, cases_name, style)
     return f"{head}\n\n{preamble.before(tables)}\n\n\n{test}\n\n{SAME_NAME_HOOK}"
 
 
-def _test_function(name: str, first: Repro, common_name: str, cases_name: str, style: Style) -> str:
-    arguments = ["config"] if first.case.is_op else ["model", "config"]
+def _test_function(name: str, first: Repro, subject: Any, common_name: str, cases_name: str, style: Style) -> str:
+    is_shared = first.case.is_op and not is_traced(first)
+    arguments = ["config"] if is_shared else ["model", "config"]
     if style.kernels:
         arguments += ["most_kernels", "quantized"]
     quoted = ", ".join(f'"{argument}"' for argument in arguments)
@@ -128,7 +133,7 @@ def _test_function(name: str, first: Repro, common_name: str, cases_name: str, s
     if style.xfail and first.outcome.status not in (Status.PASSED, Status.DISPUTED):
         lines.append(f'@pytest.mark.xfail(strict=True, raises=AssertionError, reason="{first.outcome.status}")')
     lines.append(source(Call(name[:_MAX_FUNCTION_NAME], tuple(map(Code, arguments))), "def ", suffix=":"))
-    subject = first.case.op if first.case.is_op else Code("model")
+    subject = subject if is_shared else Code("model")
     call = source(Call("trtlab.check", (subject, Code(f"**{common_name}"), Code("**config"))), "result = ", depth=2)
     return "\n".join([*lines, _BODY.format(call=call)]) + (_FUSION if style.kernels else "")
 

@@ -32,7 +32,7 @@ _PLUGIN = Path(__file__).with_name("templates") / "rehearsal.py.txt"
 
 def rehearse(groups: Sequence[Sequence[Repro]]) -> None:
     """Raises UsageError if a test of the user's own code would not repeat its case."""
-    with_code = [group for group in groups if group[0].converter or group[0].user_op]
+    with_code = [group for group in groups if group[0].has_users_code]
     if any(group[0].is_from_file for group in with_code):
         _warn("trtlab runs no code from a run file", "load the run with converters=[...], after any define_op")
     trials = list(filter(None, (_spread(group) for group in with_code if not group[0].is_from_file)))

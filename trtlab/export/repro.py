@@ -28,6 +28,17 @@ class Repro:
     user_op: OpOrigin | None = None
     is_from_file: bool = False  # some of that code is what a run file says, and not this process's own
     cause: str = ""  # in a sentence, for a case of a run
+    traced: str = ""  # a PyTorch function that does what the user's did in this case
+
+    @property
+    def has_users_code(self) -> bool:
+        return bool(self.converter or (self.user_op and self.user_op.has_users_code))
+
+    @property
+    def has_registrations(self) -> bool:
+        return bool(
+            self.user_op and self.user_op.is_torch and self.user_op.values.keys() & {"registrations", "obstacle"}
+        )
 
     def keywords(self) -> Config:
         """The keywords of `trtlab.check`, but for the tensors."""
@@ -43,23 +54,32 @@ class Repro:
 
     def _must_spell(self, name: str, value: Any) -> bool:
         """What is unset, or a setting at its usual value, is left out unless this op's default is another."""
-        if name in _ALWAYS_SPELT:
+        if name in _ALWAYS_SPELT and (name != "opset" or value is not None or not self.case.is_op):
             return name in MODEL_SETTINGS or self.case.is_op
         if not self.case.is_op:
             return name in MODEL_SETTINGS and value != MODEL_SETTINGS[name].default
+        op = find_op(self.case.op)
+        if op and op.any_attribute and name not in op.params:
+            return True
         if value != (SETTINGS[name].default if name in SETTINGS else None):
             return True
-        if self.user_op:
+        if self.user_op and not self.user_op.is_torch:
             return name in self.user_op.values["axes"]
-        op = find_op(self.case.op)
         return op is not None and op.defaults.get(name) != value
 
 
 def repro_with(code: UserCode, outcome: Outcome, options: Options) -> Repro:
     """For a case that has just been judged."""
     case = outcome.case
-    user_op = code.op_origins([case.op]).get(case.op) if case.is_op else None
-    return Repro(outcome, case, options, code.origins.get(case.settings.converter), user_op)
+    user_op = code.origin_of_op(case.op) if case.is_op else None
+    return Repro(
+        outcome,
+        case,
+        options,
+        code.origins.get(case.settings.converter),
+        user_op,
+        traced=outcome.evidence.get("traced", ""),
+    )
 
 
 def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list[Repro]:
@@ -79,5 +99,6 @@ def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list
         )
         user_op = own.user_op or next((scope.user_ops[case.op] for scope in scopes if case.op in scope.user_ops), None)
         is_from_file = converter is not own.converter or user_op is not own.user_op
-        repros.append(Repro(outcome, case, own.options, converter, user_op, is_from_file))
+        traced = table.store.evidence(outcome.id).get("traced", "") if case.op.endswith("()") else ""
+        repros.append(Repro(outcome, case, own.options, converter, user_op, is_from_file, traced=traced))
     return repros

@@ -9,6 +9,7 @@ from trtlab.export.inline import array_source, model_source
 from trtlab.export.literals import Call, Code, source
 from trtlab.export.preamble import ScriptPreamble
 from trtlab.export.repro import Repro
+from trtlab.export.subjects import registrations_of, subject_of
 
 MAX_DATA_BYTES = 200_000
 TOO_LARGE = "Its data are too large to print. Export it as a test, which writes them to files."
@@ -35,17 +36,14 @@ def snippet_of(repro: Repro) -> Snippet:
 
 
 def _script(repro: Repro) -> str:
-    case, preamble, keywords = repro.case, ScriptPreamble(), repro.keywords()
-    if repro.user_op:
-        preamble.declare_op(repro.user_op)
-    if repro.converter:
-        keywords["converter"] = preamble.define(repro.converter)
+    case, preamble = repro.case, ScriptPreamble()
+    subject, keywords = subject_of(repro, preamble)
     if case.tensors:
         keywords["tensors"] = {name: array_source(array) for name, array in case.tensors.items()}
     if case.expected:
         keywords["expected"] = list(map(array_source, case.expected))
-    subject: str | Code = case.op
-    lines = []
+    registrations = registrations_of(repro)
+    lines = ["trtlab.import_torch_tensorrt()\n", registrations] if registrations else []
     if case.subject.model is not None:
         subject = Code(preamble.free_name("model"))
         lines.append(source(model_source(onnx.ModelProto.FromString(case.subject.model)), f"{subject.text} = "))

@@ -29,10 +29,23 @@ def render_standalone(repros: Sequence[Repro], taken: Collection[str] = ()) -> F
     return {f"{name}.py": _module(repro) for name, repro in zip(names, repros, strict=True)}
 
 
+def _plain_pytorch(repro: Repro) -> str:
+    if repro.has_registrations or repro.options.scripts:
+        raise UsageError("a standalone test has Torch-TensorRT's own converters only, and this scan had yours")
+    if "repro.py" not in repro.outcome.attachments.files:
+        raise UsageError("this function has no trace that can be printed, as it has control flow or can't be exported")
+    needs = "Needs torch, torch-tensorrt and a GPU. Run it with pytest or python."
+    return f"{docstring([*observation([repro]), needs])}\n\n{repro.outcome.attachments.files['repro.py'].decode()}"
+
+
 def _module(repro: Repro) -> str:
     outcome, config = repro.outcome, repro.outcome.config
+    if config["converter"] == "torch_tensorrt":
+        return _plain_pytorch(repro)
     if config["converter"] != "onnx":
         raise UsageError("a standalone test goes through NVIDIA's ONNX parser; this case has another converter")
+    if "model.onnx" not in outcome.attachments.files:
+        raise UsageError(f"this case has no ONNX model for a standalone test: {outcome.message}")
     model = onnx.ModelProto.FromString(outcome.attachments.files["model.onnx"])
     del model.graph.value_info[:]
     arrays = [np.load(io.BytesIO(data)) for name, data in outcome.attachments.files.items() if name.endswith(".npy")]

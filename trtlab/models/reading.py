@@ -15,6 +15,7 @@ from trtlab.core.errors import UsageError, first_line
 from trtlab.core.files import PathLike, user_path
 from trtlab.core.limits import MAX_MODEL_BYTES
 from trtlab.frontends.onnx.graph import all_graphs
+from trtlab.frontends.torch.front_end import is_torch_op
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -22,7 +23,8 @@ ModelSource = str | os.PathLike[str] | onnx.ModelProto
 def is_model(subject: object) -> bool:
     """Whether a call's subject is a model, as opposed to the name of an op."""
     if isinstance(subject, str):
-        return "." in subject or "/" in subject or os.sep in subject
+        is_function = is_torch_op(subject) and not subject.lower().endswith((".onnx", ".toml"))
+        return not is_function and ("." in subject or "/" in subject or os.sep in subject)
     return isinstance(subject, os.PathLike | onnx.ModelProto)
 
 

@@ -15,6 +15,8 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES, SHOWN_STATUSES, Pattern, Reason, Stage, Status
 from trtlab.core.values import counted, label, plain
 from trtlab.core.verdict import Symptom, Verdict
+from trtlab.frontends.registry import tools_title
+from trtlab.frontends.torch.install import UNTESTED
 from trtlab.runs.known import KnownIssue, stray_words
 from trtlab.runs.scan import Scan
 from trtlab.runs.store import Store
@@ -114,6 +116,7 @@ class Table:
             f"Stale known issue, as none of its cases fails so any more: {issue.where}" for issue in self.stale_issues
         ]
         notes += stray_words(self.issues, self.whole.outcomes) if self.issues else []
+        notes += dict.fromkeys(note for each in self.outcomes[-1:] for note in each.notes if note.startswith(UNTESTED))
         if bugs := self.bugs:
             notes.append(f"{counted(len(bugs), 'case')} NOT checked, such as case {bugs[0].id}: {bugs[0].message}")
         return notes
@@ -133,13 +136,16 @@ class Table:
         return sorted({each.depth for each in self.outcomes}, key=DEPTHS.index)
 
     @cached_property
+    def tools(self) -> str:
+        return " and ".join(dict.fromkeys(tools_title(found, self.outcomes[0].op) for found in self.environments))
+
+    @cached_property
     def provenance(self) -> str:
         """Edition, version, depth and device: what every picture of a run must say."""
         if self.heading or not self.outcomes:
             return self.heading or "no results"
-        titles = " and ".join(dict.fromkeys(each.title for each in self.environments))
         devices = " and ".join(dict.fromkeys(each.gpu or "no GPU" for each in self.environments))
-        return f"{titles}, depth {' and '.join(self.depths)}, {devices}"
+        return f"{self.tools}, depth {' and '.join(self.depths)}, {devices}"
 
     @cached_property
     def counts(self) -> dict[str, int]:

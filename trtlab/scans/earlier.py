@@ -47,7 +47,7 @@ def check_belongs(path: Path, scan: Scan, held: list[Scan], environments: list[E
     ):
         raise UsageError(f"{path} holds a scan of {theirs.path}, and this is {mine.path}; choose another path")
     titles = {earlier.tensorrt for earlier in held if earlier.tensorrt} | {
-        environment.title for environment in environments
+        environment.title for environment in environments if not all(earlier.tensorrt for earlier in held)
     }
     for title in titles - {scan.tensorrt}:
         raise UsageError(
@@ -208,7 +208,7 @@ class Earlier:
             outcome
             for outcome in self._unmet_outcomes().values()
             if outcome.case.is_op
-            and (outcome.op in scope.user_ops or outcome.case.settings.converter in scope.converters)
+            and (self._may_have_changed(outcome, options) or outcome.case.settings.converter in scope.converters)
         ]
         for outcome, earlier in zip(outcomes, self._store.cases(outcomes), strict=True):
             case = _as_declared_now(earlier)
@@ -227,6 +227,13 @@ class Earlier:
             elif self._scans[outcome.scan].scope.user_ops[case.op].functions != scope.user_ops[case.op].functions:
                 self._store.retire([outcome.id])  # without its converter, only the op's source can tell
 
+    def _may_have_changed(self, outcome: Outcome, options: Options) -> bool:
+        """Through the user's op, or through Torch-TensorRT's files and what is registered with it."""
+        now, scan = self._work.scope.user_ops.get(outcome.op), self._scans[outcome.scan]
+        if now is None or now.has_users_code:
+            return now is not None
+        return now != scan.scope.user_ops.get(outcome.op) or bool(options.scripts or scan.options.scripts)
+
     def retire_outgrown(self) -> None:
         """After the rechecks, take out the cases of an op that has since gained or lost an axis."""
         if self._outgrown:
@@ -237,7 +244,9 @@ def _as_declared_now(case: Case) -> Case | None:
     """An earlier case with the parameters that its op has now, a new one at its default. None if the op refuses."""
     try:
         op = get_op(case.op)
-        case = op.case({name: value for name, value in case.config.items() if name in op.params}, case.tensors)
+        case = op.case(
+            {name: value for name, value in case.config.items() if name in op.params or op.any_attribute}, case.tensors
+        )
         is_valid(case)
     except UsageError:
         return None

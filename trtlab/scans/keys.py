@@ -40,8 +40,9 @@ class Keys:
 
     def fingerprint(self, task: Task, identity: bytes) -> bytes:
         """Covers all that can change a result but users' code, whose effect only converting again can tell."""
+        framework = [f"{task.framework} {task.runs_users_code}".encode()] if task.framework else []
         data = (self._tensors(task.case)[1], task.case.subject.model or b"")
-        return codec.digest(identity, *data, self._machines, self._describe(task.options))
+        return codec.digest(identity, *data, self._machines, self._describe(task.options), *framework)
 
     def entry(self, task: Task, outcome: Outcome) -> Entry:
         identity = self.identity(task.case)

@@ -44,7 +44,7 @@ def preview(request: Request) -> Preview:
             "?" if each is None else str([n if n is not None else "?" for n in each]).replace("'", "")
             for each in shapes
         )
-        verdict = f"gives {outputs or 'what its reference returns'}"
+        verdict = f"gives {outputs if any(shapes) or shapes == [()] else 'what its reference returns'}"
     except InvalidCase as reason:
         verdict = f"is invalid: {reason}"
     if total == 1:

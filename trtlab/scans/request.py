@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,8 @@ from trtlab.core.limits import MAX_CASES
 from trtlab.core.options import check_count
 from trtlab.core.values import Config, plain
 from trtlab.frontends.registry import check_converter, front_end_of, get_op, is_valid
+from trtlab.frontends.torch.front_end import check_function
+from trtlab.frontends.torch.own_code import op_name_of, registrations
 from trtlab.runs.scan import Scope
 from trtlab.space import sampling
 from trtlab.space.given import UnfitValues, as_tensors, implied_config
@@ -91,7 +93,7 @@ class Request:
 
 
 def make_request(
-    op: str | Op,
+    op: str | Op | Callable[..., Any],
     grid: Mapping[str, Any] | None,
     keywords: Mapping[str, Any],
     tensors: Mapping[str, Any] | None = None,
@@ -99,7 +101,9 @@ def make_request(
     sample_seed: int = 0,
 ) -> Request:
     """Raises UsageError for any name or value that is wrong."""
-    op = op if isinstance(op, Op) else get_op(op)
+    functions = [op] if callable(op) else []
+    if not isinstance(op, Op):
+        op = get_op(op_name_of(op) if callable(op) else op)
     if sample is not None:
         check_count("sample", sample)
     check_count("sample_seed", sample_seed, least=0)
@@ -111,20 +115,28 @@ def make_request(
     axes = {name: parser.axis(name, values) for name, values in (grid or {}).items()}
     if both := fixed.keys() & axes.keys():
         raise UsageError(f"{', '.join(sorted(both))} is both fixed by a keyword and an axis of the grid")
-    implied = implied_config(op, fixed, arrays)
+    implied = implied_config(
+        op, fixed | ({"precision": None} if "precision" in axes and op.any_attribute else {}), arrays
+    )
     if arrays and (clash := implied.keys() & axes.keys() - {"input_dtype"}):
         raise UsageError(f"{', '.join(sorted(clash))} can't be an axis, because the given tensors fix it")
     fixed = {name: value for name, value in implied.items() if name not in axes} | fixed
+    if op.whole_calls and (arrays or any(op.param(name).role != "setting" for name in fixed.keys() - {op.whole_calls})):
+        fixed.setdefault(op.whole_calls, None)
     if grid is None:
         axes = {name: values for name, values in op.default_grid.items() if name not in fixed}
         if sample is None and grid_size(axes) > DEFAULT_GRID_SAMPLE:
             sample = DEFAULT_GRID_SAMPLE
-    request = Request(op, fixed, axes, arrays, UserCode(parser.converters), sample and int(sample), int(sample_seed))
+    request = Request(
+        op, fixed, axes, arrays, UserCode(parser.converters, functions), sample and int(sample), int(sample_seed)
+    )
     if request.count > MAX_CASES:
         raise UsageError(f"this scan has {request.count:,} cases; the limit is {MAX_CASES:,}. Give a smaller sample.")
     for converter in request.values("converter"):
         if converter in BUILT_IN_CONVERTERS:
             check_converter(op.name, converter)
+    for function in functions:
+        check_function(op, request.case_at((0,) * len(axes)), function)
     _check_tensors(request)
     return request
 
@@ -149,6 +161,8 @@ class _Parser:
     def value(self, name: str, value: Any) -> Any:
         if name != "converter" or not callable(value):
             return self._op.parse(name, value)
+        if any(value is registered.function for registered in registrations()):
+            raise UsageError(f"{value.__name__} is registered, so it is under test with converter='torch_tensorrt'")
         own = getattr(value, "__name__", type(value).__name__).strip("<>")
         candidates = (own if number == 1 else f"{own}_{number}" for number in range(1, len(self.converters) + 3))
         unique = next(n for n in candidates if n not in BUILT_IN_CONVERTERS and self.converters.get(n, value) is value)

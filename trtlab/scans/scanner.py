@@ -13,6 +13,7 @@ from trtlab.core.environment import DEPTHS
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.task import Answer, Task, Unchanged
+from trtlab.frontends.registry import tools_title
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.scan import Scan
 from trtlab.runs.store import Entry, Store
@@ -44,14 +45,18 @@ class Scanner:
         client: Any = None,
     ) -> None:
         self._work, scope = work, work.scope
-        self._backend: Backend = Local(options, workers, work.count) if client is None else Cluster(options, client)
+        first_op = next(iter(scope.grids), scope.title)
+        framework = scope.user_ops[first_op].values.get("stamp", "") if first_op in scope.user_ops else ""
+        self._backend: Backend = (
+            Local(options, workers, work.count, framework) if client is None else Cluster(options, client)
+        )
         environments = self._backend.environments
         demands = {name: work.values(name) for name in machine.DEMANDS}
         self.options = machine.settle(options, environments[0], demands)
         for environment in environments[1:]:
             machine.settle(options, environment, demands)
-        self._scan = Scan(scope, self.options, environments[0].title)
-        self.tensorrt = environments[0].title
+        self.tensorrt = tools_title(environments[0], first_op)
+        self._scan = Scan(scope, self.options, self.tensorrt)
         self._keys = Keys(environments)
         self._deepest = environments[0].deepest
         self._doubtful: list[Task] = []  # earlier cases that only judging them in full can settle

@@ -10,11 +10,13 @@ import onnx
 
 from trtlab.core.case import Case, Kind
 from trtlab.core.dtypes import PRECISIONS
-from trtlab.core.errors import InvalidCase, UsageError
+from trtlab.core.errors import InvalidCase, UsageError, unknown
 from trtlab.core.files import user_path
 from trtlab.frontends.onnx.conformance import conformance_cases
 from trtlab.frontends.onnx.model import check_names, model_config
 from trtlab.frontends.registry import get_op, op_names, user_op_named
+from trtlab.frontends.torch.front_end import conformance_names, is_torch_op
+from trtlab.frontends.torch.install import require_torch
 from trtlab.models.lifting import lift_nodes
 from trtlab.models.reading import ModelSource, load_model, model_name
 from trtlab.runs.scan import ModelFile, Scope
@@ -64,7 +66,14 @@ def model_nodes(source: ModelSource, keywords: Mapping[str, Any], tensors: Mappi
     return _models(model_name(source), lifted.cases, lifted.notes, _model_file(source))
 
 
-def conformance(keywords: Mapping[str, Any]) -> Models:
+def conformance(front_end: str, keywords: Mapping[str, Any], sample: int | None = None) -> "Models | Atlas":
+    if front_end == "torch":
+        requests = [make_request(name, None, keywords, sample=sample) for name in conformance_names()]
+        return Atlas(requests, "PyTorch conformance")
+    if front_end != "onnx":
+        raise unknown("front end", front_end, ["onnx", "torch"])
+    if sample:
+        raise UsageError("ONNX's conformance cases are all checked; sample is for torch")
     return _models("ONNX conformance", list(conformance_cases(model_config(keywords))))
 
 
@@ -73,6 +82,7 @@ class Atlas:
     """Default grids, each sampled across the precisions."""
 
     requests: list[Request]
+    title: str = "atlas"
 
     @cached_property
     def code(self) -> UserCode:
@@ -83,7 +93,7 @@ class Atlas:
         grids = {request.op.name: request.axes for request in self.requests}
         axes = {"op": list(grids), "precision": self.values("precision")}
         return Scope(
-            "atlas", Kind.OP, axes, grids=grids, converters=self.code.origins, user_ops=self.code.op_origins(grids)
+            self.title, Kind.OP, axes, grids=grids, converters=self.code.origins, user_ops=self.code.op_origins(grids)
         )
 
     @property
@@ -91,16 +101,33 @@ class Atlas:
         return sum(each.count for each in self.requests)
 
     def values(self, setting: str) -> list[Any]:
-        return self.requests[0].values(setting)
+        return list({repr(value): value for request in self.requests for value in request.values(setting)}.values())
 
     def cases(self) -> Iterator[Case]:
-        return (case for request in self.requests for case in request.cases())
+        return (case for request in self.requests for case in request.cases() if not _repeats_fp32(request, case))
+
+
+def _repeats_fp32(request: Request, case: Case) -> bool:
+    """A case with no float in it is the same at every precision."""
+    precisions, idle = request.axes.get("precision", ()), request.op.idle
+    return (
+        "fp32" in precisions and case.settings.precision != "fp32" and bool(idle and "precision" in idle(case.config))
+    )
+
+
+def atlas_ops(named: Sequence[str] | None) -> list[str]:
+    """By default those of ONNX and the catalog. The word "torch" stands for all of PyTorch's with a grid."""
+    with_grid = [name for name in op_names(with_grid=True) if not user_op_named(name)]
+    if not named:
+        return [name for name in with_grid if not is_torch_op(name)]
+    if "torch" in named:
+        require_torch()
+    return [op for name in named for op in (filter(is_torch_op, with_grid) if name == "torch" else [name])]
 
 
 def atlas(ops: Sequence[str] | None, keywords: Mapping[str, Any], sample: int, sample_seed: int) -> Atlas:
     requests = []
-    built_in = [name for name in op_names(with_grid=True) if not user_op_named(name)]
-    for name in [ops] if isinstance(ops, str) else ops or built_in:
+    for name in atlas_ops([ops] if isinstance(ops, str) else ops):
         grid = get_op(name).default_grid | {"precision": list(PRECISIONS)}
         axes = {axis: values for axis, values in grid.items() if axis not in keywords}
         requests.append(make_request(name, axes, keywords, None, sample, sample_seed))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from trtlab.core.case import Case, Kind
+from trtlab.frontends.torch.front_end import is_torch_op
 from trtlab.runs.known_file import Vocabulary, vocabulary_of
 from trtlab.runs.scan import Scope
 from trtlab.workers.user_code import UserCode
@@ -47,6 +48,9 @@ def vocabulary_of_work(work: Work) -> Vocabulary:
     """The ops that a scan will meet, each with the parameters that only its cases can tell."""
     scope = work.scope
     if scope.kind is Kind.OP:
-        ops = dict.fromkeys(scope.axes.get("op", [scope.title]), ())
+        ops = {
+            op: {*scope.axes, *scope.fixed} - {"op"} if is_torch_op(op) else set()
+            for op in scope.axes.get("op", [scope.title])
+        }
         return Vocabulary(ops, {"converter": set(work.values("converter"))})
     return vocabulary_of(work.cases())

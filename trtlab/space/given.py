@@ -22,6 +22,10 @@ def as_tensors(tensors: Mapping[str, Any] | None) -> dict[str, Array]:
 
 
 def as_tensor(name: str, value: Any) -> Array:
+    if type(value).__module__.partition(".")[0] == "torch":  # NumPy takes none with gradients, on a GPU or in bfloat16
+        is_bfloat = str(value.dtype) == "torch.bfloat16"
+        array = (value.float() if is_bfloat else value).numpy(force=True)
+        value = array.astype(BFLOAT16) if is_bfloat else array
     try:
         array = np.array(value)
     except ValueError:

@@ -11,7 +11,7 @@ from trtlab.core.errors import require, unknown
 from trtlab.core.values import Config
 from trtlab.space.data import Operand
 from trtlab.space.params import Param
-from trtlab.space.settings import SETTINGS
+from trtlab.space.settings import RESERVED_NAMES, SETTINGS
 
 Shapes = dict[str, Shape]
 
@@ -57,10 +57,18 @@ class Op:
     note: Callable[[Config, Shapes], str | None] | None = None
     # The attributes that have no effect in a config. A sample spends fewer cases on varying them.
     idle: Callable[[Config], list[str]] | None = None
+    # Set for an op that hands any other keyword on to a function.
+    any_attribute: Param | None = None
+    # Settings that mean nothing to it.
+    omitted: tuple[str, ...] = ()
+    # An axis whose values are whole calls. Any argument or tensor of the user's takes its place.
+    whole_calls: str | None = None
 
     @cached_property
     def params(self) -> dict[str, Param]:
-        return self.declared | {name: param for name, param in SETTINGS.items() if name not in self.declared}
+        return self.declared | {
+            name: param for name, param in SETTINGS.items() if name not in (*self.declared, *self.omitted)
+        }
 
     @cached_property
     def defaults(self) -> Config:
@@ -71,9 +79,15 @@ class Op:
         return {name: list(param.values) for name, param in self.params.items() if param.values}
 
     def param(self, name: str) -> Param:
-        if name not in self.params:
-            raise unknown(f"{self.name} parameter", name, self.params)
-        return self.params[name]
+        if name in self.params:
+            return self.params[name]
+        if self.any_attribute and name.isidentifier() and name not in RESERVED_NAMES:
+            return self.any_attribute
+        raise unknown(f"{self.name} parameter", name, self.params)
+
+    def params_in(self, config: Config) -> dict[str, Param]:
+        """With the further attributes that a case gives."""
+        return self.params | {name: self.param(name) for name in config if self.any_attribute}
 
     def parse(self, name: str, value: Any) -> Any:
         return self.param(name).parse(name, value)

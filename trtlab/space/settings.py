@@ -8,7 +8,7 @@ from trtlab.space.data import DISTRIBUTIONS
 from trtlab.space.params import BOOL, SHAPE, SIZE, TEXT, TEXTS, Param, ValueType
 
 DEFAULT_OPSET = 22
-BUILT_IN_CONVERTERS = ("onnx", "native")
+BUILT_IN_CONVERTERS = ("onnx", "native", "torch_tensorrt")
 ARCHS = ("sm75", "sm80", "sm86", "sm89", "sm90", "sm100", "sm120", "sm121")
 INPUT_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64", "bool")
 
@@ -54,7 +54,7 @@ def _setting(value_type: ValueType, default: Any, doc: str, choices: tuple[str, 
 SETTINGS = {
     "input_dtype": _setting(TEXT, None, "Element type; floats follow precision.", INPUT_DTYPES),
     "precision": _setting(TEXT, "fp32", "Type of the float tensors; fp32 has TF32 off.", (*PRECISIONS, *QUANTIZED)),
-    "converter": _setting(TEXT, "onnx", "What fills the TensorRT network.", BUILT_IN_CONVERTERS),
+    "converter": _setting(TEXT, "onnx", "What fills the TensorRT network.", BUILT_IN_CONVERTERS[:2]),
     "dynamic": _setting(DYNAMIC, False, "Check one engine at its profile's min, opt and max shapes."),
     "opset": _setting(SIZE, DEFAULT_OPSET, "ONNX opset of the program."),
     "arch": _setting(TEXT, None, "GPU architecture to build for.", ARCHS),

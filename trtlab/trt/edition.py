@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import importlib.util
 import re
+import sys
 from functools import cache
 from typing import Any
 
@@ -26,7 +27,10 @@ _NOISE = re.compile(
 
 
 def installed(edition: str) -> bool:
-    return importlib.util.find_spec(MODULES[edition]) is not None
+    name = MODULES[edition]
+    if loaded := sys.modules.get(name):  # Torch-TensorRT makes `tensorrt` an alias of the edition that it uses
+        return getattr(loaded, "_package_name", name) == name
+    return importlib.util.find_spec(name) is not None
 
 
 def clean_message(message: str) -> str:

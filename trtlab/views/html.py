@@ -98,11 +98,10 @@ def depth_in_words(table: Table) -> str:
     """What was done with a run's cases, and with which TensorRT."""
     if not table.outcomes:
         return "no results"
-    titles = " and ".join(dict.fromkeys(found.title for found in table.environments))
     devices = " and ".join(dict.fromkeys(found.gpu or "no GPU" for found in table.environments))
     done = {"convert": "converted, not built", "build": "built, not run", "run": "run and timed"}
     partly = "partly " if len(table.depths) > 1 else ""
-    return f"{titles} · {partly}{done[table.depths[-1]]} ({devices})"
+    return f"{table.tools} · {partly}{done[table.depths[-1]]} ({devices})"
 
 
 def figures_of(outcome: Outcome) -> list[str]:

@@ -28,6 +28,7 @@ MARKS = {
     "rejected": Mark("r", "#aab0b8", _HATCHED),
     "known": Mark("k", "#d8c3a5", _HATCHED),
     "unchecked": Mark("?", "#cfc8e8", _HATCHED),
+    "fallback": Mark("f", "#f0dfae", _HATCHED),
     "disputed": Mark("≈", "#b5d5ea"),
     "passed": Mark("✓", "#dcede4"),
     "invalid": Mark("\N{EN DASH}", "#ececec"),

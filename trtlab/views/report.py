@@ -110,7 +110,7 @@ def _by_turns(groups: Iterable[Iterable[int]]) -> Iterator[int]:
 def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], dict[str, Any]]) -> str:
     findings, causes, review = explain(table), causes_of(table), Review(table)
     prominent = dict.fromkeys([*(finding.cases[0] for finding in findings), *sorted(review.noted_cases)])
-    others = (each.id for each in table.outcomes if each.status in ("unchecked", "disputed"))
+    others = (each.id for each in table.outcomes if each.status in ("unchecked", "fallback", "disputed"))
     further = itertools.chain(_by_turns(finding.cases for finding in findings), others)
     details = _Details(table, evidence_of)
     return _render(

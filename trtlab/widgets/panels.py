@@ -70,16 +70,16 @@ class _BenchPanel(Surface):
 
 
 class Lab(_BenchPanel):
-    """Assemble, scan, explore and export. Opens on an op's name, a run or its file, or an ONNX model.
+    """Assemble, scan, explore and export. Opens on an op's name, a PyTorch function, a run or its file, or a model.
 
     `options` are those of `trtlab.scan`, such as `depth`, `edition`, `workers`, `client`, `path` or `known`.
     """
 
     def __init__(self, subject: Any = None, **options: Any) -> None:
         is_run_file = isinstance(subject, str | os.PathLike) and os.fspath(subject).endswith(SUFFIX)
-        is_op = isinstance(subject, str) and not is_run_file and not is_model(subject)
+        is_op = callable(subject) or (isinstance(subject, str) and not is_run_file and not is_model(subject))
         if not (subject is None or is_op or is_run_file or is_model(subject) or isinstance(subject, Run)):
-            raise UsageError(f"Lab takes an op's name, a run or a model, not {type(subject).__name__}")
+            raise UsageError(f"Lab takes an op's name, a function, a run or a model, not {type(subject).__name__}")
         super().__init__("lab.html", Grid(subject) if is_op else Grid(), options, tabs=_SOURCE_TABS + _RUN_TABS)
         bench, has_model = self._bench, is_model(subject) and not is_run_file
         with bench.lock:

@@ -69,6 +69,7 @@ class Bench(Part):
             shown.base = shown.base if table.issues == shown.base.issues else table
             return
         self.desk = Desk(run)
+        self.grid.functions |= run._code.functions
         self._opened.append(table.store.path)
         if self.grid.state == self._untouched and self.has_other_grid:
             with suppress(UsageError):  # a model, an atlas, or an op that this kernel lacks

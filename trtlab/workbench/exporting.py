@@ -115,7 +115,7 @@ class Exporting(Part):
             cautions.append("A standalone test compares values only on a GPU. Elsewhere it skips that, and is green.")
 
         def written(paths: list[Path]) -> None:
-            names = [path.name for path in paths if path.suffix == ".py"]
+            names = [path.name for path in paths if path.match("test_*.py")]
             where = keeping.short(folder / names[0] if len(names) == 1 else folder)
             said = f"Wrote {counted(suite.count, 'test')} in {counted(len(names), 'file')}: {where}."
             # This works from any folder, and finds the packages that the notebook has.

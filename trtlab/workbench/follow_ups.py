@@ -11,7 +11,7 @@ from trtlab.workbench import keeping
 from trtlab.workbench.job import Order
 from trtlab.workbench.scanning import Scanning
 from trtlab.workbench.shown import Shown
-from trtlab.workbench.values import notebook_converter
+from trtlab.workbench.values import notebook_converter, notebook_function
 from trtlab.workers.user_code import UserCode
 
 _MORE_CASES = 100
@@ -23,7 +23,8 @@ def notebook_code(run: Run) -> UserCode:
     for name in {name for scan in run._table.scans for name in scan.scope.converters}:
         with suppress(UsageError):
             functions[name] = notebook_converter(name)
-    return UserCode(functions)
+    own = notebook_function(run._table.title) if run._table.title.endswith("()") else None
+    return UserCode(functions, [own] if own else run._code.functions.values())
 
 
 def more_cases(table: Table) -> int:

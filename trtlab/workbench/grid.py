@@ -1,5 +1,6 @@
 """The op and grid that are being assembled."""
 
+import inspect
 from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
@@ -12,14 +13,16 @@ from trtlab.core.options import check_count
 from trtlab.core.values import Config
 from trtlab.export.literals import Call, Code, source
 from trtlab.frontends.registry import find_op, get_op, op_names
+from trtlab.frontends.torch.install import is_installed
+from trtlab.frontends.torch.own_code import op_name_of
 from trtlab.runs.scan import Scope
 from trtlab.scans.preview import Preview, preview
 from trtlab.scans.request import Request, make_request
 from trtlab.space.op import Op
-from trtlab.space.settings import BUILT_IN_CONVERTERS, SETTINGS
+from trtlab.space.settings import BUILT_IN_CONVERTERS, RESERVED_NAMES, SETTINGS
 from trtlab.workbench.open_case import result_html
 from trtlab.workbench.part import Memo, Part
-from trtlab.workbench.values import Values, notebook_converter
+from trtlab.workbench.values import Values, notebook_converter, notebook_function
 
 DEFAULT_SAMPLE = 200
 _MAIN_AXES = 3
@@ -30,8 +33,10 @@ _MAX_SUGGESTIONS = 12
 class Grid(Part):
     """Follows the op's name as it is typed, and keeps what was chosen for each op."""
 
-    def __init__(self, op: str = "MaxPool") -> None:
-        super().__init__(op=op, sample=str(DEFAULT_SAMPLE))
+    def __init__(self, op: str | Callable[..., Any] = "MaxPool") -> None:
+        super().__init__(op="", sample=str(DEFAULT_SAMPLE), argument="")
+        self.functions = {op_name_of(op): op} if callable(op) else {}  # those that the notebook may have no name for
+        op = op_name_of(op) if callable(op) else op
         self.sample_seed = 0
         self.shows_code = False
         self._controls: dict[Op, dict[str, Values]] = {}
@@ -48,6 +53,9 @@ class Grid(Part):
     def suggestions(self) -> list[str]:
         typed = self.fields["op"].strip().lower()
         names = op_names()
+        own = self.fields["op"].strip()
+        if is_installed() and notebook_function(own):
+            return [f"{own}()"]
         near = get_close_matches(typed, [name.lower() for name in names], 5, 0.55)
         found = [name for key in near for name in names if name.lower() == key]
         return list(dict.fromkeys([*(name for name in names if typed in name.lower()), *found]))[:_MAX_SUGGESTIONS]
@@ -66,17 +74,47 @@ class Grid(Part):
         axes = found.default_grid if grid is None else grid
         chosen = {name: [value] for name, value in (found.defaults | fixed).items()}
         chosen |= {name: values for name, values in axes.items() if name not in fixed}
-        self._controls[found] = {name: Values(found, name, chosen[name]) for name in found.params}
+        further = [name for name in self._parameters(found)[1:] if name not in found.params]
+        chosen = {name: [None] for name in further} | chosen
+        params = found.params_in(chosen)
+        self._controls[found] = {name: Values(found, name, chosen[name]) for name in params}
         # Attributes and inputs tell more than sizes do, and the more values one has, the more it can go wrong.
-        varied = [name for name in found.params if len(chosen[name]) > 1 and name not in _MAIN_SETTINGS]
-        varied.sort(key=lambda name: (found.params[name].role not in ("attribute", "input"), -len(chosen[name])))
+        varied = [name for name in params if (len(chosen[name]) > 1 or name in further) and name not in _MAIN_SETTINGS]
+        varied.sort(key=lambda name: (params[name].role not in ("attribute", "input"), -len(chosen[name])))
         self._main[found] = [*varied[:_MAIN_AXES], *_MAIN_SETTINGS]
         self.fields["op"] = op
+
+    def _subject(self) -> str | Callable[..., Any]:
+        """Raises UsageError."""
+        name = self.fields["op"].strip()
+        if not name.endswith("()"):
+            return name
+        function = notebook_function(name) or self.functions.get(name)
+        if function is None:
+            raise UsageError(f"the notebook defines no function {name[:-2]}")
+        return function
+
+    def _parameters(self, op: Op) -> list[str]:
+        function = (notebook_function(op.name) or self.functions.get(op.name)) if op.name.endswith("()") else None
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values() if function else ()
+        names = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        return [f"{name}_" if name in RESERVED_NAMES else name for name in names]
+
+    def add_argument(self, name: str) -> None:
+        """For a PyTorch function, one that its default grid lacks."""
+        self.fields["argument"] = name
+        if self.op and (name := name.strip()):
+            self.controls.setdefault(name, Values(self.op, name, [self.op.param(name).default]))
+            self._main[self.op] = list(dict.fromkeys([*self._main[self.op], name]))
+        self.fields["argument"] = ""
 
     def take(self, scope: Scope) -> None:
         """Show the grid of a scan."""
         op = get_op(scope.title)
-        axes, fixed = ({name: own[name] for name in own if name in op.params} for own in (scope.axes, scope.fixed))
+        axes, fixed = (
+            {name: own[name] for name in own if name in op.params or op.any_attribute}
+            for own in (scope.axes, scope.fixed)
+        )
         self.select(op.name, axes, **fixed)
         self.fields["sample"], self.sample_seed = str(scope.sample or "all"), scope.sample_seed
 
@@ -128,7 +166,7 @@ class Grid(Part):
     def request(self) -> Request:
         """Raises UsageError."""
         grid, fixed = self._arguments(notebook_converter)
-        return make_request(self.fields["op"].strip(), grid, fixed, sample=self._sample, sample_seed=self.sample_seed)
+        return make_request(self._subject(), grid, fixed, sample=self._sample, sample_seed=self.sample_seed)
 
     @property
     def preview(self) -> Preview:
@@ -144,13 +182,14 @@ class Grid(Part):
         grid, fixed = self._arguments(Code)
         sampling = {"sample": self._sample, "sample_seed": self.sample_seed}
         keywords = {"grid": grid, **fixed, **{name: value for name, value in sampling.items() if value}, **options}
-        return source(Call("trtlab.scan", (self.fields["op"].strip(),), keywords))
+        name = self.fields["op"].strip()
+        return source(Call("trtlab.scan", (Code(name[:-2]) if name.endswith("()") else name,), keywords))
 
     def check(self, options: Config) -> None:
         """Judge the one case, or the grid's first valid one."""
         request, config = self.request(), self.preview.example.config
         converter = request.code.converters.get(config["converter"], config["converter"])
-        result = api.check(request.op.name, **config | {"converter": converter} | options)
+        result = api.check(self._subject(), **config | {"converter": converter} | options)
         self._checked = (self.state, options), result_html(result)
 
     def checked(self, options: Config) -> Markup | None:

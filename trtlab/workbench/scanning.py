@@ -12,6 +12,7 @@ from trtlab.core.errors import TrtlabError, UsageError, unknown
 from trtlab.core.files import PathLike
 from trtlab.core.options import Options, take_options
 from trtlab.core.values import Config
+from trtlab.frontends.registry import tools_title
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.known_file import read_known
 from trtlab.runs.store import Store
@@ -102,7 +103,7 @@ class Scanning(Part):
         return lambda tensorrt: keeping.file_for(plan.title, plan.is_same, options, tensorrt, own)
 
     def destination(self, source: Source, plan: Plan, shown: Table | None) -> str:
-        path = Path(self.file_of(source, plan, shown)(self.machine.title if self.machine else None))
+        path = Path(self.file_of(source, plan, shown)(tools_title(self.machine, plan.title) if self.machine else None))
         return keeping.short(path.expanduser())
 
     def order(

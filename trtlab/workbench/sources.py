@@ -114,7 +114,7 @@ class Atlas(Source):
         self.fields["ops"] = ", ".join(others if self.has_family(family) else others + own)
 
     def plan(self) -> Plan:
-        ops = [get_op(name).name for name in self.typed] or [name for own in self.families.values() for name in own]
+        ops = [get_op(name).name for name in surveys.atlas_ops(self.typed)]
         sample = self.integer("sample", "the cases for each op")
         check_count("the cases for each op", sample)
         return Plan(

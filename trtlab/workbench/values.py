@@ -34,6 +34,12 @@ def notebook_converter(name: str) -> Any:
     return function
 
 
+def notebook_function(name: str) -> Any:
+    """The notebook's function of this name, with or without its brackets."""
+    found = _notebook().get(name.removesuffix("()"))
+    return found if inspect.isfunction(found) else None
+
+
 def notebook_converters() -> dict[str, Any]:
     """Those that look like one, to offer unasked."""
     return {
@@ -51,7 +57,7 @@ class Values(Part):
 
     def __init__(self, op: Op, name: str, chosen: list[Any]) -> None:
         super().__init__(other="")
-        self._op, self.name, self.param = op, name, op.params[name]
+        self._op, self.name, self.param = op, name, op.param(name)
         self.chosen = chosen
         self.varies = len(chosen) > 1
         self._as_axis = chosen if self.varies else list(self.param.values)

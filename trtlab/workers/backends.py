@@ -41,12 +41,16 @@ class Backend(Protocol):
         """A context manager that gives a `Submit`, and on exit leaves nothing running."""
 
 
+def _is_quick(task: Task) -> bool:
+    return task.options.depth == "convert" and not task.framework
+
+
 class Local:
-    def __init__(self, options: Options, workers: int | None, count: int) -> None:
+    def __init__(self, options: Options, workers: int | None, count: int, framework: str) -> None:
         if workers is not None:
             check_count("workers", workers)
         self.slots = min(workers or default_workers(), max(count, 1))
-        found = machine.environment(options.edition, options.driver, self.slots)
+        found = machine.environment(options.edition, options.driver, self.slots, framework)
         self.slots = min(workers or max(self.slots, found.gpu_count), max(count, 1))
         self.environments = [found]
 
@@ -60,9 +64,7 @@ class Local:
             with lock:
                 share = min(_MAX_BATCH, len(waiting) // self.slots + 1)
                 tasks = [waiting.popleft()] if waiting else []
-                while (
-                    waiting and len(tasks) < share and waiting[0].options.depth == tasks[0].options.depth == "convert"
-                ):
+                while waiting and len(tasks) < share and _is_quick(tasks[0]) and _is_quick(waiting[0]):
                     tasks.append(waiting.popleft())
                 return tasks
 
@@ -104,7 +106,8 @@ def _remote_environment(edition: str | None, driver: str | None) -> Environment:
 
 
 def _versions(environment: Environment) -> str:
-    return f"{environment.title} with trtlab {environment.packages['trtlab']}"
+    torch = "".join(f", {name} {version}" for name, version in environment.packages.items() if name == "torch-tensorrt")
+    return f"{environment.title} with trtlab {environment.packages['trtlab']}{torch}"
 
 
 def _remote_task(task: Task, versions: str) -> Answer:

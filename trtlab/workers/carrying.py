@@ -86,6 +86,28 @@ class Carried:
         body = textwrap.indent(f"{source}\n\nreturn {definition.name}", "    ")
         self.statements += [f"def _make_{name}({', '.join(enclosed)}):\n{body}", f"{name} = _make_{name}({arguments})"]
 
+    def has_bound(self, name: str, value: Any) -> None:
+        """The caller's own statement has given a name its value."""
+        self._values[name] = value
+
+    def add_decorated(self, function: FunctionType, decorator: str) -> bool:
+        """As it was written, for decorators that must run again. False if it lacks that one, or encloses anything."""
+        _, definition = _definition(function.__name__, function)
+        source = textwrap.dedent(inspect.getsource(function.__code__)).rstrip()
+        decorators = ast.parse(source).body[0].decorator_list  # type: ignore[attr-defined]
+        if function.__closure__ or not any(decorator in ast.unparse(each) for each in decorators):
+            return False
+        nodes = [node for each in decorators for node in ast.walk(each)]
+        own = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        used = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name) and node.id not in own)
+        if any(name not in function.__globals__ and not hasattr(builtins, name) for name in used):
+            return False
+        for name in used.keys() & function.__globals__.keys():
+            self._bind(name, function.__globals__[name], function.__name__)
+        self._add_globals(function, definition, function.__name__)
+        self.statements.append(source)
+        return True
+
     def _with_present_defaults(
         self, source: str, definition: ast.FunctionDef, function: FunctionType, name: str
     ) -> str:
@@ -144,8 +166,11 @@ class Carried:
         home = sys.modules.get(getattr(value, "__module__", None) or "")
         own_name = getattr(value, "__name__", "")
         alias = "" if name == own_name else f" as {name}"
-        if isinstance(value, ModuleType) and (is_users(value) or _is_namespace(value)):
+        if type(value) is ModuleType and (is_users(value) or _is_namespace(value)):
             self.statements.append(f"{name} = {self._import_call(own_name)}")
+        elif type(value).__module__ == "torch._ops":
+            self.imports.add("import torch")
+            self.statements.append(f"{name} = torch.ops.{value.name if isinstance(value, ModuleType) else value}")
         elif isinstance(value, ModuleType):
             self.imports.add(f"import {own_name}{alias}")
         elif home and home.__name__ != "__main__" and not is_users(home) and getattr(home, own_name, None) is value:

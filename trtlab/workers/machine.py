@@ -33,13 +33,15 @@ def _default_edition(driver: str) -> str:
     return "rtx" if installed("rtx") or not installed("tensorrt") else "tensorrt"
 
 
-def environment(edition: str | None = None, driver: str | None = None, workers: int = 1) -> Environment:
+def environment(
+    edition: str | None = None, driver: str | None = None, workers: int = 1, framework: str = ""
+) -> Environment:
     """Asks a worker, starting `workers` of them meanwhile. Raises UnavailableError."""
     driver = driver or default_driver()
     edition = edition or _default_edition(driver)
     if not installed(edition):
         raise UnavailableError(f"{EDITIONS[edition]} is not installed: {HOW_TO_INSTALL[edition]}")
-    pool = pool_for(edition, driver)
+    pool = pool_for(edition, driver, framework=framework)
     pool.warm(workers)
     with pool.lease() as worker:
         return worker.environment
@@ -50,7 +52,7 @@ def settle(options: Options, found: Environment, demands: Mapping[str, Iterable[
 
     Raises UnavailableError for what can't be had.
     """
-    if options.plugins and found.edition == "rtx":
+    if options.libraries and found.edition == "rtx":
         raise UnavailableError("plugins need classic TensorRT; TensorRT-RTX has no plugin layers")
     for flag in (flag for builder in filter(None, demands["builder"]) for flag in builder.get("flags", ())):
         if flag not in found.builder_flags:
@@ -68,7 +70,8 @@ def settle(options: Options, found: Environment, demands: Mapping[str, Iterable[
 def judge_one(task: Task) -> tuple[Outcome, Options]:
     """One case on this machine, and the options that repeat it."""
     options, config = task.options, task.case.config
-    options = settle(options, environment(options.edition, options.driver), {name: [config[name]] for name in DEMANDS})
+    found = environment(options.edition, options.driver, framework=task.framework)
+    options = settle(options, found, {name: [config[name]] for name in DEMANDS})
     outcome = run_task(replace(task, options=options, earlier=None))
     assert isinstance(outcome, Outcome)
     return replace(outcome, case=task.case), replace(options, depth=outcome.depth)

@@ -32,10 +32,18 @@ class Origin:
 
 @dataclass(frozen=True)
 class OpOrigin:
-    """The arguments of `define_op`."""
+    """The arguments of `define_op`, or the user's part in a PyTorch case."""
 
     values: dict[str, Any]
     functions: dict[str, Origin]
+
+    @property
+    def is_torch(self) -> bool:
+        return "stamp" in self.values
+
+    @property
+    def has_users_code(self) -> bool:
+        return bool(self.values.keys() - {"name", "stamp"}) or self.values["name"].endswith("()")
 
 
 def op_origin_of(user_op: UserOp) -> OpOrigin:
@@ -55,9 +63,12 @@ def origin_of(function: Any) -> Origin:
     if module and module.__name__ != "__main__" and getattr(module, name, None) is function and module.__spec__:
         origin = origin if is_users(module) and not _imports_relatively(carried) else Origin(name)
         return replace(
-            origin, module=module.__name__, roots=_roots([module.__name__]), obstacle=_changed_setting(function, module)
+            origin,
+            module=module.__name__,
+            roots=roots_of([module.__name__]),
+            obstacle=_changed_setting(function, module),
         )
-    return replace(origin, roots=_roots(carried.modules))
+    return replace(origin, roots=roots_of(carried.modules))
 
 
 def _imports_relatively(carried: Carried) -> bool:
@@ -81,7 +92,7 @@ def _file_of(name: str) -> str:
     return (spec and spec.origin) or ""
 
 
-def _roots(modules: Iterable[str]) -> tuple[str, ...]:
+def roots_of(modules: Iterable[str]) -> tuple[str, ...]:
     """Where the user's own among these modules are, and those that they import in turn."""
     roots: list[str] = []
     seen, pending = {"__main__"}, sorted(modules)

@@ -56,7 +56,7 @@ class _Unfit(Exception):
 
 
 class Worker:
-    def __init__(self, edition: str, driver: str, plugins: tuple[str, ...], gpu_index: int) -> None:
+    def __init__(self, edition: str, driver: str, plugins: tuple[str, ...], framework: str, gpu_index: int) -> None:
         self.gpu_index = gpu_index
         self.variables = variables()
         self.alive = True
@@ -65,7 +65,9 @@ class Worker:
         self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
         self._stage_file.write_bytes(bytes(2))
         self._log.touch()
-        self._setup = inside.Setup(Path(self._folder.name), os.getpid(), edition, driver, plugins, gpu_index)
+        self._setup = inside.Setup(
+            Path(self._folder.name), os.getpid(), edition, driver, plugins, bool(framework), gpu_index
+        )
         self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD)
         self._started = self._executor.submit(inside.environment, self._setup)
 
@@ -141,10 +143,10 @@ class Worker:
 
 
 class Pool:
-    """The workers of one edition, driver and set of plugins. It grows to as many as are in use at once."""
+    """The workers of one edition, driver, set of plugins and framework. It grows to as many as are in use at once."""
 
-    def __init__(self, edition: str, driver: str, plugins: tuple[str, ...]) -> None:
-        self._kind = (edition, driver, plugins)
+    def __init__(self, edition: str, driver: str, plugins: tuple[str, ...], framework: str) -> None:
+        self._kind, self.framework = (edition, driver, plugins, framework), framework
         self._lock = threading.Lock()
         self._idle: list[Worker] = []
         self._busy: list[Worker] = []
@@ -160,6 +162,11 @@ class Pool:
         for worker in [each for each in self._idle if each.variables != now]:
             self._idle.remove(worker)
             worker.stop()
+
+    def stop_idle(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().stop()
 
     def warm(self, count: int) -> None:
         """Start workers side by side, without waiting for them."""
@@ -188,15 +195,19 @@ class Pool:
 _pools: dict[object, Pool] = {}
 
 
-def pool_for(edition: str, driver: str, plugins: tuple[str, ...] = ()) -> Pool:
-    return _pools.setdefault((edition, driver, plugins), Pool(edition, driver, plugins))
+def pool_for(edition: str, driver: str, plugins: tuple[str, ...] = (), framework: str = "") -> Pool:
+    key = (edition, driver, plugins, framework)
+    if framework and key not in _pools:  # Torch-TensorRT may have been edited, and such workers are large
+        for pool in [pool for pool in _pools.values() if pool.framework not in ("", framework)]:
+            pool.stop_idle()
+    return _pools.setdefault(key, Pool(*key))
 
 
 def run_some(tasks: Sequence[Task], cancelled: threading.Event) -> dict[int, Answer]:
     """Answers for at least one of the tasks of a scan, by position."""
     options = tasks[0].options
     assert options.edition and options.driver
-    pool = pool_for(options.edition, options.driver, options.plugins)
+    pool = pool_for(options.edition, options.driver, options.libraries, tasks[0].framework)
     while True:
         with suppress(_Unfit), pool.lease() as worker:
             return worker.run(tasks, cancelled)

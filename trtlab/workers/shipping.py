@@ -15,7 +15,7 @@ import cloudpickle
 
 from trtlab.core.errors import UsageError, first_line
 from trtlab.workers.assigned import assign_on_import, changed_settings
-from trtlab.workers.modules import Imports, is_users, package_of
+from trtlab.workers.modules import Imports, OutOfDate, is_users, package_of
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Parcel:
     packages: frozenset[str] = field(compare=False)  # those that define its functions
     settings: bytes = field(compare=False)  # pickled: what was assigned in memory to the user's modules
     serial: str = field(default_factory=lambda: uuid.uuid4().hex)  # makes each scan open it afresh
+    may_need_a_new_worker: bool = False  # it defines what a process can define only once
 
     def open(self) -> Any:
         """In a worker. Raises UsageError or OutOfDate."""
@@ -63,6 +64,7 @@ def imports() -> Imports:
 
 @lru_cache(maxsize=16)
 def _open(parcel: Parcel) -> Any:
+    is_first = not _open.cache_info().currsize
     imports().refresh(parcel.packages)
     sys.path[:] = dict.fromkeys([*parcel.import_path, *sys.path])
     importlib.invalidate_caches()
@@ -72,6 +74,8 @@ def _open(parcel: Parcel) -> Any:
         assign_on_import(pickle.loads(parcel.settings))
         return pickle.loads(parcel.payload)
     except (Exception, SystemExit) as error:
+        if parcel.may_need_a_new_worker and not is_first:
+            raise OutOfDate from None
         raise UsageError(
             f"{parcel.title} can't be loaded in a worker process: {type(error).__name__}: {error}"
         ) from None

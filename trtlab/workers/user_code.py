@@ -10,17 +10,27 @@ from trtlab.core.errors import UsageError
 from trtlab.core.options import Options
 from trtlab.core.task import Task
 from trtlab.frontends.registry import get_op, user_op_named
+from trtlab.frontends.torch.front_end import is_torch_op
+from trtlab.frontends.torch.own_code import gather, op_name_of
 from trtlab.space.settings import BUILT_IN_CONVERTERS
 from trtlab.workers.origins import OpOrigin, Origin, op_origin_of, origin_of
 from trtlab.workers.shipping import Parcel, pack
+from trtlab.workers.torch_origins import torch_origin
 
 
 class UserCode:
     """Holds each function as it is when first needed. Make another to take in later changes."""
 
-    def __init__(self, converters: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, converters: Mapping[str, Any] | None = None, functions: Iterable[Any] = ()) -> None:
+        """`functions` are PyTorch functions or modules under test."""
         self.converters = dict(converters or {})
+        self.functions = {op_name_of(function): function for function in functions}
+        self._torch: dict[tuple[str | None, tuple[str, ...]], tuple[Parcel, bool]] = {}
+        self._torch_origins: dict[str | None, OpOrigin] = {}
         self._ops: dict[str, tuple[Parcel, OpOrigin]] = {}
+
+    def renewed(self, converters: Mapping[str, Any] | None = None) -> "UserCode":
+        return UserCode(self.converters | dict(converters or {}), self.functions.values())
 
     @cached_property
     def _parcels(self) -> dict[str, Parcel]:
@@ -36,9 +46,32 @@ class UserCode:
             self._ops[name] = pack(user_op, f"the op {name}", user_op.functions.values()), op_origin_of(user_op)
         return self._ops.get(name)
 
+    def _torch_parcel(self, op: str, scripts: tuple[str, ...]) -> tuple[Parcel, bool]:
+        """And whether it holds anything. All of PyTorch's own functions share one."""
+        own = op if op.endswith("()") else None
+        if own and own not in self.functions:
+            raise UsageError(f"this needs {own[:-2]} itself: load the run with converters=[{own[:-2]}]")
+        if (own, scripts) not in self._torch:
+            code = gather(self.functions.get(own or ""), scripts)
+            parcel = pack(code, own or "your converters and custom ops", code.functions)
+            self._torch[own, scripts] = replace(parcel, may_need_a_new_worker=True), not code.is_empty
+            if own not in self._torch_origins:
+                self._torch_origins[own] = torch_origin(op, code)
+        return self._torch[own, scripts]
+
     def op_origins(self, ops: Iterable[str]) -> dict[str, OpOrigin]:
-        """Of those among `ops` that the user has declared in this process."""
-        return {name: held[1] for name in ops if (held := self._op(name))}
+        """Of those among `ops` that the user has declared in this process, and of PyTorch's. Raises UsageError."""
+        ops = list(ops)
+        for name in filter(is_torch_op, ops):
+            self._torch_parcel(name, ())
+        return {name: origin for name in ops if (origin := self.origin_of_op(name))}
+
+    def origin_of_op(self, name: str) -> OpOrigin | None:
+        """For PyTorch, only once a case has been sent: what is registered now says nothing of a loaded run."""
+        if not is_torch_op(name):
+            return held[1] if (held := self._op(name)) else None
+        origin = self._torch_origins.get(name if name.endswith("()") else None)
+        return origin and replace(origin, values=origin.values | {"name": name})
 
     def has_converter_of(self, case: Case) -> bool:
         return case.settings.converter in (*BUILT_IN_CONVERTERS, *self.converters)
@@ -54,4 +87,10 @@ class UserCode:
             raise UsageError(f"this needs the function {name} itself: load the run with converters=[{name}]")
         if op.defaults.keys() - case.config.keys():  # a parameter that is newer than the run
             case = replace(case, config=op.defaults | case.config)
+        if is_torch_op(case.op):
+            parcel, is_users = self._torch_parcel(case.op, options.scripts)
+            stamp = self._torch_origins[case.op if case.op in self.functions else None].values["stamp"]
+            return Task(case, options, self._parcels.get(name), parcel if is_users else None, stamp)
+        if options.scripts:
+            raise UsageError(f"the plugin {options.scripts[0]} is a Python file, which only PyTorch functions take")
         return Task(case, options, self._parcels.get(name), held[0] if held else None)

@@ -19,6 +19,8 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import STAGES, UNTIMED_STAGES, Stage, Status
 from trtlab.core.task import Answer, Task
 from trtlab.core.verdict import signature_of
+from trtlab.frontends.torch.front_end import load as load_torch
+from trtlab.frontends.torch.install import versions as torch_versions
 from trtlab.stages import run_case
 from trtlab.trt.bench import Bench
 from trtlab.trt.driver import open_driver
@@ -39,6 +41,7 @@ class Setup:
     edition: str
     driver: str
     plugins: tuple[str, ...]
+    has_torch: bool
     gpu_index: int
 
 
@@ -58,7 +61,10 @@ def _attach(setup: Setup) -> mmap.mmap:
 def environment(setup: Setup) -> Environment:
     _attach(setup)
     found = probe(setup.edition, setup.driver, setup.gpu_index)
+    found = replace(found, packages=found.packages | torch_versions())
     load(setup.edition).load_plugins(setup.plugins)
+    if setup.has_torch:  # now, or loky would take its size for a leak and replace the worker
+        load_torch()
     gc.freeze()  # what is loaded by now stays, so no collection need walk it again
     return found
 

@@ -1,0 +1,60 @@
+"""What is installed of PyTorch and Torch-TensorRT, found out without importing either."""
+
+import hashlib
+import importlib.util
+import re
+from importlib import metadata
+from pathlib import Path
+
+from trtlab.core.errors import UnavailableError
+
+TESTED_RELEASES = ("2.13",)
+UNTESTED = "trtlab is tested only with Torch-TensorRT"
+HOW_TO_INSTALL = 'run make lab-torch in a trtlab checkout, or pip install ".[torch]" in an environment of its own'
+
+
+def is_installed() -> bool:
+    return all(map(importlib.util.find_spec, ("torch", "torch_tensorrt")))
+
+
+def require_torch() -> None:
+    if not is_installed():
+        raise UnavailableError(f"PyTorch functions need the extra trtlab[torch]: {HOW_TO_INSTALL}")
+
+
+def folder() -> Path:
+    """Torch-TensorRT's, which may be a checkout on the import path."""
+    require_torch()
+    spec = importlib.util.find_spec("torch_tensorrt")
+    assert spec and spec.origin
+    return Path(spec.origin).parent
+
+
+def release() -> str:
+    file = folder() / "_version.py"
+    found = re.search(r"^__version__ = ['\"](.*?)['\"]", file.read_text(), re.M) if file.is_file() else None
+    return found[1] if found else "unknown"
+
+
+def versions() -> dict[str, str]:
+    if not is_installed():
+        return {}
+    found = {
+        package.name: package.version
+        for name in ("torch", "onnxscript")
+        for package in metadata.distributions(name=name)
+    }
+    return found | {"torch-tensorrt": release()}
+
+
+def untested_warning() -> str | None:
+    if ".".join(release().split(".")[:2]) in TESTED_RELEASES:
+        return None
+    return f"{UNTESTED} {' and '.join(TESTED_RELEASES)}, and this is {release()}."
+
+
+def stamp() -> str:
+    """Changes with any edit to Torch-TensorRT's Python files."""
+    files = ((str(path), path.stat()) for path in sorted(folder().rglob("*.py")))
+    listed = [(name, status.st_mtime_ns, status.st_size) for name, status in files]
+    return hashlib.blake2b(repr(listed).encode(), digest_size=8).hexdigest()

@@ -1,0 +1,149 @@
+"""A call and its data as a program."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from trtlab.core.case import Case
+from trtlab.core.dtypes import PRECISIONS, Array, Dims, Feed, is_float
+from trtlab.core.errors import InvalidCase, Rejected, UsageError, first_line, require
+from trtlab.core.program import ErrorModel, Input, Output, Program
+from trtlab.core.values import Config
+from trtlab.frontends.torch.arguments import arguments_of
+from trtlab.frontends.torch.calls import Call
+from trtlab.frontends.torch.error_models import error_model
+from trtlab.frontends.torch.reference import EagerReference, refusal
+from trtlab.frontends.torch.tensors import numpy_dtype, outputs_of, to_tensor, torch_dtype
+from trtlab.space.data import Operand
+from trtlab.space.layout import Layout, draw, element_type, lay_out, values_of
+from trtlab.space.op import Op, Shapes
+
+
+class Model(torch.nn.Module):
+    """Takes the runtime inputs in order, holds the constant ones, and returns a flat tuple."""
+
+    def __init__(self, call: Call, names: list[str], constants: dict[str, Array], precision: str) -> None:
+        super().__init__()
+        self._call, self._names, self._constants = call, names, list(constants)
+        self.function: Any = call.function
+        if isinstance(call.function, torch.nn.Module):
+            self.function = copy.deepcopy(call.function).cpu()
+            if precision in ("fp16", "bf16"):
+                self.function.to(torch_dtype(PRECISIONS[precision]))
+        for name, array in constants.items():
+            self.register_buffer(name, to_tensor(array))
+        self.eval()
+
+    def forward(self, *inputs: Any) -> tuple[Any, ...]:
+        tensors = dict(zip(self._names, inputs, strict=True)) | {name: getattr(self, name) for name in self._constants}
+        return outputs_of(self._call(tensors, self.function))
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    call: Call
+    config: Config
+    example: tuple[Any, ...]  # the inputs that it was traced with
+    traced: Any  # the ExportedProgram, or the exception that torch.export raised
+
+    @property
+    def exported(self) -> Any:
+        """Raises Rejected."""
+        if isinstance(self.traced, Exception):
+            raise Rejected(f"torch.export can't trace it: {type(self.traced).__name__}: {first_line(self.traced)}")
+        return self.traced
+
+
+def _layout(op: Op, case: Case, call: Call, check: Callable[[dict[str, Operand], Shapes], Any]) -> tuple[Op, Layout]:
+    """The call's operands hold the given tensors already."""
+    first = next(iter(call.operands), "x")
+    own = replace(op, operands=lambda config: dict(call.operands), aliases={} if "x" in call.operands else {"x": first})
+    return own, lay_out(own, replace(case, tensors={}), check)
+
+
+def shapes_on_meta(op: Op, case: Case, call: Call) -> list[Dims | None]:
+    """Tensors with no data can't crash this process. They let some invalid calls through, for a worker to find."""
+
+    def shapes(operands: dict[str, Operand], sizes: Shapes) -> list[Dims | None]:
+        tensors = {
+            name: torch.empty(sizes[name], dtype=torch_dtype(operand.dtype or element_type(case.config)), device="meta")
+            for name, operand in operands.items()
+        }
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return [tuple(tensor.shape) for tensor in outputs_of(call(tensors))]
+        except InvalidCase:
+            raise
+        except Exception as error:
+            if isinstance(error, TypeError) and "unexpected keyword" in str(error):
+                raise UsageError(first_line(error)) from None
+            if isinstance(error, NotImplementedError) or "meta" in str(error).lower():  # it depends on the data
+                return [None]
+            raise refusal(error) from None
+
+    layout = _layout(op, case, call, shapes)[1]
+    return shapes(layout.operands, next(iter(layout.points.values())))
+
+
+def torch_program(op: Op, case: Case, call: Call) -> Program:
+    """Raises InvalidCase."""
+    config, precision = case.config, case.settings.precision
+
+    def check(operands: dict[str, Operand], sizes: Shapes) -> None:
+        feed = {name: values_of(name, replace(own, shape=sizes[name]), config) for name, own in operands.items()}
+        EagerReference(Model(call, list(feed), {}, precision), feed)
+
+    own, layout = _layout(op, case, call, check)
+    data = draw(
+        own,
+        replace(case, tensors={name: array for name, array in case.tensors.items() if name in layout.operands}),
+        layout,
+    )
+    feed = next(iter(data.feeds.values()))
+    require(feed, "a function needs a tensor among its arguments")
+    model = Model(call, list(feed), data.constants, precision)
+    reference = EagerReference(model, feed)
+    # Export takes a size of 0 or 1 for a constant, so it sees the largest shapes.
+    example = tuple(map(to_tensor, data.feeds.get("max", feed).values()))
+    source = Source(call, config, example, _export(model, example, feed, data.profile))
+    inputs = [Input(name, array.dtype, layout.dims(name)) for name, array in feed.items()]
+    outputs = _outputs(source, precision == "tf32")
+    attrs = {name: config[name] for name in config if name in arguments_of(op, config)}
+    return Program(
+        source, inputs, outputs, data.feeds, reference, data.profile, data.constants, attrs, notes=data.notes
+    )
+
+
+def dynamic_ranges(feed: Feed, profile: dict[str, Any]) -> list[dict[int, tuple[int, int]]]:
+    """For each input, the least and greatest size of its dynamic dimensions."""
+    ends = [zip(profile[name][0], profile[name][2], strict=True) if name in profile else () for name in feed]
+    return [{axis: (low, high) for axis, (low, high) in enumerate(own) if low != high} for own in ends]
+
+
+def _export(model: Model, example: tuple[Any, ...], feed: Feed, profile: dict[str, Any]) -> Any:
+    dims = tuple(
+        {axis: torch.export.Dim.DYNAMIC(min=low, max=high) for axis, (low, high) in ranges.items()}
+        for ranges in dynamic_ranges(feed, profile)
+    )
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            return torch.export.export(model, example, dynamic_shapes=(dims,) if profile else None)
+    except MemoryError:
+        raise
+    except Exception as error:
+        return error
+
+
+def _outputs(source: Source, allows_tf32: bool) -> list[Output]:
+    if isinstance(source.traced, Exception):
+        return []
+    specs, nodes = source.traced.graph_signature.output_specs, source.traced.graph.output_node().args[0]
+    outputs = []
+    for node in (node for spec, node in zip(specs, nodes, strict=True) if spec.kind.name == "USER_OUTPUT"):
+        dtype = numpy_dtype(node.meta["val"].dtype)
+        outputs.append(Output(dtype, error_model(node, allows_tf32) if is_float(dtype) else ErrorModel("exact")))
+    return outputs
