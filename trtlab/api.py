@@ -15,7 +15,7 @@ from trtlab.export.repro import repro_with
 from trtlab.frontends import registry
 from trtlab.frontends.onnx.model import check_names, model_config
 from trtlab.frontends.torch.install import require_torch
-from trtlab.frontends.torch.own_code import op_name_of
+from trtlab.frontends.torch.own_code import name_of
 from trtlab.frontends.user.op import UserOp
 from trtlab.models.reading import ModelSource, is_model, load_model, model_name
 from trtlab.result import Result
@@ -130,7 +130,7 @@ def load(path: PathLike, converters: Iterable[Callable[..., Any]] = ()) -> Run:
     To shrink or replay the cases of a converter function, or of a PyTorch function or module, give it in `converters`.
     """
     given = list(converters)
-    return Run(read_table(Store(path)), UserCode({op_name_of(each)[:-2]: each for each in given}, given))
+    return Run(read_table(Store(path)), UserCode({name_of(each): each for each in given}, given))
 
 
 def import_torch_tensorrt() -> Any:

@@ -70,12 +70,26 @@ def test_red_edit_green_in_one_kernel_and_the_exported_test_keeps_its_converter(
         scan,
     )
     assert printed[0].startswith("mismatch mismatch Outside trtlab, my_relu needs priority")
-    assert printed[1] == "my_relu a notebook cell:2"
+    assert printed[1] == "my_relu a notebook cell:1"
     assert printed[2].startswith("passed Outside")  # the two red results are no longer true, and have gone
     assert printed[3].startswith("passed Your converter my_relu was not used")
     assert printed[4] == "passed"
     trtlab.check("torch.relu").export_pytest(tmp_path / "red")
     assert "2 failed, 1 passed" in python("-m", "pytest", "-q", "red").stdout
+
+
+def test_converters_of_one_name_and_of_none_are_all_under_test(tmp_path):
+    several = """
+        import functools
+        def wrong(ctx, target, args, kwargs, name, kind=trt.ActivationType.RELU):
+            return ctx.net.add_activation(args[0], kind).get_output(0)
+        for op in (aten.tanh.default, aten.exp.default):
+            @dynamo_tensorrt_converter(op, priority=ConverterPriority.HIGH)
+            def convert(*arguments):
+                return wrong(*arguments)
+        dynamo_tensorrt_converter(aten.abs.default)(functools.partial(wrong))
+        print(*(trtlab.check(f"torch.{name}", depth="convert").status for name in ("tanh", "exp", "abs", "sin")))"""
+    assert in_a_kernel(tmp_path, IMPORTS, several) == ["mismatch mismatch mismatch passed"]
 
 
 def test_a_custom_op_of_a_notebook(tmp_path, python):

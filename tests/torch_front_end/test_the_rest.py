@@ -70,7 +70,8 @@ def test_a_plain_repro_computes_what_was_expected(subject, keywords, python):
     (path,) = result.export_pytest("plain", standalone=True)
     assert "trtlab" not in path.read_text().split('"""')[2]
     script = runpy.run_path(str(path))
-    inputs = script["make_inputs"]()
+    inputs, *others = script["make_feeds"]()
+    assert len(others) == 2 * result.dynamic
     if not result.dynamic:
         np.testing.assert_allclose(script["Model"]()(*inputs).float(), result.expected[0], atol=0.02)
     else:

@@ -63,6 +63,8 @@ def test_a_case_tells_its_ops_converters_and_layers():
         (lambda x: {"b": x + 1, "a": (x * 2, x + 1, x)}, "passed", ""),
         (lambda x: (y := x.relu(), y), "passed", ""),
         (lambda x: x.add_(1), "passed|fallback", ""),
+        (lambda x: (x.add_(1), x * 2)[1], "unchecked|fallback", ""),
+        (lambda x: (x * 0).topk(3), "passed|unchecked", ""),
         (lambda unused, x: -x, "passed", ""),
         (lambda *tensors: tensors[0] + 1, "passed", ""),
         (torch.relu, "passed", ""),
@@ -93,6 +95,41 @@ def test_a_dynamic_case_is_one_network_for_all_its_shapes():
     result = trtlab.check(mean_of, dynamic={"x": ((1, 2), (1, 8), (1, 9))})
     assert result.status == "passed"
     assert "x: float32[1, -1]" in [tensor for layer in result.layers for tensor in layer["inputs"]]
+
+
+@pytest.mark.parametrize(
+    "function", [torch.nan_to_num, lambda x: x.masked_fill(x.isnan() | x.isinf(), torch.finfo(x.dtype).min)]
+)
+def test_what_depends_on_the_type_is_no_false_alarm(function):
+    tensors = {"x": np.array([1, np.inf, -np.inf, np.nan, 2], np.float16)}
+    assert trtlab.check(function, tensors=tensors).status == "passed"
+
+
+def test_a_module_is_judged_from_its_first_state_and_an_unseen_write_is_no_pass():
+    class Cache(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("last", torch.zeros(3))
+
+        def forward(self, x):
+            total = x + self.last
+            self.last.copy_(x * 2)
+            return total
+
+    result = trtlab.check(Cache(), tensors={"x": np.ones(3)}, depth="convert")
+    assert (list(result.expected[0]), result.status) == ([1, 1, 1], "unchecked")
+    assert "writes to last" in result.message
+
+
+def test_a_refusal_of_the_builder_comes_in_tensorrts_words():
+    result = trtlab.check("torch.scatter", index_smaller_by=1, depth="build")
+    assert result.status == "build_failed"
+    assert result.message.endswith("dimensions not compatible for Scatter elements")
+
+
+def test_ties_are_no_mismatch():
+    result = trtlab.check("torch.topk", k=4, tensors={"x": [[1.0, 1, 1, 0, 2, 2]]})
+    assert (result.status, "ties" in result.message) == ("unchecked", True)
 
 
 def test_given_tensors_keep_their_types_unless_precision_is_set():

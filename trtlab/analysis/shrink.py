@@ -98,6 +98,7 @@ def shrink(
             tries = [param.default, *param.values, *(_smaller(now) if param.role != "setting" else ())]
             # An empty tensor would fail for reasons of its own, or hide the fault.
             tries = [each for each in tries if param.role != "size" or not isinstance(each, list) or 0 not in each]
+            tries = [each for each in tries if each is not None or name != "input_shape"]  # unset is no smaller
             simpler = [each for each in tries if complexity(name, param, each) < complexity(name, param, now)]
             for value in sorted(simpler, key=lambda each: complexity(name, param, each)):
                 outcome = search.attempt(best.config, {name: value})

@@ -18,7 +18,7 @@ from trtlab.core.options import check_count
 from trtlab.core.values import Config, plain
 from trtlab.frontends.registry import check_converter, front_end_of, get_op, is_valid
 from trtlab.frontends.torch.front_end import check_function
-from trtlab.frontends.torch.own_code import op_name_of, registrations
+from trtlab.frontends.torch.own_code import name_of, op_name_of, registrations
 from trtlab.runs.scan import Scope
 from trtlab.space import sampling
 from trtlab.space.given import UnfitValues, as_tensors, implied_config
@@ -162,7 +162,7 @@ class _Parser:
         if name != "converter" or not callable(value):
             return self._op.parse(name, value)
         if any(value is registered.function for registered in registrations()):
-            raise UsageError(f"{value.__name__} is registered, so it is under test with converter='torch_tensorrt'")
+            raise UsageError(f"{name_of(value)} is registered, so it is under test with converter='torch_tensorrt'")
         own = getattr(value, "__name__", type(value).__name__).strip("<>")
         candidates = (own if number == 1 else f"{own}_{number}" for number in range(1, len(self.converters) + 3))
         unique = next(n for n in candidates if n not in BUILT_IN_CONVERTERS and self.converters.get(n, value) is value)

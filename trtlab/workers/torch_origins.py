@@ -50,6 +50,8 @@ def _add_custom_op(carried: Carried, definition: Any) -> None:
 
 def _add_converter(carried: Carried, registration: Registration) -> None:
     function, support = inspect.unwrap(registration.function), registration.support
+    if not inspect.isfunction(function):
+        raise Uncarriable(f"the converter of {registration.target} is not a function made with def")
     if carried.add_decorated(function, _DECORATOR):
         return
     keywords = [f"{flag}=True" for flag in _FLAGS if getattr(support, flag, False)]

@@ -7,7 +7,6 @@ import operator
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
@@ -21,9 +20,9 @@ from trtlab.core.network import Conversion
 from trtlab.core.program import Program
 from trtlab.frontends.torch import install, stand_ins
 from trtlab.frontends.torch.arguments import as_argument
-from trtlab.frontends.torch.own_code import is_built_in, place_of
+from trtlab.frontends.torch.own_code import is_built_in, name_of, place_of
 from trtlab.trt.convert import conversion_of
-from trtlab.trt.edition import TensorRT, clean_message, joined
+from trtlab.trt.edition import TensorRT, joined
 
 _NOISE = "Failed attempt to rename"
 _HOOKS = {
@@ -110,7 +109,7 @@ def _step(node: Any) -> Step:
     if chosen := hooks().DYNAMO_CONVERTERS.get(node):
         function = chosen[0]
         step |= {
-            "converter": getattr(function, "__name__", "?"),
+            "converter": name_of(function),
             "place": place_of(function),
             "is_users": not is_built_in(function),
         }
@@ -137,22 +136,20 @@ def _left_in_pytorch(module: Any) -> Iterator[Any]:
             yield node
 
 
-@contextmanager
-def _logged_errors() -> Iterator[list[str]]:
-    """Those that TensorRT sends to Torch-TensorRT's logger, and not to trtlab's."""
-    messages: list[str] = []
-    handler = logging.Handler(logging.ERROR)
-    handler.emit = lambda record: messages.append(clean_message(record.getMessage()))  # type: ignore[method-assign]
-    logger = logging.getLogger("torch_tensorrt [TensorRT Conversion Context]")
-    logger.addHandler(handler)
-    try:
-        yield messages
-    finally:
-        logger.removeHandler(handler)
+@cache
+def _forward_errors(tensorrt: TensorRT) -> None:
+    """The interpreter's builder tells Torch-TensorRT's logger, and trtlab looks for reasons in its own."""
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if _NOISE not in record.getMessage():
+                tensorrt.logger.log(tensorrt.trt.ILogger.Severity.ERROR, record.getMessage())
+
+    logging.getLogger("torch_tensorrt [TensorRT Conversion Context]").addHandler(Forward(logging.ERROR))
 
 
-def _without_noise(*complaints: str) -> str:
-    return joined([part for text in complaints for part in text.split("; ") if _NOISE not in part])
+def _without_noise(complaints: str) -> str:
+    return joined([part for part in complaints.split("; ") if _NOISE not in part])
 
 
 def _compile(program: Program, steps: list[Step]) -> Any:
@@ -186,28 +183,28 @@ def convert(tensorrt: TensorRT, program: Program) -> Conversion:
         raise UnavailableError(f"this Torch-TensorRT is for the edition {'rtx' if hooks().is_rtx else 'tensorrt'}")
     steps: list[Step] = []
     evidence = {"aten_ops": steps}
-    with _logged_errors() as logged:
-        try:
-            compiled = _compile(program, steps)
-        except (MemoryError, TrtlabError):
-            raise
-        except (Exception, SystemExit) as error:
-            if _is_the_hooks_fault(error):
-                raise _broken(first_line(error)) from error
-            said = _without_noise(*logged, tensorrt.take_errors())
-            message = f"{type(error).__name__}: {first_line(error)}"
-            trace = "".join(traceback.format_exception(error, limit=-8))
-            raise Rejected(f"{said}; {message}" if said else message, trace, evidence) from None
-        part = _the_one_part(compiled, steps, evidence)
-        _connect(compiled, part, program)
-        conversion = conversion_of(tensorrt, part.definition)
+    _forward_errors(tensorrt)
+    try:
+        compiled = _compile(program, steps)
+    except (MemoryError, TrtlabError):
+        raise
+    except (Exception, SystemExit) as error:
+        if _is_the_hooks_fault(error):
+            raise _broken(first_line(error)) from error
+        said = _without_noise(tensorrt.take_errors())
+        message = f"{type(error).__name__}: {first_line(error)}"
+        trace = "".join(traceback.format_exception(error, limit=-8))
+        raise Rejected(f"{said}; {message}" if said else message, trace, evidence) from None
+    part = _the_one_part(compiled, steps, evidence)
+    _connect(compiled, part, program)
+    conversion = conversion_of(tensorrt, part.definition)
     origins = [*part.origins, *[None] * len(conversion.network.layers)]
     layers = [replace(layer, origin=origin) for layer, origin in zip(conversion.network.layers, origins, strict=False)]
     return Conversion(
         part.builder,
         part.definition,
         replace(conversion.network, layers=layers),
-        _without_noise(conversion.warnings, *logged),
+        _without_noise(conversion.warnings),
         evidence,
         keeps=part,
     )

@@ -15,7 +15,7 @@ from trtlab.frontends.onnx.case_files import input_files, model_files
 from trtlab.frontends.protocol import Converter
 from trtlab.frontends.torch import install, ops
 from trtlab.frontends.torch.functions import DECLARED
-from trtlab.frontends.torch.own_code import OwnCode, Registration
+from trtlab.frontends.torch.own_code import OwnCode, Registration, name_of
 from trtlab.space.op import Op
 from trtlab.trt.edition import TensorRT
 
@@ -125,7 +125,7 @@ class TorchFrontEnd:
         return replace(conversion, evidence=self._with_places(conversion.evidence) | kept, notes=notes)
 
     def _with_places(self, evidence: dict[str, Any]) -> dict[str, Any]:
-        places = {own.function.__name__: own.place for own in self._registered}
+        places = {name_of(own.function): own.place for own in self._registered}
         for step in evidence.get("aten_ops", ()):
             if step.get("is_users"):
                 step["place"] = places.get(step["converter"], step["place"])
@@ -157,7 +157,7 @@ def _notes_on(registered: list[Registration], steps: list[dict[str, Any]]) -> tu
     """Where a pass might be taken to say more of the user's converter than it does."""
     notes = []
     for own in registered:
-        name, steps_of_op = own.function.__name__, [step for step in steps if step["op"] == str(own.target)]
+        name, steps_of_op = name_of(own.function), [step for step in steps if step["op"] == str(own.target)]
         if any(not step["is_users"] for step in steps_of_op):
             notes.append(f"Your converter {name} was not used, as it declined this {own.target}.")
         elif steps_of_op and own.is_shadowed:

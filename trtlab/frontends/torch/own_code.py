@@ -12,7 +12,7 @@ import sys
 import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,16 @@ _REGISTRY = "torch_tensorrt.dynamo.conversion._ConverterRegistry"
 _CUSTOM_OPS = "torch._library.custom_ops"
 
 
+def name_of(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__).strip("<>")
+
+
 def op_name_of(function: Any) -> str:
-    return getattr(function, "__name__", type(function).__name__).strip("<>") + "()"
+    return f"{name_of(function)}()"
 
 
 def is_built_in(function: Any) -> bool:
+    function = function.func if isinstance(function, partial) else function
     return (getattr(function, "__module__", None) or "").partition(".")[0] in ("torch_tensorrt", "torch")
 
 
@@ -40,7 +45,7 @@ def place_of(function: Any) -> str:
 
 def _home(function: Any) -> str | None:
     """The module whose import defines a function; None for one of a notebook or script, or made in another."""
-    module = sys.modules.get(function.__module__)
+    module = sys.modules.get(getattr(function, "__module__", ""))
     is_global = "<locals>" not in getattr(function, "__qualname__", "<locals>")
     return function.__module__ if is_global and module and module.__name__ != "__main__" and module.__spec__ else None
 
@@ -57,24 +62,30 @@ class Registration:
         return self.support.converter_implementation
 
 
-def _is_current(function: Any) -> bool:
-    """Running a cell again registers a second function of the same name, and `del` withdraws one."""
-    if "<locals>" in getattr(function, "__qualname__", "<locals>") or function.__name__ in ("_", "<lambda>"):
-        return True
-    return inspect.unwrap(inspect.unwrap(function).__globals__.get(function.__name__)) is inspect.unwrap(function)
+def _is_withdrawn(function: Any, rivals: list[Any]) -> bool:
+    """By `del`, or by running its cell again, which registers a second function of its name for the same op."""
+    plain = inspect.unwrap(function)
+    if not inspect.isfunction(plain) or not plain.__qualname__.isidentifier():
+        return False
+    now = plain.__globals__.get(plain.__name__)
+    return now is None or (inspect.unwrap(now) is not plain and inspect.unwrap(now) in map(inspect.unwrap, rivals))
 
 
 def registrations() -> list[Registration]:
     """The user's, the newest first."""
     found = []
-    for target, supports in getattr(sys.modules.get(_REGISTRY), "DYNAMO_ATEN_CONVERTERS", {}).items():
-        flags = [is_built_in(support.converter_implementation) for support in supports]
+    registry = getattr(sys.modules.get(_REGISTRY), "DYNAMO_ATEN_CONVERTERS", {})
+    rivals: dict[str, list[Any]] = {}  # by name, since defining a custom op again makes another object
+    for target, supports in registry.items():
+        rivals.setdefault(str(target), []).extend(support.converter_implementation for support in supports)
+    for target, supports in reversed(registry.items()):
+        functions = [support.converter_implementation for support in supports]
+        flags = list(map(is_built_in, functions))
         first = flags.index(True) if any(flags) else 0
         # High priority puts a converter at the front, and the standard one at the back.
         for place in (*range(first), *reversed(range(first, len(supports)))):
-            if not flags[place] and _is_current(supports[place].converter_implementation):
-                where = place_of(supports[place].converter_implementation)
-                found.append(Registration(target, supports[place], any(flags[:place]), where))
+            if not flags[place] and not _is_withdrawn(functions[place], rivals[str(target)]):
+                found.append(Registration(target, supports[place], any(flags[:place]), place_of(functions[place])))
     return found
 
 

@@ -34,6 +34,8 @@ class Model(torch.nn.Module):
             self.function = copy.deepcopy(call.function).cpu()
             if precision in ("fp16", "bf16"):
                 self.function.to(torch_dtype(PRECISIONS[precision]))
+            elif any(tensor.dtype is torch.float64 for tensor in self.function.parameters()):
+                self.function.float()  # as its inputs are
         for name, array in constants.items():
             self.register_buffer(name, to_tensor(array))
         self.eval()

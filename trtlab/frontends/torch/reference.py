@@ -17,6 +17,8 @@ from trtlab.core.errors import InvalidCase, first_line
 from trtlab.core.program import Reference
 from trtlab.frontends.torch.tensors import HALVES, to_array, to_tensor
 
+_FAR = 1 / 8  # of a value's size
+
 
 def refusal(error: BaseException) -> InvalidCase:
     trace = "".join(traceback.format_exception(error))
@@ -40,26 +42,67 @@ class _Widening(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
+class _TieWatch(TorchDispatchMode):
+    """PyTorch leaves open which of several equal values comes first."""
+
+    has_ties = False
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_ordering = op.overloadpacket in (torch.ops.aten.topk, torch.ops.aten.sort)
+        if is_ordering and not kwargs.get("stable") and args[0].dim():
+            given = dict(zip((argument.name for argument in op._schema.arguments), args, strict=False)) | kwargs
+            dim, is_topk = given.get("dim", -1), "k" in given
+            ordered = args[0].sort(dim, given.get("largest", is_topk)).values.movedim(dim, 0)
+            chosen = ordered[: given["k"] + 1] if is_topk else ordered
+            self.has_ties |= bool((chosen[1:] == chosen[:-1]).any())
+        return op(*args, **kwargs)
+
+
+def _reconciled(wide: Array, own: Array) -> Array:
+    """Where the two differ by more than rounding, the type itself matters, as in `finfo(x.dtype).min` or an index."""
+    own = widen(own)
+    if not is_float(own.dtype) or own.shape != wide.shape:
+        return own
+    with np.errstate(all="ignore"):
+        finite = np.abs(own[np.isfinite(own)])
+        size = np.maximum(np.abs(own), np.median(finite) if finite.size else 0)
+        return np.where(np.isfinite(own) & (np.abs(own - wide) <= _FAR * size), wide, own)
+
+
 class EagerReference(Reference):
-    """Floats come from a run in at least fp32. Indices and masks come from one in the case's own types."""
+    """A 16-bit case runs twice: in fp32, to be free of the CPU's own rounding, and in its own types."""
 
     def __init__(self, module: Any, main: Feed) -> None:
         """Raises InvalidCase."""
         self._module, self._main = module, main
+        self._unseen: set[str] = set()  # the inputs and buffers that it writes to, and does not return
         self.own_outputs = self._in_own_types(main)
         self._has_halves = any(array.dtype.itemsize == 2 for array in (*main.values(), *(self.own_outputs or ())))
         self._has_halves |= any(tensor.dtype in HALVES for tensor in module.state_dict().values())
 
     def _call(self, feed: Feed, convert: Callable[[Array], Array] = np.asarray, mode: Any = None) -> list[Array]:
         inputs = [to_tensor(convert(array)) for array in feed.values()]
+        watched = dict(zip(feed, inputs, strict=True)) | dict(self._module.named_buffers())
+        before = {name: tensor.clone() for name, tensor in watched.items()}
         try:
             with torch.no_grad(), warnings.catch_warnings(action="ignore"), mode or nullcontext():
                 outputs = self._module(*inputs)
+            arrays = list(map(to_array, outputs))
+            returned = {array.tobytes() for array in arrays}
+            written = {name: to_array(tensor).tobytes() for name, tensor in watched.items() if tensor._version}
+            self._unseen |= {
+                name for name, data in written.items() if data not in {*returned, to_array(before[name]).tobytes()}
+            }
         except (MemoryError, InvalidCase):
             raise
         except (Exception, SystemExit) as error:
             raise refusal(error) from None
-        return list(map(to_array, outputs))
+        finally:  # every run, and the export, must start from the same state
+            for name, buffer in self._module.named_buffers():
+                if buffer._version and name in before and buffer.shape == before[name].shape:
+                    buffer.copy_(before[name])
+        return arrays
 
     def _in_own_types(self, feed: Feed) -> list[Array] | None:
         """None where only the CPU lacks a 16-bit kernel."""
@@ -74,10 +117,9 @@ class EagerReference(Reference):
         if not self._has_halves:
             return self._call(feed)
         wide = list(map(widen, self._call(feed, widen, _Widening(HALVES, torch.float32))))
-        is_as_fed = all(array.dtype == self._main[name].dtype for name, array in feed.items())
-        if is_as_fed and not all(is_float(array.dtype) for array in wide) and (own := self._in_own_types(feed)):
-            return [array if is_float(array.dtype) else exact for array, exact in zip(wide, own, strict=True)]
-        return wide
+        with np.errstate(over="ignore"):
+            own = self._in_own_types({name: array.astype(self._main[name].dtype) for name, array in feed.items()})
+        return list(map(_reconciled, wide, own)) if own else wide
 
     def run_in_float64(self, feed: Feed) -> list[Array] | None:
         def doubled(array: Array) -> Array:
@@ -88,7 +130,17 @@ class EagerReference(Reference):
         return None
 
     @cached_property
+    def doubt(self) -> str | None:
+        watch = _TieWatch()
+        with suppress(InvalidCase):
+            self._call(self._main, mode=watch)
+        return "the values differ, but there are ties, whose order PyTorch leaves open" if watch.has_ties else None
+
+    @cached_property
     def obstacle(self) -> str | None:
+        if self._unseen:
+            name = min(self._unseen).removeprefix("function.")
+            return f"the function writes to {name}, and only what it returns can be compared; return that too"
         first, second = self.run(self._main), self.run(self._main)
         is_steady = all(one.tobytes() == other.tobytes() for one, other in zip(first, second, strict=True))
         return None if is_steady else "eager PyTorch gives other values each time"

@@ -19,7 +19,8 @@ _SCRIPT = """\
 {imports}import unittest
 
 import torch
-{functional}
+{functional}from torch.utils._pytree import tree_leaves
+
 
 class Model(torch.nn.Module):
 {constants}    def forward(self, {parameters}):
@@ -32,15 +33,18 @@ def test_torch_tensorrt_agrees_with_pytorch():
     import torch_tensorrt
 
     model = Model().eval().cuda()
-    inputs = tuple(tensor.cuda() for tensor in make_inputs())
-    program = torch.export.export(model, inputs{dynamic})
-    compiled = torch_tensorrt.dynamo.compile(program, arg_inputs=inputs, {options})
-    torch.testing.assert_close(compiled(*inputs), model(*inputs), rtol={tolerance}, atol={tolerance}, equal_nan=True)
+    feeds = [tuple(tensor.cuda() for tensor in feed) for feed in make_feeds()]
+    program = torch.export.export(model, feeds[0]{dynamic})
+    compiled = torch_tensorrt.dynamo.compile(program, arg_inputs=feeds[0], {options})
+    for feed in feeds:
+        for actual, expected in zip(tree_leaves(compiled(*feed)), tree_leaves(model(*feed)), strict=True):
+            rtol = {tolerance} if expected.is_floating_point() else 0
+            size = expected.float().nan_to_num(0, 0, 0).abs().mean().nan_to_num().item()
+            torch.testing.assert_close(actual, expected, rtol=rtol, atol=rtol * size, equal_nan=True)
 
 
-def make_inputs():
+def make_feeds():
 {inputs}
-    return ({parameters},)
 
 
 if __name__ == "__main__":
@@ -130,9 +134,10 @@ def plain_script(program: Program) -> str:
         constants, lines = _traced(program)
     buffers = [f'self.register_buffer("{name}", {_literal(tensor)})' for name, tensor in constants.items()]
     lines = [*(f"{name} = self.{name}" for name in constants), *lines]
-    inputs = [
-        f"{name} = {_literal(tensor)}" for name, tensor in zip(program.main_feed, program.source.example, strict=True)
-    ]
+    inputs = []
+    for point in sorted(program.feeds, key=lambda point: point != "max"):  # export needs the largest
+        inputs += [f"{name} = {_literal(to_tensor(array))}" for name, array in program.feeds[point].items()]
+        inputs.append(f"yield ({', '.join(program.main_feed)},)")
     ranges = (
         ", ".join(f"{axis}: torch.export.Dim.DYNAMIC(min={low}, max={high})" for axis, (low, high) in own.items())
         for own in dynamic_ranges(program.main_feed, program.profile)
