@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from screen import Screen
 from test_models import MASKED, model
 
 import trtlab
@@ -66,11 +67,10 @@ def test_known_must_be_a_file_or_tables(tmp_path, capsys):
         trtlab.scan("scale", known=3)
 
 
-def test_the_lab_takes_known_issues():
+def test_the_lab_takes_known_issues(here):
     assert trtlab.Lab("MaxPool", known=[]).run is None
     lab = trtlab.Lab("Trilu", known=[{"reason": "converter gap", "when": "upper == unset"}], sample=9, depth="convert")
-    lab.scanning.start(lab.assemble.request())
-    run = lab.scanning.wait(60)
+    run = Screen(lab).scan()
     assert (len(run), run.failures, run.frame.known.notna().any()) == (9, [], True)
 
 

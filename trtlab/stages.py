@@ -44,7 +44,7 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
     conversion = _converter(task)(bench.tensorrt, program)
     network = conversion.network
     yield (outcome := _with_conversion(outcome, conversion))
-    if task.earlier and outcome.digests == task.earlier.digests and _is_fully_compared(network, program):
+    if _is_as_before(task, outcome) and _is_fully_compared(network, program):
         yield Unchanged()
         return
     if network.lacks_shapes:
@@ -135,6 +135,14 @@ def _converter(task: Task) -> Converter:
     if task.converter:
         return partial(convert_with, task.converter.open())
     return front_end_of(task.case).converters(task.case.op)[task.case.settings.converter]
+
+
+def _is_as_before(task: Task, outcome: Outcome) -> bool:
+    """Two of a framework's converters may make one network, and only the notes tell whose it was."""
+    earlier = task.earlier
+    return bool(
+        earlier and outcome.digests == earlier.digests and (not task.framework or outcome.notes == earlier.notes)
+    )
 
 
 def _is_fully_compared(network: Network, program: Program) -> bool:

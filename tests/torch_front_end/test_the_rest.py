@@ -11,6 +11,8 @@ from screen import Screen
 
 import trtlab
 from trtlab.cli import main
+from trtlab.frontends.torch import opinfo
+from trtlab.scans import surveys
 
 pytestmark = pytest.mark.usefixtures("here")
 GRID = {"shifts": [-12, -7, -2, 2, 7]}
@@ -91,15 +93,13 @@ def test_the_command_line(capsys):
     assert main(["atlas", "torch.abs", "torch.flip", "--sample", "2", "--depth", "convert", "--summary", "s.csv"]) == 0
 
 
-def test_the_atlas_and_conformance_cover_this_front_end():
-    from trtlab.scans import surveys
-
+def test_the_atlas_and_conformance_cover_this_front_end(monkeypatch):
     assert not any(name.startswith("torch.") for name in surveys.atlas_ops(None))
     assert len(surveys.atlas_ops(["torch"])) >= 80
-    work = surveys.conformance("torch", {}, 1)
-    assert len(work.requests) > 300
-    case = next(case for case in work.cases() if case.op == "opinfo.abs")
-    assert trtlab.check(case.op, **case.config).status == "passed"
+    assert len(opinfo.names()) > 300
+    monkeypatch.setattr(opinfo, "names", lambda: ["abs", "relu"])  # drawing the samples of all takes a minute
+    frame = trtlab.conformance("torch", sample=1, depth="convert").frame
+    assert dict(zip(frame.op, frame.status, strict=True)) == {"opinfo.abs": "passed", "opinfo.relu": "passed"}
 
 
 def test_the_lab_takes_a_name_and_a_notebooks_function(monkeypatch):

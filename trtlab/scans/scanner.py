@@ -72,7 +72,7 @@ class Scanner:
     def is_previewing(self) -> bool:
         return self.depth != self.options.depth
 
-    def begin(self, store: Store, issues: Sequence[KnownIssue]) -> None:
+    def begin(self, store: Store, issues: Sequence[KnownIssue] = ()) -> None:
         """Claim the file. Raises UsageError if it holds something else."""
         self._store, self._earlier = store, Earlier(store, self._work, self._keys)
         self._earlier.check_model()
