@@ -1,5 +1,6 @@
 """A plain title for a cause."""
 
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import Pattern, Reason
 
 _MAX_LENGTH = 76
+_LAYER_NAME = re.compile(r"\[\w+\]-\[\S+\]-\[\S+\]: ")  # Torch-TensorRT's would fill a title
 _WEIGHTS: dict[str, float] = {
     "": 0,
     Pattern.OTHER: 0.5,
@@ -57,5 +59,6 @@ def title_of(outcomes: Sequence[Outcome]) -> str:
     if verdict.reason is Reason.OUTPUT_SHAPE:
         is_usual = 4 * sum(outcome.verdict.signature == verdict.signature for outcome in outcomes) >= 3 * len(outcomes)
         return f"The output {verdict.signature}" if is_usual and verdict.signature else "Wrong shape"
-    title = _OF_REASON[verdict.reason].format(stage=verdict.stage, message=verdict.message.split("; ")[0])
+    message = _LAYER_NAME.sub("", verdict.message.split("; ")[0])
+    title = _OF_REASON[verdict.reason].format(stage=verdict.stage, message=message)
     return textwrap.shorten(title, _MAX_LENGTH, placeholder="…")

@@ -30,7 +30,7 @@ DEPTH_WORDS = {
     "build": "Converts each case, checks its layers' values on the CPU, and builds its engine.",
     "run": "Builds each engine, runs it on the GPU, checks its values and times it.",
 }
-_REDRAW_SECONDS = 0.25
+_POLL_SECONDS, _REDRAW_SECONDS = 0.02, 0.25
 _REDRAW_SHARE = 0.15  # of the time, at most, so that a large run's redraws don't slow its scan
 
 
@@ -118,11 +118,12 @@ class Scanning(Part):
 
     def follow(self, job: Job) -> None:
         def watch() -> None:
-            pause = 0.02
+            pause = _POLL_SECONDS
             while not job.ended.wait(pause):
-                began = time.monotonic()
-                self._on_news()
-                pause = max(_REDRAW_SECONDS if job.progress[0] else 0.05, (time.monotonic() - began) / _REDRAW_SHARE)
+                if job.progress[0] or pause != _POLL_SECONDS:  # the first results are drawn at once
+                    began = time.monotonic()
+                    self._on_news()
+                    pause = max(_REDRAW_SECONDS, (time.monotonic() - began) / _REDRAW_SHARE)
             self._on_news()
 
         self.job, self._follower = job, threading.Thread(target=watch, daemon=True)

@@ -124,7 +124,11 @@ class Shown(Part):
         return self._cases[identity]
 
     def _first(self) -> Outcome | None:
-        return self.causes[0].example if self.causes else next(iter(worst_first(self.table.outcomes)), None)
+        if self.causes:
+            return self.causes[0].example
+        # Showing a pass takes a worker, and during a scan none is free.
+        is_finished = all(scan.finished for scan in self.base.scans[-1:])
+        return next(iter(worst_first(self.table.outcomes)), None) if is_finished else None
 
     def reconsider(self, is_in_use: Callable[[bytes], bool]) -> None:
         """After a scan, the first cause's example opens, unless the user is at work on the open case."""
