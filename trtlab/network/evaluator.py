@@ -7,13 +7,20 @@ import numpy as np
 
 from trtlab.core.dtypes import FLOAT32, Array, Feed, is_float
 from trtlab.core.network import Layer, Network
+from trtlab.network import gaps
+from trtlab.network.gaps import Gap
 from trtlab.network.lifetimes import count_reads, enclosing_owners, owner_of
 from trtlab.network.semantics.base import COMPUTING, MOVING, Arguments, LayerError, Misfit, Undefined
 
 MAX_LOOP_TRIPS = 100_000
+# Rounded to 32 bits or fewer, these give the same from float32 as from float64.
+_EXACT_IN_FLOAT32 = ("SUM", "SUB", "PROD", "DIV", "MAX", "MIN", "EQUAL", "GREATER", "LESS")
 
 Observer = Callable[[Layer, list[Array]], None]
-"""Is shown each layer's outputs as they are computed: once a trip, for a layer in a loop."""
+"""Is shown each layer's outputs as they are computed: once a trip, for a layer in a loop.
+
+For a conditional's CONDITION layer, which has none, it is shown the condition.
+"""
 
 
 def evaluate(network: Network, feed: Feed, rounding: bool = True, observer: Observer | None = None) -> list[Array]:
@@ -31,10 +38,10 @@ def evaluate(network: Network, feed: Feed, rounding: bool = True, observer: Obse
     with np.errstate(all="ignore"):
         for layer in network.layers:
             if layer.type == "ASSERTION" and evaluator.always_runs(layer):
-                evaluator.apply(layer, [evaluator.value(layer.inputs[0], frame)])
+                evaluator.apply(layer, [evaluator.decisive(layer.inputs[0], frame)])
         outputs = [evaluator.value(index, frame) for index in network.outputs]
-    if evaluator.undefined:
-        raise type(evaluator.undefined)(str(evaluator.undefined), outputs)
+    if open_ones := [frame.gaps[index] for index in network.outputs if index in frame.gaps]:
+        raise gaps.gravest(open_ones).with_stand_ins(outputs)
     return outputs
 
 
@@ -45,6 +52,7 @@ class _Frame:
     loop: str | None
     parent: "_Frame | None"
     values: dict[int, Array] = field(default_factory=dict)
+    gaps: dict[int, Gap] = field(default_factory=dict)
 
 
 class _Evaluator:
@@ -52,7 +60,6 @@ class _Evaluator:
 
     def __init__(self, network: Network, rounding: bool, observer: Observer | None) -> None:
         self._network, self._rounding, self._observer = network, rounding, observer
-        self.undefined: Undefined | None = None  # why some values are stand-ins
         self._producers = {index: layer for layer in network.layers for index in layer.outputs}
         self._enclosing = enclosing_owners(network)
         self._reads_left = count_reads(network, self._enclosing)
@@ -85,9 +92,7 @@ class _Evaluator:
             if layer.type == "LOOP_OUTPUT":
                 self._run_loop(layer.params["loop"], home)
             elif layer.type == "CONDITIONAL_OUTPUT":
-                (condition,) = self._members("CONDITION", owner_of(layer))
-                taken = layer.inputs[0 if self.value(condition.inputs[0], home) else 1]
-                self._store(layer, [self.value(taken, home)], home)
+                self._branch(layer, home)
             elif layer.type in ("ITERATOR", "RECURRENCE"):
                 raise LayerError("a loop's inner value is read outside it, or past the end of an iterator")
             elif missing := [i for i in layer.inputs if i is not None and i not in self._home(i, home).values]:
@@ -96,35 +101,72 @@ class _Evaluator:
                 self._compute(layer, home)
         return self._home(wanted, frame).values[wanted]
 
+    def _gap(self, index: int | None, frame: _Frame) -> Gap | None:
+        return None if index is None else self._home(index, frame).gaps.get(index)
+
+    def decisive(self, index: int | None, frame: _Frame) -> Array:
+        """A value on which it depends what runs. Raises Undefined if it has a gap."""
+        value = self.value(index, frame)
+        if gap := self._gap(index, frame):
+            raise gap.reason.without_stand_ins()
+        return value
+
+    def _branch(self, layer: Layer, frame: _Frame) -> None:
+        (condition,) = self._members("CONDITION", owner_of(layer))
+        holds = self.decisive(condition.inputs[0], frame)
+        if self._observer:
+            self._observer(condition, [holds])
+        taken = layer.inputs[0 if holds else 1]
+        self._store(layer, [self.value(taken, frame)], frame)
+        if gap := self._gap(taken, frame):
+            frame.gaps[layer.outputs[0]] = gap
+
     def _compute(self, layer: Layer, frame: _Frame) -> None:
         inputs = [None if index is None else self._home(index, frame).values[index] for index in layer.inputs]
-        self._store(layer, self.apply(layer, inputs), frame)
-        for index in layer.inputs:
-            if index is not None and index in self._reads_left:
-                self._reads_left[index] -= 1
-                if not self._reads_left[index]:
-                    del self._home(index, frame).values[index]
+        inherited = [self._gap(index, frame) for index in layer.inputs]
+        gaps.require_sizes(layer, inherited)
+        outputs, own = self.apply(layer, inputs)
+        for index, array in zip(layer.outputs, outputs, strict=True):
+            new = gaps.gap_at(own, own.places, array.shape) if own else None
+            if gap := gaps.merged(gaps.passed_on(layer, inputs, inherited, array.shape), new):
+                frame.gaps[index] = gap
+        self._store(layer, outputs, frame)
+        for read in layer.inputs:
+            if read is not None and read in self._reads_left:
+                self._reads_left[read] -= 1
+                if not self._reads_left[read]:
+                    del self._home(read, frame).values[read]
 
     def _store(self, layer: Layer, outputs: list[Array], frame: _Frame) -> None:
         frame.values.update(zip(layer.outputs, outputs, strict=True))
         if self._observer:
             self._observer(layer, outputs)
 
-    def apply(self, layer: Layer, inputs: list[Array | None]) -> list[Array]:
+    def apply(self, layer: Layer, inputs: list[Array | None]) -> tuple[list[Array], Undefined | None]:
+        """The outputs, and why some of their values only stand in."""
+        try:
+            return self._apply(layer, inputs)
+        except (Undefined, LayerError) as error:
+            error.origin = layer.origin
+            raise
+
+    def _apply(self, layer: Layer, inputs: list[Array | None]) -> tuple[list[Array], Undefined | None]:
         if layer.type == "CONDITIONAL_INPUT":
-            return [np.asarray(inputs[0])]
+            return [np.asarray(inputs[0])], None
         semantics = MOVING.get(layer.type) or COMPUTING.get(layer.type)
         if semantics is None:
             raise Undefined(f"the evaluator does not cover {layer.type} layers")
         if layer.type in COMPUTING:
-            inputs = [each if each is None else _widen(each) for each in inputs]
+            inputs = [each if each is None else _widen(each, layer) for each in inputs]
+        undefined = None
         infos = [self._network.tensors[index] for index in layer.outputs]
         try:
             results = semantics(Arguments(inputs, layer.params, infos[0].dtype if infos else FLOAT32))
         except Undefined as reason:
             if reason.stand_ins is None:
                 raise
-            self.undefined, results = reason, tuple(reason.stand_ins)
+            undefined, results = reason.without_stand_ins(), tuple(reason.stand_ins)
+            undefined.places, undefined.origin = reason.places, layer.origin
         except Misfit as misfit:
             raise LayerError(f"the {layer.type} layer's inputs don't fit: {misfit}") from None
         arrays = []
@@ -136,7 +178,7 @@ class _Evaluator:
                 a not in (-1, b) for a, b in zip(inferred, arrays[-1].shape, strict=True)
             ):
                 raise Undefined(f"TensorRT infers {info} for a {layer.type} layer, the evaluator {arrays[-1].shape}")
-        return arrays
+        return arrays, undefined
 
     def _run_loop(self, name: str, outer: _Frame) -> None:
         limits = {each.params["kind"]: each.inputs[0] for each in self._members("TRIP_LIMIT", name)}
@@ -144,24 +186,36 @@ class _Evaluator:
             self._members("LOOP_OUTPUT", name),
             self._members("RECURRENCE", name),
         )
-        state = {each.outputs[0]: self.value(each.inputs[0], outer) for each in recurrences}
-        count = int(self.value(limits["COUNT"], outer)) if "COUNT" in limits else MAX_LOOP_TRIPS + 1
+        met: list[Gap] = []  # one that crosses the loop's boundary leaves all of its outputs undefined
+
+        def crossing(index: int | None, frame: _Frame) -> Array:
+            value = self.value(index, frame)
+            met.extend(filter(None, [self._gap(index, frame)]))
+            return value
+
+        for iterator in self._members("ITERATOR", name):
+            crossing(iterator.inputs[0], outer)
+        state = {each.outputs[0]: crossing(each.inputs[0], outer) for each in recurrences}
+        count = int(self.decisive(limits["COUNT"], outer)) if "COUNT" in limits else MAX_LOOP_TRIPS + 1
         gathered: dict[Layer, list[Array]] = {each: [] for each in outputs if each.params["kind"] != "LAST_VALUE"}
         for trip in range(count):
             frame = _Frame(name, outer, state | self._iterated(name, trip, outer))
-            if "WHILE" in limits and not self.value(limits["WHILE"], frame):
+            if "WHILE" in limits and not self.decisive(limits["WHILE"], frame):
                 break
             if trip == MAX_LOOP_TRIPS:
                 raise Undefined(f"a loop makes more than {MAX_LOOP_TRIPS:,} trips")
             for layer, values in gathered.items():
-                values.append(self.value(layer.inputs[0], frame))
-            state = {each.outputs[0]: self.value(each.inputs[1], frame) for each in recurrences}
+                values.append(crossing(layer.inputs[0], frame))
+            state = {each.outputs[0]: crossing(each.inputs[1], frame) for each in recurrences}
         last = _Frame(name, outer, state)
         for layer in outputs:
             if layer in gathered:
                 self._store(layer, [self._stacked(layer, gathered[layer], outer)], outer)
             else:
-                self._store(layer, [self.value(layer.inputs[0], last)], outer)
+                self._store(layer, [crossing(layer.inputs[0], last)], outer)
+        for (index,) in (layer.outputs for layer in outputs):
+            if met and (gap := gaps.gap_at(gaps.gravest(met), True, outer.values[index].shape)):
+                outer.gaps[index] = gap
 
     def _iterated(self, name: str, trip: int, outer: _Frame) -> dict[int, Array]:
         values = {}
@@ -186,7 +240,8 @@ class _Evaluator:
         return np.moveaxis(result, 0, layer.params["axis"])
 
 
-def _widen(array: Array) -> Array:
+def _widen(array: Array, layer: Layer) -> Array:
     if is_float(array.dtype):
-        return array.astype(np.float64)
+        is_exact = layer.type == "ELEMENTWISE" and layer.params["op"] in _EXACT_IN_FLOAT32
+        return array.astype(FLOAT32, copy=False) if is_exact else array.astype(np.float64)
     return array.astype(np.int8) if array.dtype.kind == "V" else array

@@ -14,9 +14,19 @@ from trtlab.core.errors import TrtlabError
 class Undefined(TrtlabError):
     """The network has no one documented result for these inputs, or the evaluator lacks a layer."""
 
-    def __init__(self, reason: str, stand_ins: list[Array] | None = None) -> None:
+    def __init__(self, reason: str, stand_ins: list[Array] | None = None, places: Array | bool = True) -> None:
         super().__init__(reason)
         self.stand_ins = stand_ins  # outputs of the right shape, where that at least is defined
+        self.places = places  # where they only stand in; it broadcasts to their shape
+        self.origin: str | None = None  # the source node, which the evaluator fills in
+
+    def with_stand_ins(self, stand_ins: list[Array] | None) -> "Undefined":
+        again = type(self)(str(self), stand_ins)
+        again.origin = self.origin
+        return again
+
+    def without_stand_ins(self) -> "Undefined":
+        return self.with_stand_ins(None)
 
 
 class Meaningless(Undefined):
@@ -25,6 +35,8 @@ class Meaningless(Undefined):
 
 class LayerError(TrtlabError):
     """By TensorRT's documentation, running the network on these inputs is an error."""
+
+    origin: str | None = None  # the source node, which the evaluator fills in
 
 
 class Misfit(LayerError):
@@ -45,7 +57,7 @@ def require_broadcast(*shapes: Shape) -> None:
 
 @dataclass(frozen=True)
 class Arguments:
-    """What a layer's function sees. Floats are widened to float64 unless the layer only moves them."""
+    """What a layer's function sees. Floats are widened to float64 where that can change the result."""
 
     inputs: list[Any]
     params: dict[str, Any]
@@ -102,9 +114,21 @@ def no_nan(what: str, *arrays: Array) -> None:
         raise Undefined(f"TensorRT does not document what {what} does with NaN")
 
 
-def no_overflow(estimate: Array, dtype: DType) -> None:
+def defined_except(places: Array, kind: type[Undefined], reason: str, result: Any) -> Any:
+    """The result, if it is defined in all places."""
+    if places.any():
+        raise kind(reason, [np.asarray(result)], places)
+    return result
+
+
+def unless_nan(what: str, places: Array, result: Any) -> Any:
+    return defined_except(places, Undefined, f"TensorRT does not document what {what} does with NaN", result)
+
+
+def unless_overflow(estimate: Array, dtype: DType, result: Any) -> Any:
     """`estimate` is an integer result computed in floating point."""
-    if dtype.kind in "iu" and estimate.size:
-        limits = np.iinfo(dtype)
-        if estimate.min() < float(limits.min) or estimate.max() > float(limits.max):
-            raise Meaningless(f"a result overflows {dtype.name}, which TensorRT leaves undefined")
+    limits = np.iinfo(dtype)
+    outside = (estimate < float(limits.min)) | (estimate > float(limits.max))
+    return defined_except(
+        outside, Meaningless, f"a result overflows {dtype.name}, which TensorRT leaves undefined", result
+    )

@@ -5,12 +5,22 @@ from typing import Any
 import numpy as np
 
 from trtlab.core.dtypes import Array
-from trtlab.network.semantics.base import Arguments, Undefined, along, moves, require_broadcast, require_fit
+from trtlab.network.semantics.base import (
+    Arguments,
+    Undefined,
+    along,
+    defined_except,
+    moves,
+    require_broadcast,
+    require_fit,
+)
+
+_OUT_OF_RANGE = "an index is out of range"
 
 
 def _in_range(indices: Array, length: Any) -> Array:
     if ((indices < -length) | (indices >= length)).any():
-        raise Undefined("an index is out of range")
+        raise Undefined(_OUT_OF_RANGE)
     return np.where(indices < 0, indices + length, indices)
 
 
@@ -39,6 +49,10 @@ def gather(args: Arguments) -> Array:
         return x[_element_index(x, indices, axis)]
     if args["mode"] == "ND":
         return x[_nd_index(x, indices, shared)]
+    if not shared and x.shape[axis]:
+        outside = (indices < -x.shape[axis]) | (indices >= x.shape[axis])
+        places = outside.reshape(outside.shape + (1,) * (x.ndim - axis - 1))
+        return defined_except(places, Undefined, _OUT_OF_RANGE, x.take(np.where(outside, 0, indices), axis))
     indices = _in_range(indices, x.shape[axis])
     if not shared:
         return x.take(indices, axis)

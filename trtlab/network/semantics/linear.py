@@ -1,5 +1,7 @@
 """Matrix products."""
 
+import math
+
 import numpy as np
 
 from trtlab.core.dtypes import Array
@@ -13,7 +15,11 @@ def matrix_multiply(args: Arguments) -> Array:
     b = b[..., None] if second == "VECTOR" else b.swapaxes(-1, -2) if second == "TRANSPOSE" else b
     require_fit(a.shape[-1] == b.shape[-2], f"{a.shape[-1]} columns meet {b.shape[-2]} rows")
     require_broadcast(a.shape[:-2], b.shape[:-2])
-    return (a @ b).squeeze(tuple(axis for axis, op in ((-2, first), (-1, second)) if op == "VECTOR"))
+    if math.prod(b.shape[:-2]) == 1 and a.ndim == b.ndim and a.size:  # one large product is quicker than many small
+        product = (a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])).reshape(*a.shape[:-1], b.shape[-1])
+    else:
+        product = a @ b
+    return product.squeeze(tuple(axis for axis, op in ((-2, first), (-1, second)) if op == "VECTOR"))
 
 
 @computes("EINSUM")

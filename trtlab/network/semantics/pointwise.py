@@ -14,14 +14,20 @@ from trtlab.network.semantics.base import (
     Undefined,
     along,
     computes,
+    defined_except,
     moves,
-    no_nan,
-    no_overflow,
     require_broadcast,
     require_fit,
+    unless_nan,
+    unless_overflow,
 )
 
-_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+def _erf(x: Array) -> Array:
+    from scipy.special import erf  # slow to import, and seldom needed
+
+    return erf(x)
+
 
 _ACTIVATIONS: dict[str, Callable[[Array, float, float], Any]] = {
     "RELU": lambda x, a, b: np.maximum(x, 0),
@@ -71,16 +77,14 @@ _BINARY: dict[str, Callable[[Array, Array], Any]] = {
 
 @computes("ACTIVATION")
 def activation(args: Arguments) -> Array:
-    if args["type"] in _CLAMPING:
-        no_nan(args["type"], args.x)
-    return _ACTIVATIONS[args["type"]](args.x, args["alpha"], args["beta"])
+    y = _ACTIVATIONS[args["type"]](args.x, args["alpha"], args["beta"])
+    return unless_nan(args["type"], np.isnan(args.x), y) if args["type"] in _CLAMPING else y
 
 
 @computes("UNARY")
 def unary(args: Arguments) -> Array:
-    if args["op"] == "SIGN":
-        no_nan("SIGN", args.x)
-    return _UNARY[args["op"]](args.x)
+    y = _UNARY[args["op"]](args.x)
+    return unless_nan("SIGN", np.isnan(args.x), y) if args["op"] == "SIGN" else y
 
 
 @computes("ELEMENTWISE")
@@ -88,18 +92,19 @@ def elementwise(args: Arguments) -> Array:
     (a, b), op = args.inputs, args["op"]
     require_broadcast(a.shape, b.shape)
     if op in ("MAX", "MIN"):
-        no_nan(op, a, b)
+        return unless_nan(op, np.isnan(a) | np.isnan(b), _BINARY[op](a, b))
     if a.dtype.kind not in "iu":
         return _BINARY[op](a, b)
     if op in ("DIV", "FLOOR_DIV"):
-        if (b == 0).any():
-            raise Meaningless("an integer is divided by zero")
-        return a // b if op == "FLOOR_DIV" else (a - np.fmod(a, b)) // b
+        quotient = a // b if op == "FLOOR_DIV" else (a - np.fmod(a, b)) // b
+        return defined_except(b == 0, Meaningless, "an integer is divided by zero", quotient)
+    if op not in ("SUM", "SUB", "PROD", "POW"):
+        return _BINARY[op](a, b)
+    estimate = np.asarray(_BINARY[op](a.astype(np.float64), b.astype(np.float64)))
     if op == "POW" and (b < 0).any():
-        raise Meaningless("an integer is raised to a negative power")
-    if op in ("SUM", "SUB", "PROD", "POW"):
-        no_overflow(_BINARY[op](a.astype(np.float64), b.astype(np.float64)), args.dtype)
-    return _BINARY[op](a, b)
+        places = (b < 0) | (np.abs(estimate) > np.iinfo(args.dtype).max)
+        raise Meaningless("an integer is raised to a negative power", [np.asarray(a ** b.clip(0))], places)
+    return unless_overflow(estimate, args.dtype, _BINARY[op](a, b))
 
 
 @computes("PARAMETRIC_RELU")
@@ -133,15 +138,16 @@ def select(args: Arguments) -> Array:
 def cast(args: Arguments) -> Array:
     x = args.x
     if args.dtype == BOOL:
-        no_nan("a cast to bool", x)
-        return x != 0
+        return unless_nan("a cast to bool", np.isnan(x), x != 0)
     if is_float(args.dtype):
-        if args.dtype.itemsize == 1 and (np.abs(x) > float(ml_dtypes.finfo(args.dtype).max)).any():
-            raise Undefined(f"TensorRT does not document whether a cast to {args.dtype.name} saturates")
-        return x
-    if x.dtype.kind == "f":
-        if np.isnan(x).any():
-            raise Meaningless("NaN is cast to an integer")
-        x = np.trunc(x)
-    no_overflow(x.astype(np.float64), args.dtype)
-    return x
+        if args.dtype.itemsize > 1:
+            return x
+        reason = f"TensorRT does not document whether a cast to {args.dtype.name} saturates"
+        return defined_except(np.abs(x) > float(ml_dtypes.finfo(args.dtype).max), Undefined, reason, x)
+    x = np.trunc(x) if x.dtype.kind == "f" else x
+    if args.dtype.kind not in "iu":
+        return defined_except(np.isnan(x), Meaningless, "NaN is cast to an integer", x)
+    limits = np.iinfo(args.dtype)
+    if np.isnan(x).any():
+        raise Meaningless("NaN is cast to an integer", [x], ~((x >= limits.min) & (x <= limits.max)))
+    return unless_overflow(x.astype(np.float64), args.dtype, x)

@@ -13,9 +13,10 @@ from trtlab.network.semantics.base import (
     axes_of,
     computes,
     no_nan,
-    no_overflow,
     require_broadcast,
     require_fit,
+    unless_nan,
+    unless_overflow,
 )
 
 
@@ -24,14 +25,13 @@ def reduce(args: Arguments) -> Array:
     x, op, axes, keep = args.x, args["op"], axes_of(args["axes"]), args["keep_dims"]
     count = math.prod(x.shape[axis] for axis in axes)
     if op in ("MAX", "MIN"):
-        no_nan(f"a {op} reduction", x)
         lowest, highest = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if x.dtype.kind in "iu" else (-np.inf, np.inf)
-        return (
-            x.max(axes, keepdims=keep, initial=lowest) if op == "MAX" else x.min(axes, keepdims=keep, initial=highest)
-        )
+        y = x.max(axes, keepdims=keep, initial=lowest) if op == "MAX" else x.min(axes, keepdims=keep, initial=highest)
+        return unless_nan(f"a {op} reduction", np.isnan(y), y)
     combine = np.prod if op == "PROD" else np.sum
-    no_overflow(np.asarray(combine(x, axes, np.float64)), args.dtype)
     total = combine(x, axes, keepdims=keep)
+    if args.dtype.kind in "iu":
+        unless_overflow(np.asarray(combine(x, axes, np.float64, keepdims=keep)), args.dtype, total)
     if op != "AVG":
         return total
     if x.dtype.kind in "iu" and (not count or np.any(total % count)):
@@ -40,8 +40,10 @@ def reduce(args: Arguments) -> Array:
 
 
 def softmax_along(x: Array, axis: int) -> Array:
-    grown = np.exp(x - x.max(axis, keepdims=True, initial=-np.inf))
-    return grown / grown.sum(axis, keepdims=True)
+    grown = x - x.max(axis, keepdims=True, initial=-np.inf)
+    np.exp(grown, out=grown)
+    grown /= grown.sum(axis, keepdims=True)
+    return grown
 
 
 @computes("SOFTMAX")
@@ -71,8 +73,9 @@ def top_k(args: Arguments) -> tuple[Array, Array]:
 def cumulative(args: Arguments) -> Array:
     axis = int(args.inputs[1].item())
     x = np.flip(args.x, axis) if args["reverse"] else args.x
-    no_overflow(x.cumsum(axis, np.float64), args.dtype)
     y = x.cumsum(axis)
+    if args.dtype.kind in "iu":
+        unless_overflow(np.abs(x.cumsum(axis, np.float64)).max(axis, keepdims=True, initial=0), args.dtype, y)
     if args["exclusive"]:
         y = np.where(along(np.arange(x.shape[axis]) == 0, axis, x.ndim), 0, np.roll(y, 1, axis))
     return np.flip(y, axis) if args["reverse"] else y

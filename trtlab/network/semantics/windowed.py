@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from trtlab.core.dtypes import Array, Shape
-from trtlab.network.semantics.base import Arguments, LayerError, Undefined, along, computes, no_nan, require_fit
+from trtlab.network.semantics.base import Arguments, LayerError, Undefined, along, computes, require_fit, unless_nan
 
 
 @dataclass(frozen=True)
@@ -142,8 +142,8 @@ def pooling(args: Arguments) -> Array:
         raise Undefined("a pooling window holds only padding", [np.zeros(x.shape[: taps[0]] + real.shape)])
     y = np.zeros(())
     if share != 1:
-        no_nan("max pooling", x)
         y = y + (1 - share) * _windows(x, axes, -np.inf).max(taps)
+        unless_nan("max pooling", np.isnan(y), y)
     if share != 0:
         y = y + share * _windows(x, axes, 0).sum(taps) / (real if excludes_padding else _padded_count(axes))
     return y
