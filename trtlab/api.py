@@ -28,6 +28,7 @@ from trtlab.scans.progress import execute
 from trtlab.scans.request import make_request
 from trtlab.scans.work import Work, vocabulary_of_work
 from trtlab.space.given import as_tensor, as_tensors
+from trtlab.workers.errands import progress_line
 from trtlab.workers.machine import judge_one
 from trtlab.workers.user_code import UserCode
 
@@ -99,7 +100,13 @@ def scan_model(model: ModelSource, *, tensors: Mapping[str, Any] | None = None, 
 
     `dims={"batch": 2}` sizes symbolic dimensions, and `tensors` gives the model's inputs by name.
     """
-    return _scan(lambda rest: surveys.model_nodes(model, rest, tensors), keywords)
+    options, is_shown = take_options(dict(keywords)), keywords.get("progress", True)
+
+    def lift(rest: dict[str, Any]) -> Work:
+        with progress_line(model_name(model), is_shown) as watch:
+            return surveys.model_nodes(model, rest, tensors, options, watch)
+
+    return _scan(lift, keywords)
 
 
 def conformance(front_end: str = "onnx", *, sample: int | None = None, **keywords: Any) -> Run:
@@ -129,8 +136,8 @@ def load(path: PathLike, converters: Iterable[Callable[..., Any]] = ()) -> Run:
 
     To shrink or replay the cases of a converter function, or of a PyTorch function or module, give it in `converters`.
     """
-    given = list(converters)
-    return Run(read_table(Store(path)), UserCode({name_of(each): each for each in given}, given))
+    given, table = list(converters), read_table(Store(path))
+    return Run(table, UserCode({name_of(each): each for each in given}, given, table.converter_functions))
 
 
 def import_torch_tensorrt() -> Any:

@@ -23,7 +23,8 @@ from trtlab.frontends.torch.own_code import OwnCode
 from trtlab.judge import evidence
 from trtlab.judge.blame import engines_judgement, with_blame
 from trtlab.judge.judging import Judge, Judgement, NoValues, Outputs
-from trtlab.network.evaluator import evaluate
+from trtlab.network.branches import Branches
+from trtlab.network.evaluator import Observer, evaluate
 from trtlab.network.semantics.base import LayerError, Meaningless, Undefined
 from trtlab.trt.bench import Bench
 from trtlab.trt.build import Engine
@@ -56,7 +57,9 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
         yield (outcome := _with_engine(outcome, task, engine))
 
     bench.enter(Stage.EVALUATING)
-    outputs: Outputs = {point: _evaluate(network, program, point) for point in program.feeds}
+    branches = Branches()
+    outputs: Outputs = {point: _evaluate(network, program, point, observer=branches.see) for point in program.feeds}
+    outcome = replace(outcome, notes=(*outcome.notes, *branches.notes))
     has_halves = any(info.dtype.itemsize == 2 for info in network.tensors)
     unrounded = partial(_evaluate, network, program, rounding=False) if has_halves else None
     bench.enter(Stage.COMPARING)
@@ -151,9 +154,11 @@ def _is_fully_compared(network: Network, program: Program) -> bool:
     return names == [declared.name for declared in program.inputs] and is_fully_read(network)
 
 
-def _evaluate(network: Network, program: Program, point: str, rounding: bool = True) -> list[Array] | NoValues:
+def _evaluate(
+    network: Network, program: Program, point: str, rounding: bool = True, observer: Observer | None = None
+) -> list[Array] | NoValues:
     try:
-        return evaluate(network, program.feeds[point], rounding)
+        return evaluate(network, program.feeds[point], rounding, observer)
     except Undefined as reason:
         shapes: list[Dims] = [array.shape for array in reason.stand_ins or ()]
         return NoValues(

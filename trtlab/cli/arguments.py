@@ -45,6 +45,14 @@ def _model_inputs(command: ArgumentParser) -> None:
     command.add_argument("--inputs", metavar="FILE.npz", help="a model's inputs by name")
 
 
+def _strict(command: ArgumentParser) -> None:
+    command.add_argument("--strict", action="store_true", help="also exit with 1 if anything is unchecked")
+
+
+def _decomposable(command: ArgumentParser) -> None:
+    command.add_argument("--decomposable", action="store_true", help="let Attention build without a fused kernel")
+
+
 def _known(command: ArgumentParser) -> None:
     command.add_argument("--known", metavar="FILE.toml", help="known issues, which don't count as failures")
 
@@ -69,10 +77,13 @@ def parser() -> ArgumentParser:
     lab.add_argument("--no-browser", action="store_true")
     lab.add_argument("--port", type=int)
     lab.add_argument("--notebook", default="01", metavar="NAME", help="the one to open (default: the tour)")
-    check = add("check", "judge ONNX models, each as one program", _judging, _model_inputs)
+    check = add("check", "judge ONNX models, each as one program", _judging, _model_inputs, _strict)
+    _decomposable(check)
     check.add_argument("models", nargs="+", metavar="MODEL.onnx")
     check.add_argument("--json", action="store_true", help="JSON Lines with file, status, message and depth")
     scan = add("scan", "scan an op's grid, a spec, or a model's nodes", _scanning, _sampling, _model_inputs, _known)
+    _strict(scan)
+    _decomposable(scan)
     scan.add_argument("subject", metavar="OP|SPEC.toml|MODEL.onnx")
     scan.add_argument(
         "--set",

@@ -23,6 +23,7 @@ from trtlab.result import Result
 from trtlab.run import Run
 from trtlab.scans.request import DEFAULT_GRID_SAMPLE, grid_size
 from trtlab.scans.spec import read_spec
+from trtlab.scans.surveys import NOT_CHECKED
 from trtlab.space.typed import typed_sizes, typed_values
 from trtlab.views.csv_table import support_csv
 from trtlab.views.html import case_title
@@ -36,8 +37,12 @@ def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
+def _builder(arguments: Namespace, given: dict[str, Any] | None = None) -> dict[str, Any]:
+    return {"builder": (given or {}) | {"decomposable": True}} if arguments.decomposable else {}
+
+
 def _model_keywords(arguments: Namespace) -> dict[str, Any]:
-    keywords: dict[str, Any] = {"dims": typed_sizes(arguments.dims)}
+    keywords: dict[str, Any] = {"dims": typed_sizes(arguments.dims)} | _builder(arguments)
     if arguments.inputs:
         keywords["tensors"] = read_tensors(arguments.inputs)
     return keywords
@@ -70,7 +75,14 @@ def _finish(run: Run, arguments: Namespace) -> int:
         print(f"Wrote {path}")
     if set(table.counts) == {"invalid"}:
         raise UsageError(f"no case is valid: {table.outcomes[0].message}")
-    return _status(run)
+    status = _status(run)
+    unrunnable = [
+        each for each in table.outcomes if each.status == Status.INVALID and each.case.node_attributes is not None
+    ]
+    if unrunnable and not status:
+        raise UsageError(f"the model can't run on these inputs: {unrunnable[0].case.node}: {unrunnable[0].message}")
+    is_incomplete = "unchecked" in table.counts or any(NOT_CHECKED in note for note in table.notes)
+    return status or (FAILURES_FOUND if is_incomplete and getattr(arguments, "strict", False) else NO_FAILURE)
 
 
 def _load(arguments: Namespace) -> Run:
@@ -103,16 +115,17 @@ def check(arguments: Namespace) -> int:
                     )
                 )
             )
-        status = max(status, _status_of(result))
+        status = max(status, _status_of(result, arguments.strict))
     return status
 
 
-def _status_of(result: Result) -> int:
+def _status_of(result: Result, is_strict: bool) -> int:
     if result.status == Status.INVALID:
         return BAD_USAGE
     if result._outcome.verdict.reason is Reason.TRTLAB_BUG:
         return TRTLAB_BUG
-    return FAILURES_FOUND if result.failed else NO_FAILURE
+    is_incomplete = result.status == Status.UNCHECKED or any(NOT_CHECKED in note for note in result.notes)
+    return FAILURES_FOUND if result.failed or (is_strict and is_incomplete) else NO_FAILURE
 
 
 def _with_settings(keywords: dict[str, Any], assignments: list[str]) -> dict[str, Any]:
@@ -138,7 +151,7 @@ def scan(arguments: Namespace) -> int:
     if arguments.dims or arguments.inputs:
         raise UsageError("--dims and --inputs are for a model")
     keywords = _with_settings(read_spec(subject) if is_spec else {"op": subject}, arguments.set)
-    return _finish(api.scan(**keywords | flags), arguments)
+    return _finish(api.scan(**keywords | flags | _builder(arguments, keywords.get("builder"))), arguments)
 
 
 def conformance(arguments: Namespace) -> int:

@@ -1,7 +1,8 @@
 """The exceptions that trtlab raises on purpose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from types import MappingProxyType
 from typing import Any
 
 from trtlab.core.status import Reason
@@ -27,6 +28,14 @@ class StoreError(TrtlabError):
     """A run file can't be read or written."""
 
 
+class WorkerLost(TrtlabError):
+    """A worker died or hung during work on a whole model."""
+
+    def __init__(self, message: str, reason: Reason) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class CaseEnded(TrtlabError):
     """A stage can take a case no further. That is the case's result, and no error of the call."""
 
@@ -48,6 +57,7 @@ class Rejected(CaseEnded):
     """The converter refused a program."""
 
     reason = Reason.CONVERTER_REFUSED
+    by_node: Mapping[str, str] = MappingProxyType({})  # its reasons, where it names the nodes
 
 
 class FellBack(CaseEnded):

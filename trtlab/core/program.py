@@ -88,6 +88,15 @@ class Quantization:
     scales: dict[str, Array]  # of the inputs and weights, by name
 
 
+@dataclass(frozen=True)
+class ModelRules:
+    """A model is meant to be served, so more is asked of it than of an op on drawn extremes."""
+
+    is_whole: bool = True  # and not one lifted node
+    may_overflow: bool = False
+    is_deep: bool = False  # so many 16-bit roundings add up that no bound on single values fits
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     source: Any  # in the front end's own terms; only that front end's converters read it
@@ -100,6 +109,7 @@ class Program:
     attrs: Config = field(default_factory=dict)
     quantization: Quantization | None = None
     notes: tuple[str, ...] = ()
+    model_rules: ModelRules | None = None
 
     @property
     def main_feed(self) -> Feed:

@@ -68,7 +68,7 @@ def check_converter(op: str, name: str) -> None:
         raise UsageError(f"{op} has no ONNX lowering to parse; give a function as converter")
     if name not in names:
         takes = " or ".join([*map(repr, names), "a function"])
-        owners = "catalog ops" if name == "native" else "PyTorch functions"
+        owners = {"native": "catalog ops", "fixed": "ops with an ONNX program"}.get(name, "PyTorch functions")
         raise UsageError(f"only {owners} have a {name} converter; {op} takes {takes}")
 
 

@@ -6,21 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from trtlab.core.dtypes import FLOAT32, Array, Dims
+from trtlab.core.dtypes import FLOAT32, Array, Dims, is_float
 from trtlab.core.errors import UsageError
 from trtlab.core.network import TensorInfo
 from trtlab.core.options import Options
 from trtlab.core.outcome import Accuracy
 from trtlab.core.program import Deviation, NoReference, Program
-from trtlab.core.status import FAILURES, Reason, Stage, Status
-from trtlab.core.verdict import Verdict
+from trtlab.core.status import FAILURES, Pattern, Reason, Stage, Status
+from trtlab.core.verdict import Symptom, Verdict
 from trtlab.judge.compare import Comparison
+from trtlab.judge.drift import MAX_ERRORS, drift_of
 from trtlab.judge.expectation import Expectation, Measurement
 from trtlab.judge.patterns import how_shapes_differ, symptom_of
 
 _PRECEDENCE = (Status.WRONG_SHAPE, Status.MISMATCH, Status.DISPUTED, Status.UNCHECKED, Status.PASSED)
 LOST_ACCURACY = "; the layers match without their 16-bit rounding, so this is lost accuracy"
 _LOOSE = "With the tolerance that you set, zeros would pass as well."
+_HAS_NAN = "Some of the outputs' values are NaN, in the reference too."
 
 
 @dataclass(frozen=True)
@@ -130,11 +132,45 @@ class Judge:
             return _judgement(Reason.NO_REFERENCE, self._obstacle)
         measured = expectation.measure(actual)
         if measured.passes:
-            return self._pass(measured)
+            return self._unfit_to_serve(measured) or self._pass(measured)
         failure = self._mismatch(measured)
         if excused := self._appeal(failure, expectation, shapes, actual, again):
             return excused
-        return self._weigh_rounding(failure, measured, _passes(expectation, again, {}))
+        is_right_unrounded = _passes(expectation, again, {})
+        if is_right_unrounded and (passed := self._pass_as_a_whole(measured)):
+            return self._unfit_to_serve(measured) or passed
+        return self._weigh_rounding(failure, measured, is_right_unrounded)
+
+    def _unfit_to_serve(self, measured: Measurement) -> Judgement | None:
+        """For a model or its node, infinity or NaN is no pass even where the types leave no other answer."""
+        rules = self._program.model_rules
+        for index, (wanted, got) in enumerate(zip(measured.expected, measured.actual, strict=True)):
+            if rules is None or not is_float(got.dtype):
+                continue
+            drift = drift_of(wanted, got)
+            if drift.infinities and not rules.may_overflow:
+                message = (
+                    f"{self._output(index)} overflows {got.dtype.name}: {drift.infinities} of {got.size} values "
+                    f"become infinite, as they reach {drift.peak:.3g}"
+                )
+                symptom = Symptom(Pattern.NON_FINITE, "infinite where it should be finite")
+                return Judgement(Verdict(Reason.LOST_ACCURACY, Stage.COMPARING, message, symptom=symptom))
+            if got.size and np.isnan(got).all():
+                return _judgement(Reason.INCONCLUSIVE, f"{self._output(index)} is all NaN, in the reference too")
+        return None
+
+    def _pass_as_a_whole(self, measured: Measurement) -> Judgement | None:
+        """For a deep 16-bit model whose layers are right before their rounding."""
+        rules, options = self._program.model_rules, self._options
+        if not (rules and rules.is_deep) or options.rtol is not None or options.atol is not None:
+            return None
+        drifts = {index: drift_of(measured.expected[index], measured.actual[index]) for index in measured.failing}
+        limits = {index: MAX_ERRORS.get(self._program.outputs[index].error.precision, 0) for index in drifts}
+        if any(drift.exceeds(limits[index] * options.tolerance) for index, drift in drifts.items()):
+            return None
+        error = max(drift.error for drift in drifts.values())
+        note = f"Single values differ by the 16-bit rounding of many layers; the relative L2 error is {error:.2g}."
+        return replace(_judgement(Reason.WITHIN_TOLERANCE), notes=(note,))
 
     def _output(self, index: int) -> str:
         return f"output {index}" if len(self._program.outputs) > 1 else "the output"
@@ -164,7 +200,8 @@ class Judge:
         passed = _judgement(Reason.WITHIN_TOLERANCE, "", measured.comparisons)
         meaningless, options = measured.zeros_would_pass, self._options
         if not meaningless:
-            return passed
+            has_nan = self._program.model_rules and any(np.isnan(array).any() for array in measured.expected)
+            return replace(passed, notes=(_HAS_NAN,)) if has_nan else passed
         if options.rtol is not None or options.atol is not None or options.tolerance > 1:
             return replace(passed, notes=(_LOOSE,))
         return _judgement(

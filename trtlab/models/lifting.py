@@ -1,137 +1,194 @@
 """The nodes of a model, each lifted into a model of its own."""
 
-from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import helper, numpy_helper
 
 from trtlab.core.case import Case, Kind, Subject
-from trtlab.core.dtypes import Array, is_float
-from trtlab.core.errors import TrtlabError, UsageError
+from trtlab.core.dtypes import Array, Shape, is_float
 from trtlab.core.values import Config
-from trtlab.frontends.onnx.graph import IR_VERSION, attributes_of, dims_of, sources_of
+from trtlab.frontends.onnx.graph import IR_VERSION, attributes_of, sources_of
 from trtlab.frontends.onnx.inference import opset_of
-from trtlab.frontends.onnx.model import Inputs
-from trtlab.frontends.onnx.reference import compute
+from trtlab.frontends.onnx.lifted import Context, set_context
+from trtlab.models.errand import Errand, unshelved
+from trtlab.models.flow import data_of
+from trtlab.models.node_runner import NodeRunner
+from trtlab.models.points import Point
+from trtlab.models.stepping import Step, Stepper
+from trtlab.models.survey import Survey, survey
 
 # Constants up to this size are settings (axes, bounds, exponents), so their values tell nodes apart.
 _MAX_SETTING_SIZE = 16
-# These give a value that is fixed once shapes are, whatever data comes in.
-_SHAPE_ONLY = ("Shape", "Size")
+
+
+@dataclass(frozen=True)
+class LiftOrder:
+    model: Path  # tidied
+    settings: Config
+    points: list[Point]  # where sizes differ between these, a lifted node has a symbolic dimension
+    main: int = 0  # the point whose values the nodes get
+    is_profile: bool = False  # the others will be served too, and don't just tell which sizes vary
 
 
 @dataclass
 class Lifted:
+    survey: Survey
     cases: list[Case] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # nodes whose inputs nothing could compute
 
 
-def lift_nodes(model: onnx.ModelProto, settings: Config, tensors: dict[str, Array]) -> Lifted:
-    """A case for each distinct node, on the values that reach it when the model runs.
-
-    Going node by node keeps few values alive, and an operator that
-    nothing can run holds up only what comes after it.
-    """
-    return _Lifter(model, settings, tensors).lift()
+def lift_nodes(errand: Errand, order: LiftOrder) -> Lifted:
+    """A case for each distinct node, on the values that reach it when the model runs."""
+    return _Lifter(errand, order).lift()
 
 
 class _Lifter:
-    def __init__(self, model: onnx.ModelProto, settings: Config, tensors: dict[str, Array]) -> None:
-        self._model = onnx.inliner.inline_local_functions(model) if model.functions else model
-        self._settings = settings
-        self._inputs = Inputs(self._model, settings, tensors)
-        self._values = dict(self._inputs.feed)
-        self._result = Lifted(notes=self._inputs.notes)
-        graph = self._model.graph
-        self._weights = {tensor.name: tensor for tensor in graph.initializer}
-        self._constants = set(self._weights)
-        self._declared = {value.name: value for value in (*graph.value_info, *graph.output)}
-        self._uses = Counter(name for node in graph.node for name in sources_of(node))
-        self._needed = {*self._uses, *(value.name for value in graph.output)}
+    def __init__(self, errand: Errand, order: LiftOrder) -> None:
+        self._errand, self._order = errand, order
+        self._model = unshelved(order.model)
+        self._runner = NodeRunner(self._model, is_widened=False)
+        self._survey = survey(errand, self._model, order.points, self._runner)
+        self._result = Lifted(self._survey)
         self._by_signature: dict[str, Case] = {}
 
     def lift(self) -> Lifted:
-        for position, node in enumerate(self._model.graph.node):
-            name, sources = node.name or f"{node.op_type}_{position}", sources_of(node)
-            values = {source: value for source in sources if (value := self._value(source)) is not None}
-            if len(values) < len(sources):
-                self._result.skipped.append(name)
-            else:
-                self._visit(name, node, values)
-            self._uses.subtract(sources)
-            for source in sources:
-                if not self._uses[source]:
-                    self._values.pop(source, None)
+        order, graph = self._order, self._model.graph
+        # A node that overflows gets the values with which it does.
+        elsewhere = self._survey.overflows if order.is_profile else {}
+        for place in dict.fromkeys([order.main, *elsewhere.values()]):
+            point = order.points[place]
+            scope = _Scope(graph, set(point.feed), place)
+            for number, step in enumerate(Stepper(graph, self._runner, point.feed, point.sizes).steps(), 1):
+                self._errand.tell(f"lifting node {number:,} of {len(graph.node):,}")
+                if elsewhere.get(step.node.name, order.main) != place:
+                    continue
+                if step.sources is None:
+                    self._result.skipped.append(step.node.name)
+                else:
+                    self._visit(step, scope)
+                if step.failure and step.computed.values:
+                    self._result.notes.append(
+                        f"No reference runs {step.node.name}, so the nodes after it get drawn values."
+                    )
         self._result.cases = list(self._by_signature.values())
         return self._result
 
-    def _value(self, name: str) -> Array | None:
-        if name not in self._weights:
-            return self._values.get(name)
-        try:
-            return numpy_helper.to_array(self._weights[name])
-        except (ValueError, TypeError, KeyError) as error:
-            raise UsageError(f"the weight {name} is corrupt: {error}") from None
-
-    def _visit(self, name: str, node: onnx.NodeProto, values: dict[str, Array]) -> None:
-        feed = {source: value for source, value in values.items() if source not in self._constants}
-        lifted = self._lifted(node, values, feed)
-        outputs = [value.name for value in lifted.graph.output]
-        try:
-            self._values.update(zip(outputs, compute(lifted, feed), strict=True))
-        except TrtlabError:
-            self._make_up(name, outputs)
-        if (not feed and "Random" not in node.op_type) or node.op_type in _SHAPE_ONLY:
-            self._constants.update(outputs)
-        if node.op_type == "Constant":  # it is checked as part of each node that reads it
-            return
-        inputs = [self._summary(source, values) for source in node.input]
-        attributes = sorted(each.SerializeToString() for each in node.attribute)
-        signature = repr([node.domain, node.op_type, attributes, inputs, [each in outputs for each in node.output]])
+    def _visit(self, step: Step, scope: "_Scope") -> None:
+        node = step.node
+        values = {name: value for name, value in (step.sources or {}).items() if not isinstance(value, list)}
+        gives_a_sequence = any(isinstance(value, list) for value in step.computed.values.values())
+        if node.op_type == "Constant" or len(values) < len(step.sources or ()):
+            return  # a constant is checked with each node that reads it, and no engine takes a sequence
+        feed = {name: value for name, value in values.items() if name in scope.data}
+        symbols = {name: self._symbols(name, value.shape, scope) for name, value in feed.items()}
+        # An output that nothing reads is no output of the engine either.
+        outputs = [name for name in node.output if name in scope.needed] or node.output[:1]
+        inputs = [_summary(values[name], name not in feed) if name else None for name in node.input]
+        is_mask = bool(step.computed.overflows) and node.name not in self._survey.harmful
+        context = Context(self._profile(values, symbols, scope), is_mask)
+        attributes = sorted(attribute.SerializeToString() for attribute in node.attribute)
+        is_finite = all(np.isfinite(value).all() for value in feed.values() if is_float(value.dtype))
+        signature = repr(
+            [
+                (node.domain, node.op_type, attributes, inputs, [name in outputs for name in node.output]),
+                (list(symbols.values()), list(context.profile.values()), is_mask),
+                (bool(step.computed.overflows), is_finite, bool(step.failure), gives_a_sequence),
+            ]
+        )
         if signature not in self._by_signature:
+            lifted = self._lifted(node, values, symbols, outputs)
+            set_context(lifted, context)
             about = {
-                "node": name,
+                "node": node.name,
                 "nodes": [],
                 "attributes": attributes_of(node),
                 "inputs": inputs,
                 "opset": opset_of(lifted) or None,
             }
-            config = self._settings | {"dims": None} | about | {"outputs": len(outputs)}
+            config = self._order.settings | {"dims": None} | about | {"outputs": len(outputs)}
             self._by_signature[signature] = Case(
                 Subject(Kind.NODE, node.op_type, lifted.SerializeToString()), config, feed
             )
-        self._by_signature[signature].config["nodes"].append(name)
+        self._by_signature[signature].config["nodes"].append(node.name)
+        if node.op_type == "If":
+            self._visit_untaken_branch(node, values, scope)
 
-    def _summary(self, name: str, values: dict[str, Array]) -> Config | None:
-        if not name:
-            return None
-        value, constant = values[name], name in self._constants
-        summary = {"shape": list(value.shape), "dtype": value.dtype.name, "constant": constant}
-        is_setting = constant and value.size <= _MAX_SETTING_SIZE and value.dtype.kind not in "OUc"
-        if is_setting and (value.ndim <= 1 or not is_float(value.dtype)):
-            summary["value"] = value.astype(np.float64 if value.dtype.kind == "V" else value.dtype).tolist()
-        return summary
+    def _visit_untaken_branch(self, node: onnx.NodeProto, values: dict[str, Array], outer: "_Scope") -> None:
+        """The If's own case checks only the other. What can't run on these values is left out."""
+        untaken = "else_branch" if values[node.input[0]].all() else "then_branch"
+        for branch in (attribute.g for attribute in node.attribute if attribute.name == untaken):
+            scope, missed = _Scope(branch, outer.data & values.keys(), None), []
+            for step in Stepper(branch, self._runner, values, {}).steps():
+                if step.sources is None or step.failure:
+                    missed.append(step.node.name)
+                else:
+                    self._visit(step, scope)
+            if missed:
+                self._result.notes.append(
+                    f"The {untaken.replace('_', ' ')} of {node.name} is not taken and can't run on these inputs, "
+                    f"so it is NOT checked from {missed[0]} on."
+                )
 
-    def _lifted(self, node: onnx.NodeProto, values: dict[str, Array], feed: dict[str, Array]) -> onnx.ModelProto:
+    def _symbols(self, name: str, shape: Shape, scope: "_Scope") -> list[int | str]:
+        """Sizes that are equal at every point share a name."""
+        seen = self._survey.tensors.get(name) if scope.place is not None else None
+        if seen is None or seen.dims is None:
+            return list(shape)
+        by_axis = zip(*seen.shapes.values(), strict=True)
+        return [sizes[0] if len(set(sizes)) == 1 else "size_" + "_".join(map(str, sizes)) for sizes in by_axis]
+
+    def _profile(
+        self, values: dict[str, Array], symbols: dict[str, list[int | str]], scope: "_Scope"
+    ) -> dict[str, tuple[Shape, Shape, Shape]]:
+        """Empty where a constant follows from the sizes, since the node then fits just its own."""
+        tensors, points = self._survey.tensors, self._order.points
+        constants = [tensors[name] for name in values if name not in symbols and name in tensors]
+        if not self._order.is_profile or scope.place is None or not all(seen.is_steady for seen in constants):
+            return {}
+        corners = {corner: place for place, point in enumerate(points) for corner in point.corners}
+        profile = {}
+        for name in (name for name, dims in symbols.items() if any(isinstance(size, str) for size in dims)):
+            shapes = tensors[name].shapes
+            if len(shapes) < len(points):
+                return {}
+            low, best, high = (shapes[corners[corner]] for corner in ("min", "opt", "max"))
+            own = shapes[scope.place]
+            if not all(a <= b <= c and a <= d <= c for a, b, c, d in zip(low, best, high, own, strict=True)):
+                return {}
+            profile[name] = (low, best, high)
+        return profile
+
+    def _lifted(
+        self, node: onnx.NodeProto, values: dict[str, Array], symbols: dict[str, list[int | str]], outputs: list[str]
+    ) -> onnx.ModelProto:
         inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-            for name, value in feed.items()
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(values[name].dtype), dims)
+            for name, dims in symbols.items()
         ]
-        weights = [numpy_helper.from_array(value, name) for name, value in values.items() if name not in feed]
-        # An output that nothing reads is no output of the engine either.
-        used = [name for name in node.output if name in self._needed] or node.output[:1]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in used]
-        graph = helper.make_graph([node], node.op_type, inputs, outputs, weights)
+        weights = [numpy_helper.from_array(value, name) for name, value in values.items() if name not in symbols]
+        graph = helper.make_graph(
+            [node], node.op_type, inputs, list(map(helper.make_empty_tensor_value_info, outputs)), weights
+        )
         return helper.make_model(graph, opset_imports=self._model.opset_import, ir_version=IR_VERSION)
 
-    def _make_up(self, node: str, outputs: list[str]) -> None:
-        """Past a node that nothing can run, go on with drawn values where the file gives their shape."""
-        for name in outputs:
-            declared = self._declared.get(name)
-            if declared and declared.type.tensor_type.elem_type and dims_of(declared) is not None:
-                self._values[name] = self._inputs.draw(declared)
-                self._result.notes.append(f"No reference runs {node}, so the nodes after it get drawn values.")
+
+class _Scope:
+    """The main graph at the point `place`, or a branch, of which the survey knows nothing."""
+
+    def __init__(self, graph: onnx.GraphProto, inputs: set[str], place: int | None) -> None:
+        self.place = place
+        self.data = data_of(graph, inputs)
+        self.needed = {name for node in graph.node for name in sources_of(node)}
+        self.needed.update(value.name for value in graph.output)
+
+
+def _summary(value: Array, is_constant: bool) -> Config:
+    summary = {"shape": list(value.shape), "dtype": value.dtype.name, "constant": is_constant}
+    is_setting = is_constant and value.size <= _MAX_SETTING_SIZE and value.dtype.kind not in "OUc"
+    if is_setting and (value.ndim <= 1 or not is_float(value.dtype)):
+        summary["value"] = value.astype(np.float64 if value.dtype.kind == "V" else value.dtype).tolist()
+    return summary

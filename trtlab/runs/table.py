@@ -104,6 +104,11 @@ class Table:
         return [issue for issue in self.issues if issue.is_stale(self.outcomes)]
 
     @property
+    def converter_functions(self) -> set[str]:
+        """The names of the converters that are the user's own."""
+        return {name for scan in self.scans for name in scan.scope.converters}
+
+    @property
     def bugs(self) -> list[Outcome]:
         """The cases that trtlab itself failed on."""
         return [outcome for outcome in self.outcomes if outcome.verdict.reason is Reason.TRTLAB_BUG]

@@ -1,6 +1,5 @@
 """A scan in the foreground, with a progress bar."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from trtlab.runs.store import Store
 from trtlab.runs.table import Table, read_table
 from trtlab.scans.scanner import Scanner
 from trtlab.scans.work import Work
+from trtlab.workers.errands import redraw_seconds
 
 
 def execute(
@@ -27,8 +27,7 @@ def execute(
     scanner = Scanner(work, options, workers, client)
     store = path if isinstance(path, Store) else Store(path, create=True)
     scanner.begin(store, issues)
-    # In a log, a bar that redraws ten times a second would be hundreds of lines.
-    interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
+    interval = redraw_seconds()
     with tqdm(total=work.count, desc=work.scope.title, unit="case", disable=not progress, mininterval=interval) as bar:
 
         def show() -> None:

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Collection, Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -109,7 +109,7 @@ def make_request(
     check_count("sample_seed", sample_seed, least=0)
     if grid is not None and not isinstance(grid, Mapping):
         raise UsageError(f"grid must be a dict from names to lists of values, not {grid!r:.80}")
-    parser = _Parser(op)
+    parser = _Parser(op, (grid or {}).get("converter"))
     arrays = {op.operand_name(name): value for name, value in as_tensors(tensors).items()}
     fixed = {name: parser.value(name, value) for name, value in keywords.items()}
     axes = {name: parser.axis(name, values) for name, values in (grid or {}).items()}
@@ -133,7 +133,7 @@ def make_request(
     if request.count > MAX_CASES:
         raise UsageError(f"this scan has {request.count:,} cases; the limit is {MAX_CASES:,}. Give a smaller sample.")
     for converter in request.values("converter"):
-        if converter in BUILT_IN_CONVERTERS:
+        if converter not in parser.converters:
             check_converter(op.name, converter)
     for function in functions:
         check_function(op, request.case_at((0,) * len(axes)), function)
@@ -154,8 +154,11 @@ def _check_tensors(request: Request) -> None:
 
 
 class _Parser:
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: Op, converter_axis: Any) -> None:
         self._op = op
+        # Users often call a function of theirs `fixed`. It keeps that name unless the grid has trtlab's too.
+        has_both = isinstance(converter_axis, Collection) and "fixed" in [str(each).lower() for each in converter_axis]
+        self._reserved = {name for name in BUILT_IN_CONVERTERS if name != "fixed" or has_both}
         self.converters: dict[str, Any] = {}
 
     def value(self, name: str, value: Any) -> Any:
@@ -165,7 +168,7 @@ class _Parser:
             raise UsageError(f"{name_of(value)} is registered, so it is under test with converter='torch_tensorrt'")
         own = getattr(value, "__name__", type(value).__name__).strip("<>")
         candidates = (own if number == 1 else f"{own}_{number}" for number in range(1, len(self.converters) + 3))
-        unique = next(n for n in candidates if n not in BUILT_IN_CONVERTERS and self.converters.get(n, value) is value)
+        unique = next(n for n in candidates if n not in self._reserved and self.converters.get(n, value) is value)
         self.converters[unique] = value
         return unique
 

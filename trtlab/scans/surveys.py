@@ -10,22 +10,29 @@ import onnx
 
 from trtlab.core.case import Case, Kind
 from trtlab.core.dtypes import PRECISIONS
-from trtlab.core.errors import InvalidCase, UsageError, unknown
+from trtlab.core.errors import InvalidCase, UsageError, WorkerLost, unknown
 from trtlab.core.files import user_path
+from trtlab.core.options import Options
+from trtlab.core.values import counted
 from trtlab.frontends.onnx.conformance import conformance_cases
 from trtlab.frontends.onnx.model import check_names, model_config
+from trtlab.frontends.onnx.tidying import tidied
 from trtlab.frontends.registry import get_op, op_names, user_op_named
 from trtlab.frontends.torch.front_end import conformance_names, is_torch_op
 from trtlab.frontends.torch.install import require_torch
-from trtlab.models.lifting import lift_nodes
+from trtlab.models.errand import shelved
+from trtlab.models.lifting import Lifted, LiftOrder, lift_nodes
+from trtlab.models.points import other_size, point_at, resized
 from trtlab.models.reading import ModelSource, load_model, model_name
 from trtlab.runs.scan import ModelFile, Scope
 from trtlab.scans.request import Request, make_request
 from trtlab.scans.work import Listed
 from trtlab.space.given import as_tensors
+from trtlab.workers.errands import Watch, send
 from trtlab.workers.user_code import UserCode
 
 ATLAS_SAMPLE = 200
+NOT_CHECKED = "NOT checked"  # in each note on something that was left out
 
 
 @dataclass(frozen=True)
@@ -50,20 +57,32 @@ def _model_file(source: ModelSource) -> ModelFile | None:
         return ModelFile(str(path), hashlib.file_digest(file, "sha256").hexdigest()[:32])
 
 
-def model_nodes(source: ModelSource, keywords: Mapping[str, Any], tensors: Mapping[str, Any] | None) -> Models:
-    model, settings = load_model(source), model_config(keywords)
-    arrays = as_tensors(tensors)
-    check_names(model, settings, arrays)
+def model_nodes(
+    source: ModelSource, keywords: Mapping[str, Any], tensors: Mapping[str, Any] | None, options: Options, watch: Watch
+) -> Models:
+    settings, arrays = model_config(keywords), as_tensors(tensors)
     try:
-        lifted = lift_nodes(model, settings, arrays)
-    except InvalidCase as error:
+        model = tidied(load_model(source))
+        check_names(model, settings, arrays)
+        point, notes = point_at(model, "", settings, arrays)
+        # A second size tells which of the nodes' own sizes are symbolic.
+        others = {symbol: other_size(size) for symbol, size in point.sizes.items()}
+        second = [point_at(model, "", settings | {"dims": others}, resized(model, arrays, others))[0]] if others else []
+        with shelved(model) as path:
+            lifted = send(lift_nodes, LiftOrder(path, settings, [point, *second]), options, watch)
+    except (InvalidCase, WorkerLost) as error:
         raise UsageError(f"{model_name(source)}: {error}") from None
+    return lifted_nodes(source, lifted, notes)
+
+
+def lifted_nodes(source: ModelSource, lifted: Lifted, notes: Sequence[str] = ()) -> Models:
+    notes = [*notes, *lifted.notes]
     if lifted.skipped:
-        lifted.notes.append(
-            f"{len(lifted.skipped)} nodes are NOT checked, from {lifted.skipped[0]} on, because no reference could "
-            "compute their inputs. Other dims or tensors may help, or shapes saved in the file."
+        notes.append(
+            f"{counted(len(lifted.skipped), 'node')} {NOT_CHECKED}, from {lifted.skipped[0]} on, because no reference "
+            "could compute their inputs. Other dims or tensors may help, or shapes saved in the file."
         )
-    return _models(model_name(source), lifted.cases, lifted.notes, _model_file(source))
+    return _models(model_name(source), lifted.cases, notes, _model_file(source))
 
 
 def conformance(front_end: str, keywords: Mapping[str, Any], sample: int | None = None) -> "Models | Atlas":

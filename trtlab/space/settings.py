@@ -8,7 +8,7 @@ from trtlab.space.data import DISTRIBUTIONS
 from trtlab.space.params import BOOL, SHAPE, SIZE, TEXT, TEXTS, Param, ValueType
 
 DEFAULT_OPSET = 22
-BUILT_IN_CONVERTERS = ("onnx", "native", "torch_tensorrt")
+BUILT_IN_CONVERTERS = ("onnx", "native", "fixed", "torch_tensorrt")
 ARCHS = ("sm75", "sm80", "sm86", "sm89", "sm90", "sm100", "sm120", "sm121")
 INPUT_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64", "bool")
 
@@ -31,7 +31,7 @@ DYNAMIC = ValueType('False, True or {"x": (min, opt, max)} with shapes of one ra
 
 
 def _builder(value: Any) -> dict[str, Any]:
-    types = {"optimization_level": SIZE, "workspace": SIZE, "flags": TEXTS}
+    types = {"optimization_level": SIZE, "workspace": SIZE, "flags": TEXTS, "decomposable": BOOL}
     if not isinstance(value, dict):
         raise TypeError
     for name in value.keys() - types.keys():
@@ -54,14 +54,14 @@ def _setting(value_type: ValueType, default: Any, doc: str, choices: tuple[str, 
 SETTINGS = {
     "input_dtype": _setting(TEXT, None, "Element type; floats follow precision.", INPUT_DTYPES),
     "precision": _setting(TEXT, "fp32", "Type of the float tensors; fp32 has TF32 off.", (*PRECISIONS, *QUANTIZED)),
-    "converter": _setting(TEXT, "onnx", "What fills the TensorRT network.", BUILT_IN_CONVERTERS[:2]),
+    "converter": _setting(TEXT, "onnx", "What fills the TensorRT network.", BUILT_IN_CONVERTERS[:3]),
     "dynamic": _setting(DYNAMIC, False, "Check one engine at its profile's min, opt and max shapes."),
     "opset": _setting(SIZE, DEFAULT_OPSET, "ONNX opset of the program."),
     "arch": _setting(TEXT, None, "GPU architecture to build for.", ARCHS),
     "distribution": _setting(TEXT, "signed", "How input values are drawn.", tuple(DISTRIBUTIONS)),
     "quantization": _setting(TEXT, "per_tensor", "Scales of int8 and fp8 weights.", ("per_tensor", "per_channel")),
     "quantized_inputs": _setting(BOOL, False, "At int8 and fp8, the engine's inputs are quantised already."),
-    "builder": _setting(BUILDER, None, "Builder settings: optimization_level, workspace (bytes) and flags."),
+    "builder": _setting(BUILDER, None, "Builder settings: optimization_level, workspace, flags, decomposable."),
     "data_seed": _setting(SIZE, 0, "Seed of inputs and weights."),
 }
 

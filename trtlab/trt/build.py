@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from trtlab.core.case import Settings
 from trtlab.core.errors import BuildFailed
 from trtlab.core.network import Conversion
@@ -34,6 +36,8 @@ def build(tensorrt: TensorRT, conversion: Conversion, program: Program, settings
         config.num_compute_capabilities = 1
         config.set_compute_capability(getattr(trt.ComputeCapability, settings.arch.upper()), 0)
     _apply(trt, config, settings.builder)
+    if settings.builder.get("decomposable"):
+        _let_attention_decompose(trt, definition)
     _add_profile(builder, config, definition, program)
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     kernels.tag_layers(trt, definition)
@@ -42,8 +46,15 @@ def build(tensorrt: TensorRT, conversion: Conversion, program: Program, settings
     plan = builder.build_serialized_network(definition, config)
     seconds = time.perf_counter() - started
     if plan is None:
-        raise BuildFailed(tensorrt.take_errors())
+        raise BuildFailed(tensorrt.take_refusal())
     return Engine(bytes(plan), plan.nbytes, seconds, kernels.from_log(tensorrt.kernel_log))
+
+
+def _let_attention_decompose(trt: Any, definition: Any) -> None:
+    for layer in map(definition.get_layer, range(definition.num_layers)):
+        if trt.ILayer.type.__get__(layer).name == "ATTENTION_OUTPUT":
+            layer.__class__ = trt.IAttentionOutputLayer
+            layer.attention.decomposable = True
 
 
 def _apply(trt: Any, config: Any, wanted: Config) -> None:
@@ -62,7 +73,8 @@ def _add_profile(builder: Any, config: Any, definition: Any, program: Program) -
             continue
         value = program.main_feed[tensor.name]
         if tensor.is_shape_tensor:
-            profile.set_shape_input(tensor.name, *[[int(each) for each in value.flat]] * 3)
+            fed = np.array([feed[tensor.name].ravel() for feed in program.feeds.values()]).astype(np.int64)
+            profile.set_shape_input(tensor.name, fed.min(0).tolist(), fed[0].tolist(), fed.max(0).tolist())
             needed = True
         if -1 in tuple(tensor.shape):
             profile.set_shape(tensor.name, *program.profile.get(tensor.name, [value.shape] * 3))

@@ -5,6 +5,7 @@ import importlib
 import importlib.util
 import re
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -19,6 +20,7 @@ HOW_TO_INSTALL = {
 }
 
 _NO_DRIVER = re.compile(r"cudaError 35|catchCudaError.*Cuda Runtime \(\s*In catchCudaError at \S+\)$")
+_OVERLAP, _MAX_PRINTED = 40, 1000  # characters
 _ECHOES = ("Output shape can not be computed", "Assertion ")
 _NOISE = re.compile(
     r"^\w+::\w+: |Error Code:? \d+: |\(?API Usage Error \(?|(Internal|Shape) Error \(?|\((?=Parameter check)"
@@ -62,6 +64,7 @@ class TensorRT:
         self.edition = edition
         self._errors: list[str] = []
         self.kernel_log: str | None = None  # what the last detailed build said of its kernels
+        self.printed: Callable[[], str] = str  # what TensorRT has written to stderr, past the logger
         self.logger = self._make_logger()
         self._builder: Any = None
 
@@ -106,6 +109,16 @@ class TensorRT:
         messages = [clean_message(each) for each in self._errors]
         self._errors.clear()
         return joined(messages)
+
+    def take_refusal(self) -> str:
+        """The builder's errors. It cuts a long one short for the logger, and prints it whole."""
+        logged = self.take_errors()
+        printed = [clean_message(line) for line in self.printed().splitlines()]
+        ending = logged[-_OVERLAP:]
+        rest = next((line.partition(ending)[2] for line in printed if ending and ending in line), "")
+        return (
+            logged + rest if logged else " ".join(filter(None, printed))[-_MAX_PRINTED:] or "the builder gave no reason"
+        )
 
 
 @cache

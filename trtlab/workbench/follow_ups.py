@@ -20,11 +20,11 @@ _MORE_CASES = 100
 def notebook_code(run: Run) -> UserCode:
     """A run's converter functions, as the notebook defines them now."""
     functions = dict(run._code.converters)
-    for name in {name for scan in run._table.scans for name in scan.scope.converters}:
+    for name in run._table.converter_functions:
         with suppress(UsageError):
             functions[name] = notebook_converter(name)
     own = notebook_function(run._table.title) if run._table.title.endswith("()") else None
-    return UserCode(functions, [own] if own else run._code.functions.values())
+    return UserCode(functions, [own] if own else run._code.functions.values(), run._table.converter_functions)
 
 
 def more_cases(table: Table) -> int:

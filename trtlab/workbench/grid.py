@@ -22,7 +22,7 @@ from trtlab.space.op import Op
 from trtlab.space.settings import BUILT_IN_CONVERTERS, RESERVED_NAMES, SETTINGS
 from trtlab.workbench.open_case import result_html
 from trtlab.workbench.part import Memo, Part
-from trtlab.workbench.values import Values, notebook_converter, notebook_function
+from trtlab.workbench.values import Values, notebook_converter, notebook_converters, notebook_function
 
 DEFAULT_SAMPLE = 200
 _MAIN_AXES = 3
@@ -147,7 +147,8 @@ class Grid(Part):
             if control.message and control.fields["other"].strip():
                 raise UsageError(f"correct or clear what is typed for {control.name} first")
         chosen = {name: control.chosen for name, control in controls.items()}
-        chosen["converter"] = [name if name in BUILT_IN_CONVERTERS else function(name) for name in chosen["converter"]]
+        built_in = set(BUILT_IN_CONVERTERS) - ({"fixed"} & notebook_converters().keys())
+        chosen["converter"] = [name if name in built_in else function(name) for name in chosen["converter"]]
         fixed = {
             name: values[0]
             for name, values in chosen.items()

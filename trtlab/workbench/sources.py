@@ -8,7 +8,7 @@ from pathlib import Path
 from trtlab.core.case import Kind
 from trtlab.core.errors import UsageError
 from trtlab.core.files import user_path
-from trtlab.core.options import check_count
+from trtlab.core.options import Options, check_count
 from trtlab.core.values import counted, label
 from trtlab.frontends.registry import get_op, op_names, user_op_named
 from trtlab.models.reading import ModelSource, model_name, read_tensors
@@ -20,6 +20,7 @@ from trtlab.space.typed import typed_sizes
 from trtlab.workbench.grid import Grid
 from trtlab.workbench.keeping import files_below
 from trtlab.workbench.part import Part
+from trtlab.workers.errands import Watch
 
 _ATLAS_SAMPLE = 20  # a quick look; the command's default is thorough
 
@@ -84,7 +85,7 @@ class ModelNodes(Source):
         return Plan(
             f"Scan the nodes of {model_name(model)}",
             model_name(model),
-            lambda: surveys.model_nodes(model, keywords, read_tensors(inputs) if inputs else None),
+            lambda: surveys.model_nodes(model, keywords, read_tensors(inputs) if inputs else None, Options(), Watch()),
             lambda scope: (scope.model_file.path if scope.model_file else None) == path,
         )
 

@@ -26,7 +26,7 @@ def default_driver() -> str:
 
 
 @cache
-def _default_edition(driver: str) -> str:
+def default_edition(driver: str) -> str:
     if installed("tensorrt"):
         with suppress(UnavailableError):
             return environment("tensorrt", driver).edition
@@ -38,7 +38,7 @@ def environment(
 ) -> Environment:
     """Asks a worker, starting `workers` of them meanwhile. Raises UnavailableError."""
     driver = driver or default_driver()
-    edition = edition or _default_edition(driver)
+    edition = edition or default_edition(driver)
     if not installed(edition):
         raise UnavailableError(f"{EDITIONS[edition]} is not installed: {HOW_TO_INSTALL[edition]}")
     pool = pool_for(edition, driver, framework=framework)

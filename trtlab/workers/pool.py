@@ -12,17 +12,18 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import loky
 from loky.process_executor import BrokenProcessPool
 
 from trtlab.core.environment import Environment
-from trtlab.core.errors import UnavailableError
+from trtlab.core.errors import UnavailableError, WorkerLost
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import STAGES, UNTIMED_STAGES, Reason, Stage
 from trtlab.core.task import Answer, Task, first_outcome
@@ -63,7 +64,7 @@ class Worker:
         self._cases = 0
         self._folder = tempfile.TemporaryDirectory(prefix="trtlab-worker-", ignore_cleanup_errors=True)
         self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
-        self._stage_file.write_bytes(bytes(2))
+        self._stage_file.write_bytes(bytes(inside.TOLD_BYTES))
         self._log.touch()
         self._setup = inside.Setup(
             Path(self._folder.name), os.getpid(), edition, driver, plugins, bool(framework), gpu_index
@@ -120,11 +121,43 @@ class Worker:
             for position, answer in enumerate(answers)
         }
 
-    def _death(self, error: Exception) -> Verdict:
+    def do_errand(
+        self, function: Any, order: Any, timeout: float, tell: Callable[[str], None], cancelled: threading.Event
+    ) -> Any:
+        """The timeout is for each step that the errand tells of. Raises WorkerLost or CancelledError."""
+        try:
+            future = self._executor.submit(inside.do_errand, self._setup, function, order, timeout)
+        except BrokenProcessPool:
+            raise _Unfit from None
+        words, since = "", time.monotonic()
+        while not wait([future], _POLL_SECONDS).done:
+            if cancelled.is_set():
+                raise CancelledError
+            if self._stage in UNTIMED_STAGES or self._words != words:
+                words, since = self._words, time.monotonic()
+            tell(str(self._stage) if self._stage in UNTIMED_STAGES else words)
+            if time.monotonic() - since > timeout:
+                raise WorkerLost(f"no result after {timeout:g} s, while {words}", Reason.TOO_SLOW)
+        try:
+            return future.result()
+        except BrokenProcessPool as error:
+            if self._stage is Stage.STARTING and self._cases:
+                raise _Unfit from None
+            raise WorkerLost(self._death(error, self._words).message, Reason.DIED) from None
+        except MemoryError:
+            raise WorkerLost(f"the worker ran out of memory while {self._words}", Reason.OUT_OF_MEMORY) from None
+        finally:
+            self._cases += 1
+
+    @property
+    def _words(self) -> str:
+        return self._stage_file.read_bytes()[2:].decode(errors="ignore").strip("\0 ")
+
+    def _death(self, error: Exception, doing: str = "") -> Verdict:
         code = re.search(r"\{(\w+\(-?\d+\))\}", str(error))
         how = f" with {code[1]}" if code else ""
         hint = " (as when memory runs out)" if "SIGKILL" in how else ""
-        message, words = f"the worker died{how}{hint} while {self._stage}", inside.last_words(self._log)
+        message, words = f"the worker died{how}{hint} while {doing or self._stage}", inside.last_words(self._log)
         return Verdict(Reason.DIED, self._stage, f"{message}: {words}" if words else message, how.strip())
 
     def _lost(self, tasks: Sequence[Task], verdict: Verdict) -> dict[int, Answer]:
@@ -211,6 +244,13 @@ def run_some(tasks: Sequence[Task], cancelled: threading.Event) -> dict[int, Ans
     while True:
         with suppress(_Unfit), pool.lease() as worker:
             return worker.run(tasks, cancelled)
+
+
+def run_errand(kind: tuple[str, str, tuple[str, ...]], *arguments: Any) -> Any:
+    """`kind` has the edition, driver and plugins. The arguments are those of `Worker.do_errand`."""
+    while True:
+        with suppress(_Unfit), pool_for(*kind).lease() as worker:
+            return worker.do_errand(*arguments)
 
 
 def run_task(task: Task) -> Answer:

@@ -21,8 +21,11 @@ from trtlab.workers.torch_origins import torch_origin
 class UserCode:
     """Holds each function as it is when first needed. Make another to take in later changes."""
 
-    def __init__(self, converters: Mapping[str, Any] | None = None, functions: Iterable[Any] = ()) -> None:
-        """`functions` are PyTorch functions or modules under test."""
+    def __init__(
+        self, converters: Mapping[str, Any] | None = None, functions: Iterable[Any] = (), claimed: Iterable[str] = ()
+    ) -> None:
+        """`functions` are PyTorch functions or modules under test. `claimed` are a run's names for converters."""
+        self.claimed = frozenset(claimed)
         self.converters = dict(converters or {})
         self.functions = {op_name_of(function): function for function in functions}
         self._torch: dict[tuple[str | None, tuple[str, ...]], tuple[Parcel, bool]] = {}
@@ -30,7 +33,7 @@ class UserCode:
         self._ops: dict[str, tuple[Parcel, OpOrigin]] = {}
 
     def renewed(self, converters: Mapping[str, Any] | None = None) -> "UserCode":
-        return UserCode(self.converters | dict(converters or {}), self.functions.values())
+        return UserCode(self.converters | dict(converters or {}), self.functions.values(), self.claimed)
 
     @cached_property
     def _parcels(self) -> dict[str, Parcel]:
@@ -74,7 +77,8 @@ class UserCode:
         return origin and replace(origin, values=origin.values | {"name": name})
 
     def has_converter_of(self, case: Case) -> bool:
-        return case.settings.converter in (*BUILT_IN_CONVERTERS, *self.converters)
+        name = case.settings.converter
+        return name in self.converters or (name in BUILT_IN_CONVERTERS and name not in self.claimed)
 
     def task(self, case: Case, options: Options) -> Task:
         """Raises UsageError where something that the case needs is not at hand."""

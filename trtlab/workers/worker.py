@@ -8,9 +8,11 @@ import pickle
 import signal
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -18,9 +20,9 @@ from trtlab.core.environment import Environment
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import STAGES, UNTIMED_STAGES, Stage, Status
 from trtlab.core.task import Answer, Task
-from trtlab.core.verdict import signature_of
 from trtlab.frontends.torch.front_end import load as load_torch
 from trtlab.frontends.torch.install import versions as torch_versions
+from trtlab.models.errand import Errand
 from trtlab.stages import run_case
 from trtlab.trt.bench import Bench
 from trtlab.trt.driver import open_driver
@@ -30,6 +32,7 @@ from trtlab.workers.shipping import imports
 
 _ORPHAN_GRACE_SECONDS = 5
 _BATCH_SECONDS = 0.03
+TOLD_BYTES = 256  # a stage, a place in a batch, then an errand's words
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def _attach(setup: Setup) -> mmap.mmap:
     # Some builder failures print past the logger, and the parent wants last words after a crash.
     os.dup2(os.open(setup.folder / "stderr", os.O_WRONLY | os.O_APPEND), 2)
     with (setup.folder / "stage").open("r+b") as file:
-        return mmap.mmap(file.fileno(), 2)
+        return mmap.mmap(file.fileno(), TOLD_BYTES)
 
 
 @cache
@@ -63,6 +66,7 @@ def environment(setup: Setup) -> Environment:
     found = probe(setup.edition, setup.driver, setup.gpu_index)
     found = replace(found, packages=found.packages | torch_versions())
     load(setup.edition).load_plugins(setup.plugins)
+    load(setup.edition).printed = partial(_take_printed, setup.folder / "stderr")
     if setup.has_torch:  # now, or loky would take its size for a leak and replace the worker
         load_torch()
     gc.freeze()  # what is loaded by now stays, so no collection need walk it again
@@ -100,8 +104,8 @@ def spoils_the_worker(answer: Answer) -> bool:
 
 def run(setup: Setup, task: Task) -> Answer:
     """Raises UsageError or OutOfDate."""
-    found, told = environment(setup), _attach(setup)
-    driver = open_driver(setup.driver, setup.gpu_index) if found.gpu else None
+    environment(setup)
+    told = _attach(setup)
     os.ftruncate(2, 0)
 
     def report(stage: Stage) -> None:
@@ -116,15 +120,44 @@ def run(setup: Setup, task: Task) -> Answer:
         for parcel in filter(None, (task.user_op, task.converter)):
             report(Stage.PREPARING)
             parcel.open()
-        outcome = run_case(task, Bench(load(setup.edition), found, driver, report))
+        return run_case(task, _bench(setup, report))
     finally:
         report(Stage.STARTING)
         if task.runs_users_code:
             imports().note()
-    if isinstance(outcome, Outcome) and outcome.status == Status.BUILD_FAILED and not outcome.message:
-        message = last_words(setup.folder / "stderr") or "the builder gave no reason"
-        return replace(outcome, verdict=replace(outcome.verdict, message=message, signature=signature_of(message)))
-    return outcome
+
+
+def _bench(setup: Setup, report: Callable[[Stage], None]) -> Bench:
+    found = environment(setup)
+    return Bench(load(setup.edition), found, open_driver(setup.driver, setup.gpu_index) if found.gpu else None, report)
+
+
+def do_errand(setup: Setup, function: Callable[[Errand, Any], Any], order: Any, timeout: float) -> Any:
+    told = _attach(setup)
+    os.ftruncate(2, 0)
+
+    def tell(words: str) -> None:
+        told[2:] = words.encode(errors="replace")[: TOLD_BYTES - 2].ljust(TOLD_BYTES - 2)
+        faulthandler.dump_traceback_later(timeout + _ORPHAN_GRACE_SECONDS, exit=True)
+
+    def report(stage: Stage) -> None:
+        told[0] = STAGES.index(stage)
+        if stage is Stage.WAITING:
+            faulthandler.cancel_dump_traceback_later()
+
+    try:
+        report(Stage.PREPARING)
+        tell("reading the model")
+        return function(Errand(tell, partial(_bench, setup, report)), order)
+    finally:
+        report(Stage.STARTING)
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _take_printed(log: Path) -> str:
+    text = log.read_text(errors="replace")
+    os.ftruncate(2, 0)
+    return text
 
 
 def last_words(log: Path) -> str:

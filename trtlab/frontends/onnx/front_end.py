@@ -13,7 +13,7 @@ from trtlab.frontends.onnx.graph import dims_of
 from trtlab.frontends.onnx.model import model_programs
 from trtlab.frontends.onnx.operators.from_schema import make_op
 from trtlab.frontends.onnx.operators.schema import versions
-from trtlab.frontends.onnx.parser import parse
+from trtlab.frontends.onnx.parser import parse, parse_fixed
 from trtlab.frontends.protocol import Converter
 from trtlab.space.op import Op
 
@@ -36,7 +36,7 @@ class LowersToOnnx(ABC):
         yield lowering.lower(self._op_of(case), case)
 
     def converters(self, op: str) -> dict[str, Converter]:
-        return {"onnx": parse}
+        return {"onnx": parse, "fixed": parse_fixed}
 
     def files(self, program: Program) -> dict[str, bytes]:
         return input_files(program) | model_files(program)

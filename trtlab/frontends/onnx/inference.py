@@ -10,13 +10,19 @@ from trtlab.core.errors import InvalidCase, first_line
 from trtlab.frontends.onnx.graph import all_nodes
 
 _NOISE = re.compile(r"\[\w+\] |Inference error\(s\): |\(op_type:[^)]*\):? ?|,? ?==> Context.*")
+_NODE = re.compile(r"\(op_type:[^,)]*, node name: (.*?)\): ")
+
+
+class Unsound(InvalidCase):
+    node = ""
+    is_about_types = False
 
 
 def infer(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The model with types and shapes filled in. Raises InvalidCase if ONNX finds it unsound."""
+    """The model with types and shapes filled in. Raises Unsound."""
     try:
         return _strictly(model)
-    except InvalidCase:
+    except Unsound:
         # ONNX infers some operators through their function body, and there forgets the attributes' defaults.
         explicit = with_explicit_defaults(model)
         if explicit is model:
@@ -28,11 +34,23 @@ def infer(model: onnx.ModelProto) -> onnx.ModelProto:
     return inferred
 
 
+def infer_leniently(model: onnx.ModelProto) -> onnx.ModelProto:
+    """As far as inference gets past the shapes that it objects to. Raises Unsound for a wrong type."""
+    return _inferred(model, is_strict=False)
+
+
 def _strictly(model: onnx.ModelProto) -> onnx.ModelProto:
+    return _inferred(model, is_strict=True)
+
+
+def _inferred(model: onnx.ModelProto, is_strict: bool) -> onnx.ModelProto:
     try:
-        return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)
+        return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=is_strict, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        raise InvalidCase(_NOISE.sub("", first_line(error))) from None
+        complaint = first_line(error)
+        unsound, node = Unsound(_NOISE.sub("", complaint)), _NODE.search(complaint)
+        unsound.node, unsound.is_about_types = node[1] if node else "", "[TypeInferenceError]" in complaint
+        raise unsound from None
 
 
 def opset_of(model: onnx.ModelProto) -> int:

@@ -1,6 +1,7 @@
 """A whole ONNX model as one program."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,16 +9,19 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from trtlab.core.case import Case
-from trtlab.core.dtypes import Array, DType, Shape, is_float
+from trtlab.core.case import Case, Kind
+from trtlab.core.dtypes import Array, Feed, Shape, is_float
 from trtlab.core.errors import InvalidCase, UsageError, require, unknown
-from trtlab.core.program import Program
+from trtlab.core.program import ModelRules, Program
 from trtlab.core.values import Config
-from trtlab.frontends.onnx.graph import IR_VERSION, attributes_of, dims_of, runtime_inputs
-from trtlab.frontends.onnx.inference import infer
-from trtlab.frontends.onnx.operators.domains import domain_for
+from trtlab.frontends.onnx.drawn_inputs import domain_of_input
+from trtlab.frontends.onnx.graph import IR_VERSION, dims_of, runtime_inputs
+from trtlab.frontends.onnx.inference import Unsound, infer, infer_leniently
+from trtlab.frontends.onnx.lifted import context_of
 from trtlab.frontends.onnx.program import onnx_program
-from trtlab.space.data import Domain, Operand, fill, indices
+from trtlab.frontends.onnx.reference import OnnxReference
+from trtlab.frontends.onnx.tidying import copy_of, inlined, name_nodes, sort_nodes
+from trtlab.space.data import Operand, fill
 from trtlab.space.given import UnfitValues, check_values, overflow_notes
 from trtlab.space.layout import Data, check_size
 from trtlab.space.params import BOOL, SIZES, Param
@@ -25,10 +29,11 @@ from trtlab.space.settings import SETTINGS
 
 DEFAULT_BATCH = 1
 DEFAULT_LENGTH = 32
+_DEEP = 20  # nodes
 
 MODEL_SETTINGS = {
     "precision": replace(SETTINGS["precision"], choices=("fp32", "tf32")),
-    "converter": replace(SETTINGS["converter"], choices=("onnx",)),
+    "converter": replace(SETTINGS["converter"], choices=("onnx", "fixed")),
     **{name: SETTINGS[name] for name in ("arch", "builder", "distribution", "data_seed")},
     "dims": Param(SIZES, role="setting", doc="Sizes of symbolic dimensions."),
     "freeze": Param(BOOL, False, role="setting", doc="Where the parser refuses runtime inputs, make them constants."),
@@ -46,15 +51,20 @@ def model_config(keywords: Mapping[str, Any]) -> Config:
     return {name: param.parse(name, keywords.get(name, param.default)) for name, param in MODEL_SETTINGS.items()}
 
 
+def symbols_of(value: onnx.ValueInfoProto) -> dict[int, str]:
+    """The symbolic dimensions of an input, by axis. One without a name is called like `x[0]`."""
+    declared = value.type.tensor_type.shape.dim
+    return {
+        axis: declared[axis].dim_param or f"{value.name}[{axis}]"
+        for axis, size in enumerate(dims_of(value) or ())
+        if size is None
+    }
+
+
 def check_names(model: onnx.ModelProto, config: Config, tensors: Mapping[str, Array]) -> None:
     """Raises UsageError for a tensor or dimension that the model lacks, or a tensor that does not fit."""
     inputs = {value.name: value for value in runtime_inputs(model.graph)}
-    symbols = {
-        dim.dim_param or f"{name}[{axis}]"
-        for name, value in inputs.items()
-        for axis, (size, dim) in enumerate(zip(dims_of(value) or (), value.type.tensor_type.shape.dim, strict=True))
-        if size is None
-    }
+    symbols = {symbol for value in inputs.values() for symbol in symbols_of(value).values()}
     for name in (config["dims"] or {}).keys() - symbols:
         raise unknown("symbolic dimension", name, sorted(symbols))
     # One empty input is usual, such as a decoder's cache at the first step.
@@ -100,6 +110,9 @@ class Inputs:
         self._shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
         self._shapes |= {value.name: self._shape(value) for value in inputs}
         self.feed = {value.name: self.draw(value) for value in inputs}
+        self.sizes = {
+            symbol: self._shapes[value.name][axis] for value in inputs for axis, symbol in symbols_of(value).items()
+        }
         sizes = ", ".join(f"{symbol}={size}" for symbol, size in self._assumed.items())
         self.notes = [f"Assumed sizes: {sizes}. Set others with dims."] if sizes else []
         self.notes += overflow_notes(given, self.feed)
@@ -110,32 +123,20 @@ class Inputs:
             return self._given[value.name].shape
         dims = dims_of(value)
         require(dims is not None, f"the input {value.name} has no shape; give it in tensors")
-        shape = []
-        for axis, (size, dim) in enumerate(zip(dims or (), value.type.tensor_type.shape.dim, strict=True)):
-            symbol = dim.dim_param or f"{value.name}[{axis}]"
-            if size is None and symbol not in self._sizes:
+        shape = [size or 0 for size in dims or ()]
+        for axis, symbol in symbols_of(value).items():
+            if symbol not in self._sizes:
                 self._sizes[symbol] = self._assumed[symbol] = DEFAULT_LENGTH if axis else DEFAULT_BATCH
-            shape.append(self._sizes[symbol] if size is None else size)
+            shape[axis] = self._sizes[symbol]
         check_size(value.name, tuple(shape))
         return tuple(shape)
 
     def draw(self, value: onnx.ValueInfoProto) -> Array:
         name, dtype = value.name, np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
         require(dtype.kind not in "OUc", f"the input {name} is not of a real number type")
-        domain = _domain(self._graph, name, dtype, self._shapes)
+        domain = domain_of_input(self._graph, name, dtype, self._shapes)
         operand = Operand(self._shape(value), domain=domain, value=self._given.get(name))
         return fill(name, operand, dtype, self._config["distribution"], self._config["data_seed"])
-
-
-def _domain(graph: onnx.GraphProto, name: str, dtype: DType, shapes: dict[str, Shape]) -> Domain | None:
-    """What the first node that is particular about this input accepts."""
-    for node in graph.node:
-        for index in (index for index, used in enumerate(node.input) if used == name):
-            if domain := domain_for(node.op_type, index, attributes_of(node), shapes.get(node.input[0])):
-                return domain
-    # In a larger model, integers of unknown use are masks, segment ids or indices: 0 and 1 suit them all.
-    computing = sum(node.op_type != "Constant" for node in graph.node)
-    return indices(0, 2) if computing > 1 and not is_float(dtype) else None
 
 
 def model_programs(case: Case) -> Iterator[Program]:
@@ -143,17 +144,19 @@ def model_programs(case: Case) -> Iterator[Program]:
     model = onnx.ModelProto.FromString(case.subject.model or b"")
     # ONNX Runtime refuses a version number newer than it knows, whatever the content.
     model.ir_version = min(model.ir_version, IR_VERSION)
-    _forget_shapes(model.graph)
+    forget_shapes(model.graph)
     if case.expected is None:
-        _drop_repeated_outputs(model.graph)
-    inputs = Inputs(model, case.config, case.tensors)
+        name_nodes(model)
+        sort_nodes(model.graph)
+        drop_repeated_outputs(model.graph)
+    inputs = Inputs(inlined(model), case.config, case.tensors)
     names = list(inputs.feed)
     integers = [name for name in names if not is_float(inputs.feed[name].dtype)]
     for frozen in dict.fromkeys(map(tuple, [[], integers, names[1:], names] if case.config["freeze"] else [[]])):
         yield _program(model, case, inputs, frozen)
 
 
-def _forget_shapes(graph: onnx.GraphProto) -> None:
+def forget_shapes(graph: onnx.GraphProto) -> None:
     """What a file says of shapes is often stale. Only what ONNX infers may serve as a second opinion."""
     del graph.value_info[:]
     inputs = {value.name for value in graph.input}
@@ -163,7 +166,7 @@ def _forget_shapes(graph: onnx.GraphProto) -> None:
             output.type.tensor_type.ClearField("shape")
 
 
-def _drop_repeated_outputs(graph: onnx.GraphProto) -> None:
+def drop_repeated_outputs(graph: onnx.GraphProto) -> None:
     """An engine's outputs go by name, so one that is listed twice is there once."""
     names = [output.name for output in graph.output]
     for position in reversed(range(len(names))):
@@ -172,17 +175,67 @@ def _drop_repeated_outputs(graph: onnx.GraphProto) -> None:
 
 
 def _program(original: onnx.ModelProto, case: Case, inputs: Inputs, frozen: tuple[str, ...]) -> Program:
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    graph = model.graph
+    written = copy_of(original) if frozen else original
+    graph, context = written.graph, context_of(written)
     for value in [value for value in graph.input if value.name in frozen]:
         graph.input.remove(value)
         graph.initializer.append(numpy_helper.from_array(inputs.feed[value.name], value.name))
-    try:
-        model = infer(model)
-    except InvalidCase:
-        if case.expected is None:  # a model whose outputs are given is valid, whatever inference finds
-            raise
-    notes = (*inputs.notes, f"Frozen to constants: {', '.join(frozen)}.") if frozen else tuple(inputs.notes)
     feed = {name: array for name, array in inputs.feed.items() if name not in frozen}
-    return onnx_program(model, case.settings.precision, Data({}, {"opt": feed}, {}, notes), {})
+    notes = [*inputs.notes, f"Frozen to constants: {', '.join(frozen)}."] if frozen else [*inputs.notes]
+    model = inlined(written)
+    try:
+        model = _inferred_at(model, feed)
+    except Unsound as objection:
+        if case.expected is None:  # a model whose outputs are given is valid, whatever inference finds
+            model = _despite(objection, model, feed)
+            complaint = _located(objection, model)
+            notes.append(f"ONNX Runtime runs it, although ONNX's shape inference objects: {complaint}")
+    for output, inferred in zip(graph.output, model.graph.output, strict=True):
+        if inferred.type.tensor_type.elem_type:  # the parser needs it, and a lifted node states none
+            output.type.tensor_type.elem_type = inferred.type.tensor_type.elem_type
+    profile = {name: shapes for name, shapes in context.profile.items() if name in feed}
+    program = onnx_program(model, case.settings.precision, Data({}, {"opt": feed}, profile, tuple(notes)), {})
+    computing = sum(node.op_type != "Constant" for node in model.graph.node)
+    rules = ModelRules(case.subject.kind is Kind.MODEL, context.makes_a_mask, computing >= _DEEP)
+    # The parser must meet the symbolic sizes, and expands local functions in its own way.
+    is_as_written = not written.functions and not any(map(symbols_of, graph.input))
+    return replace(program, source=model if is_as_written else written, model_rules=None if case.expected else rules)
+
+
+def _inferred_at(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
+    """With the feed's sizes for the symbolic ones, as a tolerance depends on the length of a sum. Raises Unsound."""
+    if any(map(symbols_of, model.graph.input)):
+        with suppress(Unsound):  # a branch that is not taken need not suit these sizes
+            return infer(_sized(model, feed))
+    return infer(model)
+
+
+def _sized(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
+    sized = copy_of(model)
+    for value in (value for value in sized.graph.input if value.name in feed):
+        for axis in symbols_of(value):
+            value.type.tensor_type.shape.dim[axis].dim_value = feed[value.name].shape[axis]
+    for output in (output for output in sized.graph.output if output.name in feed):
+        output.type.tensor_type.ClearField("shape")
+    return sized
+
+
+def _located(objection: Unsound, model: onnx.ModelProto) -> str:
+    return f"{objection.node}: {objection}" if objection.node and len(model.graph.node) > 1 else str(objection)
+
+
+def _despite(objection: Unsound, model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
+    """ONNX's inference is stricter about shapes than the runtimes are. Raises InvalidCase unless that is all."""
+    try:
+        partly = infer_leniently(model)
+    except Unsound as wrong_type:
+        raise InvalidCase(_located(wrong_type, model)) from None
+    outputs = None if objection.is_about_types else OnnxReference(model).onnx_runtimes_outputs(feed)
+    if outputs is None:
+        raise InvalidCase(_located(objection, model))
+    floats = [array.dtype for array in feed.values() if is_float(array.dtype)]
+    for output, array in zip(partly.graph.output, outputs, strict=True):
+        if not output.type.tensor_type.elem_type:
+            dtype = floats[0] if floats and is_float(array.dtype) else array.dtype  # the reference widens floats
+            output.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(dtype)
+    return partly

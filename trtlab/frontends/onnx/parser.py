@@ -1,18 +1,22 @@
 """NVIDIA's ONNX parser as a converter."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from trtlab.core.errors import Rejected
 from trtlab.core.network import Conversion
 from trtlab.core.program import Program
 from trtlab.frontends.onnx.graph import custom_ops
+from trtlab.frontends.onnx.rewrites import rewrite
+from trtlab.frontends.onnx.tidying import tidied
 from trtlab.trt.convert import conversion_of
 from trtlab.trt.edition import TensorRT, clean_message, joined
 
 # A failed check comes as its C++ condition, then the words meant for people.
 _CONDITION = re.compile(r'^Assertion failed: .*?: (?=[\w-]+ )|^.* && "(?=.*"$)|"$')
 _ORIGIN = re.compile(r"\[ONNX Layer: (.*?)\](?=$|\x1f)", re.DOTALL)
+_MAX_NAMED = 5
 
 
 def parse(tensorrt: TensorRT, program: Program) -> Conversion:
@@ -21,12 +25,23 @@ def parse(tensorrt: TensorRT, program: Program) -> Conversion:
     parser = tensorrt.trt.OnnxParser(definition, tensorrt.logger)
     if not parser.parse(program.source.SerializeToString()):
         logged = tensorrt.take_errors()
-        message = _parser_message(parser) or logged or "the parser gave no reason"
+        reasons = _reasons(parser)
+        message = _message(reasons, program) or logged or "the parser gave no reason"
         if custom := custom_ops(program.source):
             message = f"{', '.join(custom)} is not a standard ONNX operator and needs a TensorRT plugin ({message})"
-        raise Rejected(message)
+        refusal = Rejected(message)
+        refusal.by_node = {node: joined(own) for node, own in reasons.items() if node}
+        raise refusal
     _restore_input_names(definition, program)
     return conversion_of(tensorrt, definition, _origin)
+
+
+def parse_fixed(tensorrt: TensorRT, program: Program) -> Conversion:
+    """After the rewrites of `trtlab fix`. Raises Rejected."""
+    model = tidied(program.source)
+    done = rewrite(model, is_refused=lambda node: True)
+    notes = (*map(str, done.changes), *(f"To rewrite {node}, {need}." for node, need in done.needs.items()))
+    return replace(parse(tensorrt, replace(program, source=model)), notes=notes)
 
 
 def _origin(metadata: str) -> str | None:
@@ -44,10 +59,19 @@ def _restore_input_names(definition: Any, program: Program) -> None:
             inputs[f"__{name}"].name = name
 
 
-def _parser_message(parser: Any) -> str:
-    reasons = []
+def _message(reasons: dict[str, list[str]], program: Program) -> str:
+    if not (program.model_rules and program.model_rules.is_whole and len(program.source.graph.node) > 1):
+        return joined([reason for own in reasons.values() for reason in own])
+    named = [joined(own) if joined(own).startswith(node) else f"{node}: {joined(own)}" for node, own in reasons.items()]
+    return "; ".join(named[:_MAX_NAMED] + [f"and {len(named) - _MAX_NAMED} more"] * (len(named) > _MAX_NAMED))
+
+
+def _reasons(parser: Any) -> dict[str, list[str]]:
+    """By the name of the node, which is empty where the parser tells none."""
+    by_node: dict[str, list[str]] = {}
     for index in range(parser.num_errors):
         error = parser.get_error(index)
+        reasons = by_node.setdefault(error.node_name(), [])
         if error.desc().strip() == "false" or "Plugin not found" in error.desc():  # how it says "unknown"
             reasons.append(f"TensorRT has no importer or plugin for {error.node_operator()}")
             continue
@@ -55,4 +79,4 @@ def _parser_message(parser: Any) -> str:
         # "Invalid Node" is followed by the layer API's own complaint.
         lines = lines[1:] if len(lines) > 1 and lines[0].startswith("Invalid Node") else lines
         reasons += [_CONDITION.sub("", clean_message(line)).replace('" "', "") for line in lines]
-    return joined(reasons)
+    return by_node

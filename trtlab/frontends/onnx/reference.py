@@ -18,9 +18,9 @@ from trtlab.core.errors import InvalidCase, first_line
 from trtlab.core.program import Deviation, NoReference, Reference
 from trtlab.frontends.onnx import deviations
 from trtlab.frontends.onnx.graph import all_nodes
-from trtlab.frontends.onnx.twin import HALVES, twin_of
+from trtlab.frontends.onnx.twin import twin_of
 
-_RANDOM = frozenset(
+RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 )
 _ORT_NOISE = re.compile(
@@ -40,6 +40,7 @@ def _session(model: onnx.ModelProto, optimise: bool = False) -> Any:
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     if not optimise:
+        options.enable_cpu_mem_arena = False  # an arena keeps the most that it ever needed
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     serialized = model.SerializeToString()
     return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False)
@@ -64,8 +65,8 @@ class _Evaluator:
 class _Runner:
     """ONNX Runtime or ONNX's evaluator on one model, set up at the first run."""
 
-    def __init__(self, make: Any, model: onnx.ModelProto) -> None:
-        self._make, self._model = make, model
+    def __init__(self, make: Any, model: onnx.ModelProto, gives_sequences: bool = False) -> None:
+        self._make, self._model, self._gives_sequences = make, model, gives_sequences
         self._runner: Any = None
 
     def run(self, feed: Feed) -> list[Array]:
@@ -77,21 +78,28 @@ class _Runner:
             raise
         except Exception as error:
             raise _Refused(first_line(error)) from None
-        if not all(isinstance(output, np.ndarray | np.generic) for output in outputs):
+        allowed = (np.ndarray, np.generic, list) if self._gives_sequences else (np.ndarray, np.generic)
+        if not all(isinstance(output, allowed) for output in outputs):
             raise _Refused("an output is not a tensor")
-        return [np.asarray(output) for output in outputs]
+        return [np.asarray(output) if isinstance(output, np.generic) else output for output in outputs]
 
 
 def _widened(feed: Feed) -> Feed:
-    return {name: widen(array) for name, array in feed.items()}
+    return {name: widen(array) if isinstance(array, np.ndarray) else array for name, array in feed.items()}
 
 
 class OnnxReference(Reference):
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, keeps_casts: bool = True, gives_sequences: bool = False) -> None:
         self._model = model
-        self._twin = twin_of(model, np.dtype(np.float32))
-        self._runtime, self._stand_in = _Runner(_session, self._twin), _Runner(_Evaluator, self._twin)
+        self._twin = twin_of(model, np.dtype(np.float32), keeps_casts)
+        self._runtime = _Runner(_session, self._twin, gives_sequences)
+        self._stand_in = _Runner(_Evaluator, self._twin, gives_sequences)
         self._refusal = ""  # ONNX Runtime's; once there is one, the stand-in answers
+
+    def onnx_runtimes_outputs(self, feed: Feed) -> list[Array] | None:
+        with suppress(_Refused):
+            return self._runtime.run(_widened(feed))
+        return None
 
     def run(self, feed: Feed) -> list[Array]:
         if not self._refusal:
@@ -102,8 +110,8 @@ class OnnxReference(Reference):
         try:
             return self._stand_in.run(_widened(feed))
         except _Refused as refusal:
-            if self._objection:
-                raise InvalidCase(self._objection) from None
+            if self.objection:
+                raise InvalidCase(self.objection) from None
             raise NoReference(
                 f"neither ONNX Runtime ({_ORT_NOISE.sub('', self._refusal)}) "
                 f"nor ONNX's evaluator ({refusal}) can run the program"
@@ -155,7 +163,7 @@ class OnnxReference(Reference):
         return statistics.median(times) * 1000
 
     @property
-    def _objection(self) -> str | None:
+    def objection(self) -> str | None:
         """Set where ONNX Runtime finds the program wrong, as opposed to lacking a kernel for it."""
         lacks_kernel = any(word in self._refusal.lower() for word in ("support", "implement"))
         if "while running" not in self._refusal or lacks_kernel:
@@ -164,35 +172,15 @@ class OnnxReference(Reference):
 
     @property
     def obstacle(self) -> str | None:
-        is_random = any(node.op_type in _RANDOM for node in all_nodes(self._model.graph))
+        is_random = any(node.op_type in RANDOM for node in all_nodes(self._model.graph))
         return "the program draws random numbers" if is_random else None
 
     @property
     def doubt(self) -> str | None:
-        return self._objection and f"{self._objection}, and ONNX's evaluator differs from TensorRT"
+        return self.objection and f"{self.objection}, and ONNX's evaluator differs from TensorRT"
 
     @property
     def notes(self) -> list[str]:
         return (
             ["ONNX Runtime can't run this program, so ONNX's reference evaluator stands in."] if self._refusal else []
         )
-
-
-def compute(model: onnx.ModelProto, feed: Feed) -> list[Array]:
-    """A model's outputs in the types that it gives them. Raises InvalidCase or NoReference."""
-    graph = model.graph
-    if len(graph.node) == 1 and graph.node[0].op_type == "Constant" and graph.node[0].attribute[0].HasField("t"):
-        return [onnx.numpy_helper.to_array(graph.node[0].attribute[0].t)]
-    outputs = OnnxReference(model).run(feed)
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    types = {tensor.data_type for tensor in graph.initializer}
-    types |= {value.type.tensor_type.elem_type for value in graph.input}
-    types |= {attribute.i if attribute.name in ("to", "dtype") else attribute.t.data_type for attribute in attributes}
-    if types.isdisjoint(HALVES):
-        return outputs
-    codes = [value.type.tensor_type.elem_type for value in onnx.shape_inference.infer_shapes(model).graph.output]
-    with np.errstate(over="ignore"):
-        return [
-            output.astype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else output
-            for output, code in zip(outputs, codes, strict=True)
-        ]

@@ -1,5 +1,6 @@
 """The twin of a program in a wider type: ONNX Runtime has few fp16 or bf16 kernels on the CPU."""
 
+import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
@@ -16,26 +17,62 @@ _TYPE_ATTRIBUTES = (
     "softmax_precision",
     "stash_type",
 )
+_FP16_OVERFLOW = 65520.0  # the least value that rounds to infinity
 
 
-def twin_of(model: onnx.ModelProto, dtype: DType) -> onnx.ModelProto:
-    """The same model on the same rounded weights, computing in float32 or float64. Casts to 16 bits still round."""
+def widen_model(model: onnx.ModelProto, dtype: DType, keeps_casts: bool = False) -> None:
+    """Make every narrower float type this one, on the same rounded weights.
+
+    With `keeps_casts`, a cast to 16 bits still rounds.
+    """
     wide = helper.np_dtype_to_tensor_dtype(dtype)
     narrow = {int(code) for code in (*HALVES, TensorProto.FLOAT) if code != wide}
-    twin = onnx.ModelProto()
-    twin.CopyFrom(with_explicit_defaults(model))
-    for graph in all_graphs(twin.graph):
+    for graph in list(all_graphs(model.graph)):
         del graph.value_info[:]
         for value in (*graph.input, *graph.output):
-            if value.type.tensor_type.elem_type in narrow:
-                value.type.tensor_type.elem_type = wide
+            for tensor_type in (value.type.tensor_type, value.type.sequence_type.elem_type.tensor_type):
+                if tensor_type.elem_type in narrow:
+                    tensor_type.elem_type = wide
         for tensor in (*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)):
             if tensor.data_type in narrow:
                 tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), tensor.name))
         for position in reversed(range(len(graph.node))):
+            node = graph.node[position]
+            for attribute in (attribute for attribute in node.attribute if attribute.i in narrow):
+                is_cast = node.op_type == "Cast" and attribute.name == "to"
+                if is_cast and keeps_casts and attribute.i in HALVES:
+                    _round_only(graph, position, dtype, attribute.i == TensorProto.FLOAT16 and opset_of(model) >= 9)
+                elif is_cast or attribute.name in _TYPE_ATTRIBUTES:
+                    attribute.i = wide
+
+
+def _round_only(graph: onnx.GraphProto, position: int, dtype: DType, may_overflow: bool) -> None:
+    """Widen a cast's result again. A value past fp16's range stays, or the reference would share the overflow."""
+    cast, wide = graph.node[position], helper.np_dtype_to_tensor_dtype(dtype)
+    y, cast.output[0] = cast.output[0], f"{cast.output[0]}/narrow"
+    following = [helper.make_node("Cast", cast.output, [f"{y}/rounded" if may_overflow else y], to=wide)]
+    if may_overflow:
+        limit = numpy_helper.from_array(np.asarray(_FP16_OVERFLOW, dtype))
+        following += [
+            helper.make_node("Cast", cast.input, [f"{y}/exact"], to=wide),
+            helper.make_node("Abs", [f"{y}/exact"], [f"{y}/size"]),
+            helper.make_node("Constant", [], [f"{y}/limit"], value=limit),
+            helper.make_node("Less", [f"{y}/size", f"{y}/limit"], [f"{y}/fits"]),
+            helper.make_node("Where", [f"{y}/fits", f"{y}/rounded", f"{y}/exact"], [y]),
+        ]
+    for node in reversed(following):
+        graph.node.insert(position + 1, node)
+
+
+def twin_of(model: onnx.ModelProto, dtype: DType, keeps_casts: bool = True) -> onnx.ModelProto:
+    """The model as ONNX Runtime can run it, computing in float32 or float64."""
+    twin = onnx.ModelProto()
+    twin.CopyFrom(with_explicit_defaults(model))
+    for graph in all_graphs(twin.graph):
+        for position in reversed(range(len(graph.node))):
             _state_stash_type(graph.node[position], opset_of(model))
-            _widen_node(graph, position, narrow, wide)
             _sequence_first(graph, position)
+    widen_model(twin, dtype, keeps_casts)
     # Shapes come from running it, and not from what shape inference believes.
     for output in twin.graph.output:
         if output.type.HasField("tensor_type"):
@@ -48,17 +85,6 @@ def _state_stash_type(node: onnx.NodeProto, opset: int) -> None:
     is_stated = any(attribute.name == "stash_type" for attribute in node.attribute)
     if node.op_type == "GroupNormalization" and opset >= 21 and not is_stated:
         node.attribute.append(helper.make_attribute("stash_type", TensorProto.FLOAT))
-
-
-def _widen_node(graph: onnx.GraphProto, position: int, narrow: set[int], wide: int) -> None:
-    node = graph.node[position]
-    for attribute in (attribute for attribute in node.attribute if attribute.i in narrow):
-        is_cast = node.op_type == "Cast" and attribute.name == "to"
-        if is_cast and attribute.i in HALVES:
-            result, node.output[0] = node.output[0], f"{node.output[0]}/rounded"
-            graph.node.insert(position + 1, helper.make_node("Cast", node.output, [result], to=wide))
-        elif is_cast or attribute.name in _TYPE_ATTRIBUTES:
-            attribute.i = wide
 
 
 def _sequence_first(graph: onnx.GraphProto, position: int) -> None:

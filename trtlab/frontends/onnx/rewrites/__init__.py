@@ -1,0 +1,134 @@
+"""Rewriting what TensorRT refuses or gets wrong into nodes that compute the same."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from trtlab.frontends.onnx.graph import all_graphs, all_nodes, sources_of
+from trtlab.frontends.onnx.inference import opset_of
+from trtlab.frontends.onnx.rewrites import defined, moving, pointwise, quantizing, reducing, sequences, windowed
+from trtlab.frontends.onnx.rewrites.site import Rule, Scope, Site, Unfixable
+from trtlab.frontends.onnx.skeleton import declared_values, inferred_skeleton
+from trtlab.frontends.onnx.tidying import names_in, prune, replace_nodes
+
+RULES = [rule for own in (windowed, reducing, pointwise, moving, quantizing, sequences, defined) for rule in own.RULES]
+REWRITTEN_OPS = frozenset(op for rule in RULES for op in rule.ops)
+
+
+@dataclass(frozen=True)
+class Change:
+    node: str | None
+    op: str | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.node} ({self.op}): {self.message}" if self.node else self.message
+
+
+@dataclass
+class Rewriting:
+    changes: list[Change] = field(default_factory=list)
+    needs: dict[str, str] = field(default_factory=dict)  # by node: what keeps a rule from it
+    gone: set[str] = field(default_factory=set)  # the nodes that were replaced, or are no longer needed
+
+
+def rewrite(model: onnx.ModelProto, is_refused: Callable[[str], bool]) -> Rewriting:
+    """Changes a tidied model in place. `is_refused` tells the nodes that may get a last resort."""
+    done, before = Rewriting(), {node.name for node in all_nodes(model.graph)}
+    # What one rule writes, another may have to mend.
+    while any(node.op_type in REWRITTEN_OPS for node in all_nodes(model.graph)):
+        one_pass = _Pass(model, is_refused)
+        done.needs = one_pass.needs
+        if not one_pass.changes:
+            break
+        done.changes += one_pass.changes
+        done.gone |= {change.node or "" for change in one_pass.changes}
+    done.gone |= before - {node.name for node in all_nodes(model.graph)}
+    return done
+
+
+class _Pass:
+    def __init__(self, model: onnx.ModelProto, is_refused: Callable[[str], bool]) -> None:
+        self.changes: list[Change] = []
+        self.needs: dict[str, str] = {}
+        self._is_refused = is_refused
+        self._visit(model.graph, inferred_skeleton(model), Scope({}, {}, {}, set(), names_in(model), opset_of(model)))
+        if self.changes:
+            model.ir_version = max(model.ir_version, 4)  # from then on, a weight need not be an input too
+            for graph in reversed(list(all_graphs(model.graph))):
+                del graph.value_info[:]
+                prune(graph)
+
+    def _visit(self, graph: onnx.GraphProto, inferred: onnx.GraphProto, outer: Scope) -> None:
+        scope = Scope(
+            outer.values | declared_values(inferred),
+            outer.constants | dict(_constants(graph)),
+            outer.producers | {name: node for node in graph.node for name in node.output},
+            {name for node in graph.node for name in sources_of(node)} | {value.name for value in graph.output},
+            outer.names,
+            outer.opset,
+        )
+        nodes: list[onnx.NodeProto] = []
+        count = len(self.changes)
+        for node, twin in zip(graph.node, inferred.node, strict=True):
+            for attribute, its_twin in zip(node.attribute, twin.attribute, strict=False):
+                if attribute.HasField("g"):
+                    self._visit(attribute.g, its_twin.g, scope)
+            site = self._rewritten(node, scope)
+            nodes += site.nodes if site else [node]
+            graph.initializer.extend(site.initializers.values() if site else [])
+        if len(self.changes) > count:
+            replace_nodes(graph, nodes)
+
+    def _rewritten(self, node: onnx.NodeProto, scope: Scope) -> Site | None:
+        for rule in RULES:
+            if node.op_type not in rule.ops or node.domain or _mark(rule) in node.doc_string:
+                continue
+            if rule.is_last_resort and not self._is_refused(node.name):
+                continue
+            site = Site(node, scope)
+            try:
+                # A node that is malformed is the audit's to report.
+                with suppress(LookupError, ValueError, ArithmeticError):
+                    if outputs := rule.rewrite(site):
+                        _connect(site, [outputs] if isinstance(outputs, str) else outputs, rule)
+                        message = f"TensorRT {rule.fault}; {rule.change}"
+                        self.changes.append(Change(node.name, node.op_type, message))
+                        return site
+            except Unfixable as need:
+                self.needs[node.name] = str(need)
+        return None
+
+
+def _mark(rule: Rule) -> str:
+    """On the nodes that a rule wrote, so that it never takes them again."""
+    return f"trtlab fix: {rule.change}."
+
+
+def _connect(site: Site, outputs: Sequence[str], rule: Rule) -> None:
+    """Give the new nodes the old one's output names, and the one that gives the first of those its name."""
+    original, made = site.original, {name for node in site.nodes for name in node.output}
+    renamed: dict[str, str] = {}
+    for new, old in zip(outputs, original.output, strict=False):
+        if old:
+            renamed[new if new in made and new not in renamed else site.node("Identity", new)] = old
+    for node in site.nodes:
+        node.input[:], node.output[:] = ([renamed.get(name, name) for name in own] for own in (node.input, node.output))
+        node.doc_string = f"{original.doc_string} {_mark(rule)}".strip()
+        if next(iter(renamed.values()), None) in node.output:
+            node.name = original.name
+
+
+def _constants(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    yield from ((tensor.name, tensor) for tensor in graph.initializer)
+    for node in graph.node:
+        for attribute in node.attribute if node.op_type == "Constant" else ():
+            if attribute.HasField("t"):
+                yield node.output[0], attribute.t
+            elif attribute.name.startswith(("value_int", "value_float")):
+                dtype = np.int64 if "int" in attribute.name else np.float32
+                yield node.output[0], numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype))

@@ -1,0 +1,55 @@
+"""Rules for elementwise operators."""
+
+import numpy as np
+import onnx
+
+from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from trtlab.frontends.onnx.rewrites.site import Rule, Site
+
+
+def _mean(site: Site) -> str | None:
+    return site.narrowed(site.again(*map(site.widened, site.original.input))) if site.is_of(FLOAT16, BFLOAT16) else None
+
+
+def _clip(site: Site) -> str | None:
+    low, high = (site.attrs.get(name, site.value(site.input(slot))) for slot, name in ((1, "min"), (2, "max")))
+    is_crossed = low is not None and high is not None and low > high
+    if not is_crossed and not (site.is_of(BFLOAT16) and not (site.input(1) and site.input(2))):
+        return None
+    y = site.x
+    for slot, name, op in ((1, "min", "Max"), (2, "max", "Min")):
+        if bound := site.constant(site.attrs[name], site.dtype(site.x)) if name in site.attrs else site.input(slot):
+            y = site.node(op, y, bound)
+    return y
+
+
+def _selu(site: Site) -> str | None:
+    schema = onnx.defs.get_schema("Selu", site.opset)
+    omitted = {name: schema.attributes[name].default_value.f for name in ("alpha", "gamma") if name not in site.attrs}
+    return site.again(site.x, **omitted) if omitted else None
+
+
+def _scalar_swish(site: Site) -> str | None:
+    if site.dims(site.x) != ():
+        return None
+    return site.with_axes("Squeeze", site.again(site.with_axes("Unsqueeze", site.x, [0])), [0])
+
+
+def _mod(site: Site) -> str | None:
+    divisor, known = site.input(1), site.value(site.input(1))
+    if not site.is_of(FLOAT32, FLOAT16, BFLOAT16) or not site.attrs.get("fmod"):
+        return None
+    if known is not None and np.isfinite(known).all() and site.is_of(FLOAT32):
+        return None
+    x, divisor = site.widened(site.x), site.widened(divisor)
+    is_smaller = site.node("Less", site.node("Abs", x), site.node("Abs", divisor))
+    return site.narrowed(site.node("Where", is_smaller, x, site.again(x, divisor)))
+
+
+RULES = [
+    Rule(("Mean",), "multiplies a 16-bit Mean by a garbled constant", "computed it in fp32", _mean),
+    Rule(("Clip",), "gets crossed bounds wrong, and a missing one in bf16", "used Max and Min", _clip),
+    Rule(("Selu",), "cuts Selu's default constants short", "spelt them out", _selu),
+    Rule(("Swish",), "makes a scalar a vector", "added an axis around it", _scalar_swish),
+    Rule(("Mod",), "gives NaN for an infinite divisor, and rounds a 16-bit quotient", "guarded it, in fp32", _mod),
+]

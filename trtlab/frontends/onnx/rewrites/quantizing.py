@@ -1,0 +1,87 @@
+"""Rules for quantisation that TensorRT lacks: unsigned, or with a zero point."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from trtlab.core.dtypes import FLOAT32, QUANTIZED, DType, is_float
+from trtlab.frontends.onnx.graph import attributes_of
+from trtlab.frontends.onnx.rewrites.site import Rule, Site, Unfixable
+
+_INT8, _UINT8 = QUANTIZED["int8"], np.dtype(np.uint8)
+_MIDDLE = 128  # with this zero point, uint8 is int8 shifted
+
+
+def _zero_point(node: onnx.NodeProto) -> str:
+    return node.input[2] if len(node.input) > 2 else ""
+
+
+def _is_unsupported(site: Site, stored: DType) -> bool:
+    zero = site.value(site.input(2))
+    return not is_float(stored) and (stored == _UINT8 or (zero is not None and bool(zero.astype(np.int32).any())))
+
+
+def _is_shifted_int8(site: Site, node: onnx.NodeProto) -> bool:
+    zero = site.value(_zero_point(node))
+    return zero is not None and zero.dtype == _UINT8 and bool((zero == _MIDDLE).all())
+
+
+def _along_its_axis(site: Site, node: onnx.NodeProto, name: str) -> str:
+    """A scale or zero point in fp32, shaped to broadcast."""
+    attributes = attributes_of(node)
+    if attributes.get("block_size"):
+        raise Unfixable("it must not be quantised in blocks")
+    if site.dims(name) in ((), (1,)):
+        return site.cast(name, FLOAT32)
+    rank = site.rank(node.input[0])
+    shape = [-1] + [1] * (rank - 1 - attributes.get("axis", 1) % rank)
+    return site.node("Reshape", site.cast(name, FLOAT32), site.constant(shape))
+
+
+def _levels(site: Site, node: onnx.NodeProto) -> str:
+    """What a QuantizeLinear gives, as floats."""
+    limits = ml_dtypes.iinfo(site.dtype(node.output[0]))
+    ratios = site.node("Div", site.cast(node.input[0], FLOAT32), _along_its_axis(site, node, node.input[1]))
+    levels = site.node("Round", ratios)
+    if zero := _zero_point(node):
+        levels = site.node("Add", levels, _along_its_axis(site, node, zero))
+    return site.node("Clip", levels, site.constant(limits.min, FLOAT32), site.constant(limits.max, FLOAT32))
+
+
+def _quantize(site: Site) -> str | None:
+    stored = site.dtype(site.original.output[0])
+    return site.cast(_levels(site, site.original), stored) if _is_unsupported(site, stored) else None
+
+
+def _as_int8(site: Site) -> str | None:
+    source, weights = site.producer(site.x), site.value(site.x)
+    if not _is_shifted_int8(site, site.original):
+        return None
+    zeros = site.constant(np.zeros(site.needed_value(site.input(2)).shape), _INT8)
+    if weights is not None:
+        return site.again(site.constant(weights.astype(np.int16) - _MIDDLE, _INT8), site.input(1), zeros)
+    if source is None or source.op_type != "QuantizeLinear" or not _is_shifted_int8(site, source):
+        return None
+    own_zeros = site.constant(np.zeros(site.needed_value(source.input[2]).shape), _INT8)
+    attributes = attributes_of(source) | {"output_dtype": None}
+    return site.again(site.node("QuantizeLinear", *source.input[:2], own_zeros, **attributes), site.input(1), zeros)
+
+
+def _dequantize(site: Site) -> str | None:
+    if not _is_unsupported(site, site.dtype(site.x)):
+        return None
+    node, source = site.original, site.producer(site.x)
+    # Within a network, TensorRT has no uint8.
+    levels = _levels(site, source) if source and source.op_type == "QuantizeLinear" else site.cast(site.x, FLOAT32)
+    if site.input(2):
+        levels = site.node("Sub", levels, _along_its_axis(site, node, site.input(2)))
+    return site.cast(site.node("Mul", levels, _along_its_axis(site, node, site.input(1))), site.dtype(node.output[0]))
+
+
+_FAULT = "has only signed quantisation with no zero point"
+_IN_FLOAT = "did the arithmetic in float, which gives the same values but no int8 kernels"
+RULES = [
+    Rule(("DequantizeLinear",), _FAULT, "shifted uint8 to int8", _as_int8),
+    Rule(("DequantizeLinear",), _FAULT, _IN_FLOAT, _dequantize),
+    Rule(("QuantizeLinear",), _FAULT, _IN_FLOAT, _quantize),
+]

@@ -1,0 +1,158 @@
+"""Bringing a user's model into the form that the rest expects: no local functions, named nodes, sorted."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import onnx
+import onnx.inliner
+
+from trtlab.core.errors import InvalidCase, first_line
+from trtlab.frontends.onnx.graph import all_graphs, all_nodes, bodies, sources_of
+from trtlab.frontends.onnx.inference import opset_of
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """A way in which a file is no sound graph."""
+
+    node: str | None
+    message: str
+
+
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with each call of a local function replaced by its body; the model itself if it has none.
+
+    Raises InvalidCase.
+    """
+    if not model.functions:
+        return model
+    model = copy_of(model)
+    # ONNX's inliner drops the defaults of a function's attributes, and the opsets that only a function imports.
+    functions = {(function.domain, function.name, function.overload): function for function in model.functions}
+    in_functions = [node for function in model.functions for node in function.node]
+    in_their_bodies = [inner for node in in_functions for body in bodies(node) for inner in body.node]
+    for node in (*all_nodes(model.graph), *in_functions, *in_their_bodies):
+        if function := functions.get((node.domain, node.op_type, node.overload)):
+            given = {attribute.name for attribute in node.attribute}
+            node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
+    for entry in (entry for function in model.functions for entry in function.opset_import):
+        if all(own.domain != entry.domain for own in model.opset_import):
+            model.opset_import.append(entry)
+    try:
+        return onnx.inliner.inline_local_functions(onnx.shape_inference.infer_shapes(model), convert_version=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError) as error:
+        raise InvalidCase(f"its local functions can't be expanded: {first_line(error)}") from None
+
+
+def free_name(wanted: str, taken: set[str]) -> str:
+    """`wanted` or else a numbered form of it, which is then taken too."""
+    numbered = (f"{wanted}_{number}" for number in itertools.count(2))
+    name = next(name for name in itertools.chain([wanted], numbered) if name not in taken)
+    taken.add(name)
+    return name
+
+
+def names_in(model: onnx.ModelProto) -> set[str]:
+    """Of all nodes and values."""
+    names = {name for node in all_nodes(model.graph) for name in (node.name, *node.output)}
+    return names | {value.name for graph in all_graphs(model.graph) for value in (*graph.input, *graph.initializer)}
+
+
+def name_nodes(model: onnx.ModelProto) -> None:
+    """Give each node a name of its own. One that has none is called by its operator and position."""
+    taken = {node.name for node in all_nodes(model.graph)}
+    seen = {""}
+    for graph in all_graphs(model.graph):
+        for position, node in enumerate(graph.node):
+            if node.name in seen:
+                node.name = free_name(node.name or f"{node.op_type}_{position}", taken)
+            seen.add(node.name)
+
+
+def replace_nodes(graph: onnx.GraphProto, nodes: Iterable[onnx.NodeProto]) -> None:
+    held = onnx.GraphProto(node=nodes)  # some may be the graph's own
+    del graph.node[:]
+    graph.node.extend(held.node)
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads, and otherwise keep the order. Runtimes do the same."""
+    producers = {name: position for position, node in enumerate(graph.node) for name in node.output}
+    order: dict[int, None] = {}
+    entered: set[int] = set()
+    pending = list(reversed(range(len(graph.node))))
+    while pending:
+        position = pending[-1]
+        if position in entered:
+            order.setdefault(pending.pop())
+            continue
+        entered.add(position)
+        needed = (producers.get(name) for name in reversed(sources_of(graph.node[position])))
+        pending += [earlier for earlier in needed if earlier is not None and earlier not in entered]
+    if list(order) != list(range(len(order))):
+        replace_nodes(graph, [graph.node[position] for position in order])
+
+
+def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy that computes the same. Raises InvalidCase."""
+    tidy = inlined(model) if model.functions else copy_of(model)
+    name_nodes(tidy)
+    for graph in reversed(list(all_graphs(tidy.graph))):
+        sort_nodes(graph)
+    return tidy
+
+
+def flaws_of(model: onnx.ModelProto) -> list[Flaw]:
+    """Of a tidied model: values that come from nowhere or twice, and nodes that don't fit their operator."""
+    graph = model.graph
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = {entry.domain: entry.version for entry in model.opset_import} | {"": opset_of(model)}
+    defined = {value.name for value in (*graph.input, *graph.initializer)}
+    defined |= {sparse.values.name for sparse in graph.sparse_initializer}
+    produced = {name for node in graph.node for name in node.output}
+    flaws = []
+    for node in graph.node:
+        for name in (name for name in sources_of(node) if name not in defined):
+            why = "is computed from this node's own output" if name in produced else "nothing in the model gives"
+            flaws.append(Flaw(node.name, f"it reads {name}, which {why}"))
+        flaws += [Flaw(node.name, f"it gives {name}, which exists already") for name in node.output if name in defined]
+        defined.update(filter(None, node.output))
+        if complaint := _complaint(node, context):
+            flaws.append(Flaw(node.name, complaint))
+    missing = (value.name for value in graph.output if value.name not in defined)
+    return flaws + [Flaw(None, f"nothing in the model gives its output {name}") for name in missing]
+
+
+def _complaint(node: onnx.NodeProto, context: onnx.checker.C.CheckerContext) -> str:
+    """An operator that ONNX lacks, or an attribute for TensorRT, may still suit the parser."""
+    is_for_tensorrt = any(attribute.name.startswith("TRT_") for attribute in node.attribute)
+    if node.domain or not onnx.defs.has(node.op_type) or is_for_tensorrt or any(bodies(node)):
+        return ""
+    try:
+        onnx.checker.check_node(node, context)
+    except onnx.checker.ValidationError as error:
+        return first_line(error)
+    return ""
+
+
+def prune(graph: onnx.GraphProto) -> None:
+    """Drop the nodes and weights that no output needs. The nodes must be sorted."""
+    needed = {value.name for value in graph.output}
+    for position in reversed(range(len(graph.node))):
+        if needed.intersection(graph.node[position].output):
+            needed.update(sources_of(graph.node[position]))
+        else:
+            del graph.node[position]
+    unused = {tensor.name for tensor in graph.initializer} - needed
+    for values in (graph.initializer, graph.input):  # old models list their weights among the inputs too
+        for position in reversed(range(len(values))):
+            if values[position].name in unused:
+                del values[position]

@@ -1,0 +1,85 @@
+"""What a sorted graph's structure tells of its tensors, without running it."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from trtlab.frontends.onnx.graph import sources_of
+from trtlab.frontends.onnx.reference import RANDOM
+from trtlab.frontends.onnx.twin import HALVES
+from trtlab.judge.drift import MASK_LEVEL
+
+# These give a value that is fixed once shapes are, whatever data comes in.
+SHAPE_ONLY = frozenset({"Shape", "Size"})
+MOVES = frozenset(
+    {"Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
+    | {"Transpose", "Unsqueeze"}
+)
+_CARRY_A_MASK = MOVES | {"Add", "Cast", "CastLike", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Pad", "ScatterND"}
+_CARRY_A_MASK |= {"Sub", "Trilu", "Where"}
+_TAKE_A_MASK = frozenset({"Attention", "LogSoftmax", "Softmax"})
+
+NodeTest = Callable[[onnx.NodeProto], bool]
+
+
+def downstream(graph: onnx.GraphProto, tensors: Iterable[str], passes: NodeTest) -> set[str]:
+    """The tensors, and all that follows from them through nodes that pass the test."""
+    reached = set(tensors)
+    for node in graph.node:
+        if passes(node) and reached.intersection(sources_of(node)):
+            reached.update(filter(None, node.output))
+    return reached
+
+
+def upstream(graph: onnx.GraphProto, tensors: Iterable[str], passes: NodeTest) -> set[str]:
+    """The tensors, and all that they come from through nodes that pass the test."""
+    reached = set(tensors)
+    for node in reversed(graph.node):
+        if passes(node) and reached.intersection(node.output):
+            reached.update(sources_of(node))
+    return reached
+
+
+def data_of(graph: onnx.GraphProto, inputs: Iterable[str]) -> set[str]:
+    """The tensors that depend on the values of these inputs or on chance, and not just on weights and shapes."""
+    drawn = [name for node in graph.node if node.op_type in RANDOM for name in node.output]
+    return downstream(graph, [*inputs, *drawn], lambda node: node.op_type not in SHAPE_ONLY)
+
+
+def stored_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
+    """Weights, and the values of Constant and ConstantOfShape nodes, by the name that nodes read."""
+    yield from ((tensor.name, tensor) for tensor in graph.initializer)
+    for node in graph.node:
+        if node.op_type in ("Constant", "ConstantOfShape"):
+            for attribute in node.attribute:
+                if attribute.HasField("t"):
+                    yield node.output[0], attribute.t
+                elif attribute.name == "value_float":
+                    yield node.output[0], numpy_helper.from_array(np.array(attribute.f, np.float32))
+
+
+def _hides(tensor: TensorProto) -> bool:
+    """Whether it holds one huge value, and at most one other."""
+    if tensor.data_type not in (TensorProto.FLOAT, *HALVES):
+        return False
+    values = numpy_helper.to_array(tensor).ravel()
+    if len(np.unique(values[:64].astype(np.float32))) > 2:  # spares trained weights the rest
+        return False
+    distinct = np.unique(values.astype(np.float32))
+    return len(distinct) <= 2 and bool((np.abs(distinct) >= -MASK_LEVEL).any())
+
+
+def may_hold_masks(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that a huge constant can reach unchanged in size."""
+    seeds = [name for name, tensor in stored_tensors(graph) if _hides(tensor)]
+    return downstream(graph, seeds, lambda node: node.op_type in _CARRY_A_MASK)
+
+
+def masks(graph: onnx.GraphProto) -> set[str]:
+    """The tensors on the way from a huge constant to a softmax, where it only has to be large enough."""
+    scores = [name for node in graph.node if node.op_type in _TAKE_A_MASK for name in node.input]
+    if not scores:
+        return set()
+    return may_hold_masks(graph) & upstream(graph, scores, lambda node: node.op_type in _CARRY_A_MASK)

@@ -1,0 +1,109 @@
+"""Running a model's nodes singly, through the reference."""
+
+import zlib
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, widen
+from trtlab.core.errors import InvalidCase
+from trtlab.frontends.onnx.graph import IR_VERSION, bodies
+from trtlab.frontends.onnx.reference import RANDOM, OnnxReference
+
+Value = Array | list[Array]
+"""A tensor or a sequence."""
+
+
+@dataclass(frozen=True)
+class Computed:
+    values: dict[str, Value]
+    overflows: dict[str, Array] = field(default_factory=dict)  # by output: the values that its type can't hold
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    reference: OnnxReference
+    dtypes: list[DType | None]  # of the outputs, where the reference computes them wider
+
+
+class NodeRunner:
+    """Gives each output in its own type or, if `is_widened`, with no 16-bit rounding at all."""
+
+    def __init__(self, model: onnx.ModelProto, is_widened: bool) -> None:
+        self._opsets, self._is_widened = list(model.opset_import), is_widened
+        self._prepared: dict[bytes, _Prepared] = {}
+
+    def run(self, node: onnx.NodeProto, sources: dict[str, Value]) -> Computed:
+        """Raises InvalidCase or NoReference."""
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            return Computed({node.output[0]: self.weight(node.attribute[0].t)})
+        model, feed = self._alone(node, sources)
+        key = model.SerializeToString()
+        prepared = self._prepared.pop(key, None) or self._prepare(model)
+        outputs = prepared.reference.run(feed)  # type: ignore[arg-type]
+        if objection := prepared.reference.objection:
+            raise InvalidCase(objection)
+        if node.op_type not in RANDOM:  # a session's generator moves on
+            self._prepared[key] = prepared
+        computed = Computed({})
+        for name, wide, dtype in zip(filter(None, node.output), outputs, prepared.dtypes, strict=True):
+            computed.values[name] = wide
+            if dtype is not None and isinstance(wide, list):
+                computed.values[name] = [array.astype(dtype) for array in wide]
+            elif dtype is not None:
+                with np.errstate(over="ignore"):
+                    computed.values[name] = narrow = wide.astype(dtype)
+                if (lost := np.isinf(narrow) & np.isfinite(wide)).any():
+                    computed.overflows[name] = wide[lost]
+        return computed
+
+    def weight(self, tensor: onnx.TensorProto) -> Array:
+        """Raises InvalidCase."""
+        try:
+            array = numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError) as error:
+            raise InvalidCase(f"the weight {tensor.name} is corrupt: {error}") from None
+        return widen(array) if self._is_widened else array
+
+    def _alone(self, node: onnx.NodeProto, sources: dict[str, Value]) -> tuple[onnx.ModelProto, dict[str, Value]]:
+        """Without names, sizes and weights, so that one session serves all nodes of a kind."""
+        own = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
+        if any(bodies(node)):  # they read outer values by name
+            own.input.extend(node.input)
+            own.output.extend(node.output)
+            feed = sources
+        else:
+            own.input.extend(name and f"input{slot}" for slot, name in enumerate(node.input))
+            own.output.extend(name and f"output{slot}" for slot, name in enumerate(node.output))
+            feed = {new: sources[name] for new, name in zip(own.input, node.input, strict=True) if name}
+        if node.op_type in RANDOM and all(attribute.name != "seed" for attribute in node.attribute):
+            own.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) % 2**20)))
+        inputs = [_declared(name, value) for name, value in feed.items()]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in own.output if name]
+        graph = helper.make_graph([own], "node", inputs, outputs)
+        return helper.make_model(graph, opset_imports=self._opsets, ir_version=IR_VERSION), feed
+
+    def _prepare(self, model: onnx.ModelProto) -> _Prepared:
+        reference = OnnxReference(model, keeps_casts=not self._is_widened, gives_sequences=True)
+        if self._is_widened:
+            return _Prepared(reference, [None] * len(model.graph.output))
+        try:
+            outputs = onnx.shape_inference.infer_shapes(model).graph.output
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            outputs = model.graph.output
+        return _Prepared(reference, [_half_of(output.type) for output in outputs])
+
+
+def _declared(name: str, value: Value) -> onnx.ValueInfoProto:
+    if isinstance(value, list):
+        code = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else FLOAT32)
+        return helper.make_tensor_sequence_value_info(name, code, None)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), [None] * value.ndim)
+
+
+def _half_of(declared: onnx.TypeProto) -> DType | None:
+    code = declared.tensor_type.elem_type or declared.sequence_type.elem_type.tensor_type.elem_type
+    halves: dict[int, DType] = {onnx.TensorProto.FLOAT16: FLOAT16, onnx.TensorProto.BFLOAT16: BFLOAT16}
+    return halves.get(code)

@@ -1,0 +1,153 @@
+"""The inputs at which a model is tried: the user's own, and the corners of the shapes that will be served."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import onnx
+
+from trtlab.core.dtypes import Array, Feed
+from trtlab.core.errors import UsageError
+from trtlab.core.values import Config
+from trtlab.frontends.onnx.graph import runtime_inputs
+from trtlab.frontends.onnx.model import DEFAULT_BATCH, DEFAULT_LENGTH, Inputs, check_names, model_config, symbols_of
+from trtlab.space.given import as_tensors
+
+Range = tuple[int, int, int]
+"""The min, opt and max of a symbolic dimension."""
+Sizes = dict[str, int]
+
+_RANGE_FORMS = "n, (min, max) or (min, opt, max)"
+_CORNERS = ("min", "opt", "max")
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    name: str
+    sizes: Sizes
+    feed: Feed
+    drawn: tuple[str, ...] = ()  # the inputs whose values are not the user's
+    corners: tuple[str, ...] = ()  # those of the profile that it stands for
+
+    def __str__(self) -> str:
+        sizes = ", ".join(f"{symbol}={size}" for symbol, size in self.sizes.items())
+        return f"{self.name} ({sizes})" if self.name and sizes else self.name or sizes or "its one shape"
+
+    @property
+    def elements(self) -> int:
+        return sum(array.size for array in self.feed.values())
+
+
+@dataclass(frozen=True)
+class Plan:
+    points: list[Point]  # the user's own first
+    ranges: dict[str, Range]
+    assumed: list[str]  # the symbols that the user did not name
+    notes: list[str] = field(default_factory=list)
+
+
+def ranges_of(dims: Any) -> dict[str, Range]:
+    """Raises UsageError. With `(min, max)`, the engine is tuned for the max."""
+    if not isinstance(dims, Mapping | None):
+        raise UsageError(f"dims must be a dict from names to {_RANGE_FORMS}, not {dims!r:.80}")
+    ranges: dict[str, Range] = {}
+    for symbol, given in (dims or {}).items():
+        sizes = list(given) if isinstance(given, list | tuple) else [given]
+        are_counts = all(isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= 0 for size in sizes)
+        if not are_counts or not 1 <= len(sizes) <= 3:
+            raise UsageError(f"the size of {symbol} must be {_RANGE_FORMS} in whole numbers, not {given!r:.80}")
+        if sizes != sorted(sizes):
+            raise UsageError(f"the sizes of {symbol} must not fall from min to max, as {given} do")
+        ranges[symbol] = (int(sizes[0]), int(sizes[min(1, len(sizes) - 1)]), int(sizes[-1]))
+    return ranges
+
+
+def input_sets(tensors: Any) -> list[dict[str, Array]]:
+    """From one dict of named arrays, or a list of them."""
+    sets = tensors if isinstance(tensors, list | tuple) else [tensors]
+    return [arrays for arrays in map(as_tensors, sets) if arrays]
+
+
+def other_size(size: int) -> int:
+    """A second size to try. A smaller one can't outgrow a table of positions."""
+    return size // 2 if size > 1 else size + 1
+
+
+def point_at(model: onnx.ModelProto, name: str, config: Config, given: Mapping[str, Array]) -> tuple[Point, list[str]]:
+    """With the notes on it. Raises InvalidCase."""
+    inputs = Inputs(model, config, given)
+    drawn = tuple(name for name in inputs.feed if name not in given)
+    return Point(name, inputs.sizes, inputs.feed, drawn), inputs.notes
+
+
+def resized(model: onnx.ModelProto, given: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
+    """The user's tensors, repeated or cut to these sizes, which keeps their values realistic."""
+    fitted = dict(given)
+    for value in runtime_inputs(model.graph):
+        for axis, symbol in symbols_of(value).items():
+            if value.name in fitted and fitted[value.name].shape[axis]:
+                fitted[value.name] = fitted[value.name].take(np.arange(sizes[symbol]), axis, mode="wrap")
+            elif sizes[symbol]:
+                fitted.pop(value.name, None)
+    return fitted
+
+
+def plan(model: onnx.ModelProto, ranges: dict[str, Range], sets: Sequence[dict[str, Array]]) -> Plan:
+    """Raises UsageError for what the user gave, and InvalidCase for an input that can have no values."""
+    axes = {symbol: axis for value in runtime_inputs(model.graph) for axis, symbol in symbols_of(value).items()}
+    for end in (0, 2):
+        check_names(model, model_config({"dims": {symbol: own[end] for symbol, own in ranges.items()}}), {})
+    seen = [_sizes_in(model, given) for given in sets]
+    assumed = [symbol for symbol in axes if symbol not in ranges]
+    every = {symbol: ranges.get(symbol) or _assumed_range(symbol, axis, seen) for symbol, axis in axes.items()}
+    points, notes = [], []
+    for number, (given, own) in enumerate(zip(sets, seen, strict=True), 1):
+        sizes = {symbol: own.get(symbol, every[symbol][1]) for symbol in axes}
+        name = f"input set {number}" if len(sets) > 1 else "the given inputs"
+        point, own_notes = point_at(model, name, model_config({"dims": sizes}), given)
+        points.append(point)
+        notes += own_notes
+        notes += [
+            f"In {name}, {symbol} is {size}, so an engine for {every[symbol][0]} to {every[symbol][2]} would refuse it."
+            for symbol, size in sizes.items()
+            if not every[symbol][0] <= size <= every[symbol][2]
+        ]
+    for position, corner in enumerate(_CORNERS):
+        sizes = {symbol: own[position] for symbol, own in every.items()}
+        if all(point.sizes != sizes for point in points):
+            fitted = resized(model, sets[0], sizes) if sets else {}
+            points.append(point_at(model, "", model_config({"dims": sizes}), fitted)[0])
+        place = next(place for place, point in enumerate(points) if point.sizes == sizes)
+        points[place] = replace(points[place], corners=(*points[place].corners, corner))
+    return Plan(points, every, assumed, notes + _notes(every, assumed, points))
+
+
+def _sizes_in(model: onnx.ModelProto, given: dict[str, Array]) -> Sizes:
+    check_names(model, model_config({}), given)
+    inputs = [value for value in runtime_inputs(model.graph) if value.name in given]
+    return {symbol: given[value.name].shape[axis] for value in inputs for axis, symbol in symbols_of(value).items()}
+
+
+def _assumed_range(symbol: str, axis: int, seen: list[Sizes]) -> Range:
+    sizes = sorted({own[symbol] for own in seen if symbol in own})
+    if not sizes:
+        usual = DEFAULT_LENGTH if axis else DEFAULT_BATCH
+        sizes = [usual, 2 * usual]
+    elif len(sizes) == 1:
+        sizes = sorted([sizes[0], other_size(sizes[0])])
+    return sizes[0], sizes[-1], sizes[-1]
+
+
+def _notes(ranges: dict[str, Range], assumed: list[str], points: list[Point]) -> list[str]:
+    notes = []
+    if assumed:
+        tried = ", ".join(f"{symbol} at {ranges[symbol][0]} and {ranges[symbol][2]}" for symbol in assumed)
+        notes.append(f"Tried {tried}. Give the sizes that you will serve in dims.")
+    if drawn := [name for name in points[0].drawn if all(name in point.drawn for point in points)]:
+        notes.append(
+            f"The values of {', '.join(drawn)} are drawn at random. Ranges, and so overflow and error, "
+            "need real inputs to be trusted."
+        )
+    return notes

@@ -1,0 +1,58 @@
+"""Sending work on a whole model to a worker, and watching it."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from trtlab.core.options import Options
+from trtlab.models.errand import Errand
+from trtlab.workers import machine
+from trtlab.workers.pool import run_errand
+
+Order = TypeVar("Order")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Watch:
+    """How a caller follows long work, and stops it."""
+
+    tell: Callable[[str], None] = lambda words: None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+def redraw_seconds() -> float:
+    """In a log, a line that redraws ten times a second would be hundreds of lines."""
+    return 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 10
+
+
+@contextmanager
+def progress_line(title: str, is_shown: bool) -> Iterator[Watch]:
+    from tqdm import tqdm
+
+    seconds = redraw_seconds()
+    with tqdm(
+        bar_format="{desc} [{elapsed}]",
+        disable=not is_shown,
+        leave=False,
+        mininterval=seconds,
+        miniters=0,
+        delay=seconds,
+    ) as line:
+
+        def tell(words: str) -> None:
+            line.set_description_str(f"{title}: {words}", refresh=False)
+            line.update(0)
+
+        yield Watch(tell)
+
+
+def send(function: Callable[[Errand, Order], Result], order: Order, options: Options, watch: Watch) -> Result:
+    """Raises WorkerLost, CancelledError, or what the function does."""
+    driver = options.driver or machine.default_driver()
+    edition = options.edition or machine.default_edition(driver)
+    kind = (edition, driver, options.libraries)
+    return run_errand(kind, function, order, options.timeout, watch.tell, watch.cancelled)
