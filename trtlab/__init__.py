@@ -9,23 +9,28 @@ from trtlab.version import __version__
 if TYPE_CHECKING:
     from trtlab.api import (
         atlas,
+        audit,
         bisect,
         check,
         conformance,
         default_grid,
         define_op,
+        fix,
         import_torch_tensorrt,
         load,
         scan,
         scan_model,
     )
+    from trtlab.audited import Audit, Fix
     from trtlab.diff import Diff
     from trtlab.result import Result
     from trtlab.run import Run
     from trtlab.widgets import Lab
 
 __all__ = [
+    "Audit",
     "Diff",
+    "Fix",
     "Lab",
     "Result",
     "Run",
@@ -34,17 +39,19 @@ __all__ = [
     "UsageError",
     "__version__",
     "atlas",
+    "audit",
     "bisect",
     "check",
     "conformance",
     "default_grid",
     "define_op",
+    "fix",
     "import_torch_tensorrt",
     "load",
     "scan",
     "scan_model",
 ]
-_HOMES = {"Lab": "widgets", "Result": "result", "Diff": "diff", "Run": "run"}
+_HOMES = {"Lab": "widgets", "Result": "result", "Diff": "diff", "Run": "run", "Audit": "audited", "Fix": "audited"}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,9 +3,14 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from trtlab.analysis import shrink
+from trtlab.audited import Audit, Fix
+from trtlab.audits import fixing
+from trtlab.audits.examiner import Scanning, examine
+from trtlab.audits.request import audit_options, audit_request
 from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.errors import UsageError
 from trtlab.core.files import PathLike
@@ -107,6 +112,63 @@ def scan_model(model: ModelSource, *, tensors: Mapping[str, Any] | None = None, 
             return surveys.model_nodes(model, rest, tensors, options, watch)
 
     return _scan(lift, keywords)
+
+
+def _take_scanning(keywords: dict[str, Any]) -> Scanning:
+    return Scanning(*(keywords.pop(name, None) for name in ("path", "workers", "known")))
+
+
+def audit(
+    model: ModelSource,
+    *,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
+    tensors: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    against: ModelSource | None = None,
+    max_error: float | None = None,
+    progress: bool = True,
+    **keywords: Any,
+) -> Audit:
+    """Judge a whole ONNX model as it will be served, and name every node that stands in the way.
+
+    - `dims`: for each symbolic dimension, `n`, `(min, max)` or `(min, opt, max)`.
+    - `tensors`: real inputs by name, or a list of such dicts.
+    - `against`: the model that gives the truth; by default this one with its 16-bit types widened.
+    - `max_error`: the relative L2 error that an output may have.
+
+    It also takes `known`, `path`, `workers`, `depth`, `edition`, `plugins`, `timeout`, `arch` and `builder`.
+    """
+    options, scanning = audit_options(keywords), _take_scanning(keywords)
+    request = audit_request(model, dims, tensors, against, max_error, keywords)
+    with progress_line(request.title, progress) as watch:
+        return Audit(Run(examine(request, options, scanning, watch), UserCode()))
+
+
+def fix(
+    model: ModelSource,
+    output: PathLike | None = None,
+    *,
+    precision: str | None = None,
+    dims: Mapping[str, int | Sequence[int]] | None = None,
+    tensors: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    max_error: float | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **keywords: Any,
+) -> Fix:
+    """Rewrite what TensorRT refuses or gets wrong in a copy of a model, and audit the copy against the original.
+
+    `precision`, "fp16" or "bf16", also casts as much as stays within the error. The copy is written to `output`
+    whatever its audit finds. Without `overwrite`, that replaces only an earlier result of `fix`.
+    The other arguments are those of `audit`.
+    """
+    options, scanning = audit_options(keywords), _take_scanning(keywords)
+    request, half = audit_request(model, dims, tensors, None, max_error, keywords), fixing.checked_precision(precision)
+    path = None if output is None else fixing.checked_output(output, request, overwrite)
+    title = path.name if path else f"{request.title}, fixed"
+    with progress_line(request.title, progress) as watch:
+        audit_copy = partial(examine, options=options, scanning=scanning, watch=watch)
+        fixed = fixing.fix(request, title, half, options, audit_copy, watch)
+    return Fix(fixed, Run(fixed.table, UserCode()), path and fixing.write_model(fixed, path))
 
 
 def conformance(front_end: str = "onnx", *, sample: int | None = None, **keywords: Any) -> Run:

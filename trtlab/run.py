@@ -189,13 +189,7 @@ class Run:
     def around(self, case: int) -> dict[str, Any]:
         """For a node of a scanned model, the arguments with which `scan` tries other attributes on its shapes."""
         (outcome,) = self._table.select([case])
-        keywords = around.node_keywords(outcome)
-        grid = around.grid_around(outcome.op, keywords)
-        return {
-            "op": outcome.op,
-            "grid": grid,
-            **{name: v for name, v in keywords.items() if name not in grid},
-        }
+        return around.scan_arguments(outcome)
 
     def _suite(self, cases: Iterable[int] | None, per_cause: int | None, shrink: bool, style: Style) -> Suite:
         table, standalone = self._table, style.standalone
@@ -250,8 +244,10 @@ class Run:
         return report.write(path, self._report(report.MapRequest(x=x, y=y, facet=facet)))
 
     def _report(self, request: "MapRequest") -> str:
-        from trtlab.views import report
+        from trtlab.views import audit_page, report
 
+        if self._table.examination and not self._table.filters:
+            return audit_page.audit_report(self._table, lambda case: self.result(case).evidence)
         return report.run_report(self._table, request, lambda case: self.result(case).evidence)
 
     def to_csv(self, path: PathLike, *, overwrite: bool = False) -> Path:

@@ -49,6 +49,12 @@ def node_keywords(outcome: Outcome) -> Config:
     return {name: op.parse(name, value) for name, value in (extras | keywords).items() if name in op.params}
 
 
+def scan_arguments(outcome: Outcome) -> Config:
+    keywords = node_keywords(outcome)
+    grid = grid_around(outcome.op, keywords)
+    return {"op": outcome.op, "grid": grid, **{name: value for name, value in keywords.items() if name not in grid}}
+
+
 def grid_around(op_name: str, keywords: Config) -> dict[str, list[Any]]:
     """The operator's attributes as axes, each starting from the node's own value, and the opset."""
     op = get_op(op_name)

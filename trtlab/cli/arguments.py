@@ -6,7 +6,7 @@ from typing import Any
 from trtlab.version import __version__
 
 
-def _judging(command: ArgumentParser) -> None:
+def _machine(command: ArgumentParser) -> None:
     command.add_argument("--depth", help="convert, build or run (default: the deepest that this machine allows)")
     command.add_argument("--edition", help="rtx or tensorrt")
     command.add_argument("--driver", help="cuda-bindings or pycuda")
@@ -16,7 +16,11 @@ def _judging(command: ArgumentParser) -> None:
         metavar="FILE",
         help="a library for classic TensorRT, or a .py file of Torch-TensorRT converters",
     )
-    command.add_argument("--timeout", type=float, metavar="SECONDS", help="for each case")
+    command.add_argument("--timeout", type=float, metavar="SECONDS", help="for each case, or step of an audit")
+
+
+def _judging(command: ArgumentParser) -> None:
+    _machine(command)
     command.add_argument("--rtol", type=float)
     command.add_argument("--atol", type=float)
 
@@ -57,6 +61,28 @@ def _known(command: ArgumentParser) -> None:
     command.add_argument("--known", metavar="FILE.toml", help="known issues, which don't count as failures")
 
 
+def _auditing(command: ArgumentParser) -> None:
+    command.add_argument("model", metavar="MODEL.onnx")
+    command.add_argument(
+        "--dims",
+        action="append",
+        default=[],
+        metavar="NAME=SIZES,...",
+        help="the sizes that will be served, each as n, min:max or min:opt:max",
+    )
+    command.add_argument(
+        "--inputs", action="append", default=[], metavar="FILE.npz", help="real inputs by name; give it for each set"
+    )
+    command.add_argument("--max-error", type=float, metavar="E", help="the relative L2 error that an output may have")
+    command.add_argument("--json", action="store_true", help="print one object with status and findings")
+    command.add_argument("--report", metavar="FILE.html", help="also write a report")
+    command.add_argument("--junit", metavar="FILE.xml", help="also write JUnit XML")
+    command.add_argument("--arch", help="the GPU architecture to build for, such as sm86")
+    command.add_argument("--workers", type=int)
+    for group in (_known, _decomposable, _machine):
+        group(command)
+
+
 def parser() -> ArgumentParser:
     root = ArgumentParser(
         prog="trtlab",
@@ -77,6 +103,13 @@ def parser() -> ArgumentParser:
     lab.add_argument("--no-browser", action="store_true")
     lab.add_argument("--port", type=int)
     lab.add_argument("--notebook", default="01", metavar="NAME", help="the one to open (default: the tour)")
+    audit = add("audit", "judge a whole model as it will be served; exits with 0 only if it passes", _auditing)
+    audit.add_argument("--against", metavar="MODEL.onnx", help="the truth (default: the same model in fp32)")
+    audit.add_argument("-o", "--output", metavar="RUN", help="keep the audit and its nodes as a run file")
+    fix = add("fix", "write a copy of a model that TensorRT gets right; exits with 0 only if that passes", _auditing)
+    fix.add_argument("-o", "--output", required=True, metavar="FILE.onnx")
+    fix.add_argument("--precision", help="fp16 or bf16: also cast as much as stays within the error")
+    fix.add_argument("--overwrite", action="store_true", help="also replace a file that trtlab did not write")
     check = add("check", "judge ONNX models, each as one program", _judging, _model_inputs, _strict)
     _decomposable(check)
     check.add_argument("models", nargs="+", metavar="MODEL.onnx")

@@ -10,11 +10,12 @@ from trtlab import api
 from trtlab.analysis.causes import causes_of
 from trtlab.analysis.diff import QUIET_CHANGES
 from trtlab.analysis.review import merge_notes
+from trtlab.audited import Audit, Fix
 from trtlab.cli import BAD_USAGE, FAILURES_FOUND, NO_FAILURE, TRTLAB_BUG
 from trtlab.cli.doctor import diagnose
 from trtlab.cli.notebooks import launch
 from trtlab.core.errors import UsageError
-from trtlab.core.files import user_path, write_file
+from trtlab.core.files import check_own, user_path, write_file
 from trtlab.core.status import Reason, Status
 from trtlab.core.values import label
 from trtlab.frontends.registry import get_op, op_names
@@ -24,7 +25,8 @@ from trtlab.run import Run
 from trtlab.scans.request import DEFAULT_GRID_SAMPLE, grid_size
 from trtlab.scans.spec import read_spec
 from trtlab.scans.surveys import NOT_CHECKED
-from trtlab.space.typed import typed_sizes, typed_values
+from trtlab.space.typed import typed_ranges, typed_sizes, typed_values
+from trtlab.views import junit
 from trtlab.views.csv_table import support_csv
 from trtlab.views.html import case_title
 
@@ -126,6 +128,41 @@ def _status_of(result: Result, is_strict: bool) -> int:
         return TRTLAB_BUG
     is_incomplete = result.status == Status.UNCHECKED or any(NOT_CHECKED in note for note in result.notes)
     return FAILURES_FOUND if result.failed or (is_strict and is_incomplete) else NO_FAILURE
+
+
+def _audit_keywords(arguments: Namespace) -> dict[str, Any]:
+    """Also checks the files to write, before the long work."""
+    if arguments.report:
+        from trtlab.views import report
+
+        check_own(arguments.report, report.SIGNATURE, "report")
+    if arguments.junit:
+        check_own(arguments.junit, junit.SIGNATURE, "JUnit file")
+    written = [user_path(path).resolve() for path in (arguments.output, arguments.report, arguments.junit) if path]
+    if len(set(written)) < len(written):
+        raise UsageError("-o, --report and --junit must each have a file of their own")
+    inputs = {"dims": typed_ranges(",".join(arguments.dims)), "tensors": list(map(read_tensors, arguments.inputs))}
+    return inputs | _given(arguments, (*_JUDGING, "max_error", "known", "workers", "arch")) | _builder(arguments)
+
+
+def _conclude(result: Audit | Fix, audited: Audit, arguments: Namespace) -> int:
+    print(json.dumps(result._as_data()) if arguments.json else result)
+    written = [audited.run.path, arguments.report and audited.report(arguments.report)]
+    for path in filter(None, [*written, arguments.junit and audited.junit(arguments.junit)]):
+        print(f"Wrote {path}", file=sys.stderr if arguments.json else sys.stdout)
+    return NO_FAILURE if audited.status == "passed" else FAILURES_FOUND
+
+
+def audit(arguments: Namespace) -> int:
+    keywords = _audit_keywords(arguments) | {"path": arguments.output}
+    audited = api.audit(Path(arguments.model), against=arguments.against and Path(arguments.against), **keywords)
+    return _conclude(audited, audited, arguments)
+
+
+def fix(arguments: Namespace) -> int:
+    keywords = _audit_keywords(arguments) | _given(arguments, ("precision", "overwrite"))
+    fixed = api.fix(Path(arguments.model), arguments.output, **keywords)
+    return _conclude(fixed, fixed.audit, arguments)
 
 
 def _with_settings(keywords: dict[str, Any], assignments: list[str]) -> dict[str, Any]:

@@ -101,6 +101,21 @@ def write_file(path: PathLike, content: str | bytes, overwrite: bool) -> Path:
     return path
 
 
+def check_own(path: PathLike, signature: bytes, what: str) -> Path:
+    """Raises FileTaken for a file that does not start like one of this kind that trtlab wrote."""
+    path = user_path(path)
+    if path.is_file():
+        with path.open("rb") as file:
+            if signature not in file.read(400):
+                raise FileTaken(f"{path} exists already and is no trtlab {what}; choose another name")
+    return path
+
+
+def write_own(path: PathLike, text: str, signature: bytes, what: str) -> Path:
+    """Replaces an earlier file of its kind, and no other."""
+    return write_file(check_own(path, signature, what), text, overwrite=True)
+
+
 def read_toml(path: PathLike) -> dict[str, Any]:
     try:
         return tomllib.loads(user_path(path).read_text(encoding="utf-8-sig"))

@@ -38,6 +38,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """With two digits."""
+    return f"{np.format_float_positional(100 * share, precision=2, fractional=False, trim='-')} %"
+
+
 def encodable(text: str) -> str:
     """With lone surrogates spelt out. They come from undecodable bytes, and no file or database takes them."""
     return text.encode(errors="backslashreplace").decode()

@@ -21,6 +21,16 @@ _CARRY_A_MASK = MOVES | {"Add", "Cast", "CastLike", "Clip", "Div", "Max", "Min",
 _CARRY_A_MASK |= {"Sub", "Trilu", "Where"}
 _TAKE_A_MASK = frozenset({"Attention", "LogSoftmax", "Softmax"})
 
+# The inputs whose values decide the size of an output.
+_SIZING_SLOTS = {
+    **dict.fromkeys(("ConstantOfShape", "NonZero", "Unique"), (0,)),
+    **dict.fromkeys(("Compress", "Expand", "OneHot", "Pad", "Reshape", "Split", "Tile", "TopK"), (1,)),
+    "NonMaxSuppression": (0, 1, 2, 3, 4),
+    "Range": (0, 1, 2),
+    "Resize": (2, 3),
+    "Slice": (1, 2, 3, 4),
+}
+
 NodeTest = Callable[[onnx.NodeProto], bool]
 
 
@@ -46,6 +56,10 @@ def data_of(graph: onnx.GraphProto, inputs: Iterable[str]) -> set[str]:
     """The tensors that depend on the values of these inputs or on chance, and not just on weights and shapes."""
     drawn = [name for node in graph.node if node.op_type in RANDOM for name in node.output]
     return downstream(graph, [*inputs, *drawn], lambda node: node.op_type not in SHAPE_ONLY)
+
+
+def sizing_inputs(node: onnx.NodeProto) -> set[str]:
+    return {name for slot, name in enumerate(node.input) if name and slot in _SIZING_SLOTS.get(node.op_type, ())}
 
 
 def stored_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:

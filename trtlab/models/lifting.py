@@ -16,7 +16,7 @@ from trtlab.frontends.onnx.lifted import Context, set_context
 from trtlab.models.errand import Errand, unshelved
 from trtlab.models.flow import data_of
 from trtlab.models.node_runner import NodeRunner
-from trtlab.models.points import Point
+from trtlab.models.points import CORNERS, Point
 from trtlab.models.stepping import Step, Stepper
 from trtlab.models.survey import Survey, survey
 
@@ -29,8 +29,7 @@ class LiftOrder:
     model: Path  # tidied
     settings: Config
     points: list[Point]  # where sizes differ between these, a lifted node has a symbolic dimension
-    main: int = 0  # the point whose values the nodes get
-    is_profile: bool = False  # the others will be served too, and don't just tell which sizes vary
+    is_profile: bool = False  # all will be served; otherwise the later ones only tell which sizes vary
 
 
 @dataclass
@@ -59,12 +58,13 @@ class _Lifter:
         order, graph = self._order, self._model.graph
         # A node that overflows gets the values with which it does.
         elsewhere = self._survey.overflows if order.is_profile else {}
-        for place in dict.fromkeys([order.main, *elsewhere.values()]):
+        main = self._survey.best if order.is_profile else 0
+        for place in dict.fromkeys([main, *elsewhere.values()]):
             point = order.points[place]
             scope = _Scope(graph, set(point.feed), place)
             for number, step in enumerate(Stepper(graph, self._runner, point.feed, point.sizes).steps(), 1):
                 self._errand.tell(f"lifting node {number:,} of {len(graph.node):,}")
-                if elsewhere.get(step.node.name, order.main) != place:
+                if elsewhere.get(step.node.name, main) != place:
                     continue
                 if step.sources is None:
                     self._result.skipped.append(step.node.name)
@@ -155,7 +155,7 @@ class _Lifter:
             shapes = tensors[name].shapes
             if len(shapes) < len(points):
                 return {}
-            low, best, high = (shapes[corners[corner]] for corner in ("min", "opt", "max"))
+            low, best, high = (shapes[corners[corner]] for corner in CORNERS)
             own = shapes[scope.place]
             if not all(a <= b <= c and a <= d <= c for a, b, c, d in zip(low, best, high, own, strict=True)):
                 return {}

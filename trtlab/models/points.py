@@ -20,7 +20,7 @@ Range = tuple[int, int, int]
 Sizes = dict[str, int]
 
 _RANGE_FORMS = "n, (min, max) or (min, opt, max)"
-_CORNERS = ("min", "opt", "max")
+CORNERS = ("min", "opt", "max")
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,7 @@ def plan(model: onnx.ModelProto, ranges: dict[str, Range], sets: Sequence[dict[s
             for symbol, size in sizes.items()
             if not every[symbol][0] <= size <= every[symbol][2]
         ]
-    for position, corner in enumerate(_CORNERS):
+    for position, corner in enumerate(CORNERS):
         sizes = {symbol: own[position] for symbol, own in every.items()}
         if all(point.sizes != sizes for point in points):
             fitted = resized(model, sets[0], sizes) if sets else {}

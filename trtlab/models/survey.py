@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from trtlab.core.dtypes import Array, Dims, DType, Shape, is_float, widen
-from trtlab.core.errors import TrtlabError
+from trtlab.core.errors import InvalidCase, TrtlabError
 from trtlab.models.errand import Errand
 from trtlab.models.node_runner import NodeRunner, Value
 from trtlab.models.points import Point
@@ -50,6 +50,15 @@ class Survey:
     failures: list[dict[str, TrtlabError]] = field(default_factory=list)  # at each point, by node
     overflows: dict[str, int] = field(default_factory=dict)  # the first point at which a node does
     harmful: set[str] = field(default_factory=set)  # those of the nodes whose infinity is no mere mask
+
+    def objections(self, place: int) -> dict[str, TrtlabError]:
+        """By node, where the model is wrong at a point, as opposed to lacking a reference."""
+        return {node: error for node, error in self.failures[place].items() if isinstance(error, InvalidCase)}
+
+    @property
+    def best(self) -> int:
+        """The place of the first point at which the fewest nodes fail."""
+        return min(range(len(self.failures)), key=lambda place: len(self.failures[place]))
 
 
 def survey(errand: Errand, model: onnx.ModelProto, points: list[Point], runner: NodeRunner) -> Survey:

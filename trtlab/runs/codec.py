@@ -17,6 +17,7 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
+from trtlab.core.audit import Change, Examination, Finding, FindingKind, OutputError, Reading
 from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.dtypes import Array
 from trtlab.core.environment import Environment
@@ -101,6 +102,10 @@ _ENVIRONMENT = _Fields(
 _OPTIONS = _Fields(Options, "depth", "edition", "driver", "rtol", "atol", "tolerance", "timeout", "baseline", "plugins")
 _ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note", "pattern")
 _NOTE = _Fields(Note, "id", "identity", "written", "author", "mark", "text", *_LATER_NOTE_COLUMNS)
+_FINDING = _Fields(Finding, "kind", "node", "message", "op", "advice")
+_OUTPUT_ERROR = _Fields(OutputError, "name", "error", "limit")
+_CHANGE = _Fields(Change, "node", "op", "message")
+_READING = _Fields(Reading, "node", "op", "dtype", "error", "peak")
 _MODEL_FILE = _Fields(ModelFile, "path", "digest", "from_run")
 
 
@@ -161,6 +166,32 @@ def decode_note(row: Any) -> Note:
 def with_issues(spec: str, issues: Iterable[KnownIssue]) -> str:
     """The column `spec` of `scans`, with other known issues."""
     return _json(json.loads(spec) | {"known": list(map(_ISSUE.encode, issues))})
+
+
+def with_examination(spec: str, examination: Examination) -> str:
+    """The column `spec` of `scans`, with what an audit found."""
+    audit = {
+        "findings": list(map(_FINDING.encode, examination.findings)),
+        "outputs": list(map(_OUTPUT_ERROR.encode, examination.outputs)),
+        "readings": list(map(_READING.encode, examination.readings)),
+        "points": examination.points,
+        "notes": examination.notes,
+        "truth": examination.truth,
+        "changes": list(map(_CHANGE.encode, examination.changes)),
+    }
+    return _json(json.loads(spec) | {"audit": audit})
+
+
+def _decode_examination(data: dict[str, Any]) -> Examination:
+    return Examination(
+        tuple(_FINDING.decode(own | {"kind": FindingKind(own["kind"])}) for own in data["findings"]),
+        tuple(map(_OUTPUT_ERROR.decode, data["outputs"])),
+        tuple(map(_READING.decode, data["readings"])),
+        tuple(data["points"]),
+        tuple(data["notes"]),
+        data["truth"],
+        tuple(map(_CHANGE.decode, data["changes"])),
+    )
 
 
 def decode_evidence(data: bytes | None) -> dict[str, Any]:
@@ -332,7 +363,9 @@ def decode_scan(row: Any) -> Scan:
     )
     issues = tuple(map(_ISSUE.decode, data.get("known", ())))
     options = _OPTIONS.decode(data["options"])
-    return Scan(scope, options, data.get("tensorrt"), issues, row["id"], row["started"], bool(row["finished"]))
+    examination = _decode_examination(data["audit"]) if "audit" in data else None
+    state = (row["id"], row["started"], bool(row["finished"]), examination)
+    return Scan(scope, options, data.get("tensorrt"), issues, *state)
 
 
 def _encode_origin(origin: Origin) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from trtlab.core.audit import Examination
 from trtlab.core.case import Kind
 from trtlab.core.options import Options
 from trtlab.core.values import Config
@@ -48,3 +49,4 @@ class Scan:
     id: int = 0
     started: str = ""
     finished: bool = False
+    examination: Examination | None = None  # where the scan was of the nodes of an audited model

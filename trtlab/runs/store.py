@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from trtlab.core.audit import Examination
 from trtlab.core.case import Case
 from trtlab.core.environment import Environment
 from trtlab.core.errors import FileTaken, StoreError, UsageError
@@ -249,6 +250,11 @@ class Store:
         with self.connect(write=True) as db:
             for number, spec in db.execute("SELECT id, spec FROM scans ORDER BY id DESC LIMIT 1").fetchall():
                 db.execute("UPDATE scans SET spec = ? WHERE id = ?", (codec.with_issues(spec, issues), number))
+
+    def set_examination(self, scan: int, examination: Examination) -> None:
+        with self.connect(write=True) as db:
+            (spec,) = db.execute("SELECT spec FROM scans WHERE id = ?", (scan,)).fetchone()
+            db.execute("UPDATE scans SET spec = ? WHERE id = ?", (codec.with_examination(spec, examination), scan))
 
     def move_to(self, path: PathLike) -> None:
         """Give a temporary run a file. Whoever holds this store then reads and writes there."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from trtlab.core.audit import Examination
 from trtlab.core.case import Kind
 from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import UsageError, unknown
@@ -102,6 +103,10 @@ class Table:
     @property
     def stale_issues(self) -> list[KnownIssue]:
         return [issue for issue in self.issues if issue.is_stale(self.outcomes)]
+
+    @property
+    def examination(self) -> Examination | None:
+        return self.scans[-1].examination if self.scans else None
 
     @property
     def converter_functions(self) -> set[str]:

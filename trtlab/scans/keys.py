@@ -6,7 +6,7 @@ from functools import cache
 
 from trtlab.core.case import Case
 from trtlab.core.environment import Environment
-from trtlab.core.limits import MAX_KEPT_MODEL_BYTES
+from trtlab.core.limits import MAX_KEPT_MODEL_BYTES, MAX_KEPT_PASS_BYTES
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Status
@@ -23,7 +23,8 @@ def _describe(options: Options) -> bytes:
 class Keys:
     """Keys for the tasks of one scan."""
 
-    def __init__(self, environments: list[Environment]) -> None:
+    def __init__(self, environments: list[Environment], keeps_passes: bool = False) -> None:
+        self._keeps_passes = keeps_passes
         self._machines = repr(environments).encode()
         self._describe = cache(_describe)
         self._packed: tuple[object, bytes, bytes] = (None, b"", b"")
@@ -41,7 +42,7 @@ class Keys:
     def fingerprint(self, task: Task, identity: bytes) -> bytes:
         """Covers all that can change a result but users' code, whose effect only converting again can tell."""
         framework = [f"{task.framework} {task.runs_users_code}".encode()] if task.framework else []
-        data = (self._tensors(task.case)[1], task.case.subject.model or b"")
+        data = (self._tensors(task.case)[1], task.case.subject.model or b"", *[b"kept"] * self._keeps_passes)
         return codec.digest(identity, *data, self._machines, self._describe(task.options), *framework)
 
     def entry(self, task: Task, outcome: Outcome) -> Entry:
@@ -51,7 +52,9 @@ class Keys:
     def _blobs(self, case: Case, outcome: Outcome) -> dict[str, bytes]:
         """A model's data are kept only where someone will want to reproduce the case."""
         if not case.is_op and outcome.status == Status.PASSED:
-            return {}
+            size = len(case.subject.model or b"") + sum(array.nbytes for array in case.tensors.values())
+            if not self._keeps_passes or size > MAX_KEPT_PASS_BYTES:
+                return {}
         blobs = {"tensors": self._tensors(case)[0]} if case.tensors else {}
         if case.subject.model is None:
             return blobs

@@ -19,6 +19,7 @@ from trtlab.runs.scan import Scan
 from trtlab.runs.store import Entry, Store
 from trtlab.scans.earlier import Earlier, as_deep_as, check_belongs, may_be_unchanged, seen_from
 from trtlab.scans.keys import Keys
+from trtlab.scans.surveys import Models
 from trtlab.scans.work import Work
 from trtlab.workers import machine
 from trtlab.workers.backends import Arrivals, Backend, Cluster, Local, Submit
@@ -57,7 +58,7 @@ class Scanner:
             machine.settle(options, environment, demands)
         self.tensorrt = tools_title(environments[0], first_op)
         self._scan = Scan(scope, self.options, self.tensorrt)
-        self._keys = Keys(environments)
+        self._keys = Keys(environments, isinstance(work, Models) and work.keeps_passes)
         self._deepest = environments[0].deepest
         self._doubtful: list[Task] = []  # earlier cases that only judging them in full can settle
         self._arrivals: Arrivals = queue.SimpleQueue()

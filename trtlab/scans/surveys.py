@@ -42,6 +42,7 @@ class Models(Listed):
     scope: Scope
     listed: list[Case]
     code: UserCode = field(default_factory=UserCode)
+    keeps_passes: bool = False  # the run is to hold the data of small passing cases too
 
 
 def _models(title: str, cases: list[Case], notes: Sequence[str] = (), file: ModelFile | None = None) -> Models:
@@ -75,14 +76,14 @@ def model_nodes(
     return lifted_nodes(source, lifted, notes)
 
 
-def lifted_nodes(source: ModelSource, lifted: Lifted, notes: Sequence[str] = ()) -> Models:
+def lifted_nodes(source: ModelSource, lifted: Lifted, notes: Sequence[str] = (), title: str = "") -> Models:
     notes = [*notes, *lifted.notes]
     if lifted.skipped:
         notes.append(
             f"{counted(len(lifted.skipped), 'node')} {NOT_CHECKED}, from {lifted.skipped[0]} on, because no reference "
             "could compute their inputs. Other dims or tensors may help, or shapes saved in the file."
         )
-    return _models(model_name(source), lifted.cases, notes, _model_file(source))
+    return _models(title or model_name(source), lifted.cases, notes, _model_file(source))
 
 
 def conformance(front_end: str, keywords: Mapping[str, Any], sample: int | None = None) -> "Models | Atlas":

@@ -61,7 +61,7 @@ SETTINGS = {
     "distribution": _setting(TEXT, "signed", "How input values are drawn.", tuple(DISTRIBUTIONS)),
     "quantization": _setting(TEXT, "per_tensor", "Scales of int8 and fp8 weights.", ("per_tensor", "per_channel")),
     "quantized_inputs": _setting(BOOL, False, "At int8 and fp8, the engine's inputs are quantised already."),
-    "builder": _setting(BUILDER, None, "Builder settings: optimization_level, workspace, flags, decomposable."),
+    "builder": _setting(BUILDER, None, "Builder settings: optimization_level, workspace (bytes) and flags."),
     "data_seed": _setting(SIZE, 0, "Seed of inputs and weights."),
 }
 

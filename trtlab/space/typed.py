@@ -65,6 +65,17 @@ def typed_values(text: str, param: Param) -> list[Any]:
     return values
 
 
+def typed_ranges(text: str) -> dict[str, list[int]] | None:
+    """From `batch=1:16, sequence=8:128:256`."""
+    pairs = [each.rpartition("=") for each in text.split(",") if each.strip()]
+    ranges = {name.strip(): [size.strip() for size in sizes.split(":")] for name, _, sizes in pairs}
+    if not all(name and all(map(str.isdecimal, sizes)) for name, sizes in ranges.items()):
+        raise UsageError(f"can't read {text!r:.80}: give sizes as batch=4, or batch=1:16, sequence=8:128:256")
+    if len(ranges) < len(pairs):
+        raise UsageError(f"{text!r:.80} names a dimension twice")
+    return {name: list(map(int, sizes)) for name, sizes in ranges.items()} or None
+
+
 def typed_sizes(text: str) -> dict[str, int] | None:
     """From `batch=1, sequence=128`."""
     pairs = [each.rpartition("=") for each in text.split(",") if each.strip()]

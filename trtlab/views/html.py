@@ -1,5 +1,6 @@
 """HTML fragments that the lab and the report share. Jinja escapes every value."""
 
+import base64
 import math
 from collections.abc import Iterable
 from functools import cache
@@ -60,6 +61,7 @@ def environment() -> jinja2.Environment:
         "gradient": _gradient,
         "counted": counted,
         "breakable": _breakable,
+        "base64": lambda data: base64.b64encode(data).decode(),
     }
     templates.globals |= {
         "MARKS": MARKS,

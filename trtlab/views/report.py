@@ -13,8 +13,7 @@ from trtlab.analysis.causes import causes_of
 from trtlab.analysis.diff import Comparison
 from trtlab.analysis.explain import explain
 from trtlab.analysis.review import Review
-from trtlab.core.errors import FileTaken
-from trtlab.core.files import PathLike, user_path, write_file
+from trtlab.core.files import PathLike, write_own
 from trtlab.export.repro import repros_of
 from trtlab.export.snippets import MAX_DATA_BYTES, TOO_LARGE, Snippet, snippet_of
 from trtlab.runs.table import Table
@@ -26,17 +25,12 @@ from trtlab.views.metrics import why_none
 from trtlab.workers.user_code import UserCode
 
 MAX_DETAILED_CASES = 500  # beyond these, a case shows its config, message and figures only
-_MAX_DATA_BYTES = 2_000_000  # of tensors and models in the repros of all but each cause's first case
-_SIGNATURE = b'<meta name="generator" content="trtlab'
+MAX_PAGE_DATA_BYTES = 2_000_000  # of tensors and models in the repros of all but each cause's first case
+SIGNATURE = b'<meta name="generator" content="trtlab'
 
 
 def write(path: PathLike, text: str) -> Path:
-    path = user_path(path)
-    if path.is_file():
-        with path.open("rb") as file:
-            if _SIGNATURE not in file.read(400):
-                raise FileTaken(f"{path} exists already and is no trtlab report; choose another name")
-    return write_file(path, text, overwrite=True)
+    return write_own(path, text, SIGNATURE, "report")
 
 
 def _heatmaps(table: Table, request: MapRequest) -> list[Heatmap]:
@@ -56,12 +50,12 @@ def _drill_downs(table: Table) -> list[Heatmap]:
     ]
 
 
-class _Details:
+class Details:
     """Cases of one run in full, with as much of their data in the repros as the page has room for."""
 
     def __init__(self, table: Table, evidence_of: Callable[[int], dict[str, Any]]) -> None:
         self._table, self._evidence_of = table, evidence_of
-        self._room = _MAX_DATA_BYTES
+        self._room = MAX_PAGE_DATA_BYTES
         self.snippets: dict[int, Snippet] = {}
 
     def html(self, case: int, is_prominent: bool) -> Markup:
@@ -82,22 +76,22 @@ class _Details:
         )
 
 
-def _render(template: str, table: Table, **sections: Any) -> str:
+def render(template: str, table: Table, **sections: Any) -> str:
+    """The page lists the run's cases, unless the sections give other `cases`, with their `order` and `badges`."""
     cases = {
         each.id: [each.shown_status, html.case_title(table, each), each.message, html.figures_of(each)]
         for each in table.outcomes
     }
+    listing = {"cases": cases, "order": [each.id for each in html.worst_first(table.outcomes)], "badges": table.counts}
     return (
         html.environment()
         .get_template(template)
         .render(
             table=table,
-            cases=cases,
-            order=[each.id for each in html.worst_first(table.outcomes)],
             style=Markup(html.asset("style.css") + html.asset("report.css")),
             script=Markup(html.asset("report.js")),
             version=__version__,
-            **sections,
+            **listing | sections,
         )
     )
 
@@ -112,8 +106,8 @@ def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], d
     prominent = dict.fromkeys([*(finding.cases[0] for finding in findings), *sorted(review.noted_cases)])
     others = (each.id for each in table.outcomes if each.status in ("unchecked", "fallback", "disputed"))
     further = itertools.chain(_by_turns(finding.cases for finding in findings), others)
-    details = _Details(table, evidence_of)
-    return _render(
+    details = Details(table, evidence_of)
+    return render(
         "run_report.html",
         table,
         heatmaps=_heatmaps(table, request),
@@ -135,7 +129,7 @@ def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], d
 
 def diff_report(comparison: Comparison) -> str:
     table, changes = comparison.table, comparison.changes
-    sides = {side: _Details(run, run.store.evidence) for side, run in comparison.sides.items()}
+    sides = {side: Details(run, run.store.evidence) for side, run in comparison.sides.items()}
     kinds: dict[str, list[int]] = {}
     for row, change in enumerate(changes, 1):
         kinds.setdefault(change.kind, []).append(row)
@@ -149,6 +143,6 @@ def diff_report(comparison: Comparison) -> str:
         }
         for row in rows
     }
-    return _render(
+    return render(
         "diff_report.html", table, comparison=comparison, heatmap=make_heatmap(table, MapRequest()), details=details
     )

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from trtlab.audited import Audit
 from trtlab.core.errors import UsageError
 from trtlab.models.reading import is_model
 from trtlab.run import Run
@@ -13,10 +14,10 @@ from trtlab.widgets.surface import Surface
 from trtlab.workbench.bench import Bench
 from trtlab.workbench.grid import Grid
 from trtlab.workbench.keeping import SUFFIX
-from trtlab.workbench.sources import ModelNodes, plan_of
+from trtlab.workbench.sources import plan_of
 
 _SOURCE_TABS = ("assemble", "model", "atlas", "runs")
-_RUN_TABS = ("explore", "notes", "compare")
+_RUN_TABS = ("audit", "explore", "notes", "compare")
 
 
 class Assemble(Surface):
@@ -70,12 +71,13 @@ class _BenchPanel(Surface):
 
 
 class Lab(_BenchPanel):
-    """Assemble, scan, explore and export. Opens on an op's name, a PyTorch function, a run or its file, or a model.
+    """Assemble, scan, explore and export. Opens on an op, a PyTorch function, a run or its file, a model or an audit.
 
     `options` are those of `trtlab.scan`, such as `depth`, `edition`, `workers`, `client`, `path` or `known`.
     """
 
     def __init__(self, subject: Any = None, **options: Any) -> None:
+        subject = subject.run if isinstance(subject, Audit) else subject
         is_run_file = isinstance(subject, str | os.PathLike) and os.fspath(subject).endswith(SUFFIX)
         is_op = callable(subject) or (isinstance(subject, str) and not is_run_file and not is_model(subject))
         if not (subject is None or is_op or is_run_file or is_model(subject) or isinstance(subject, Run)):
@@ -89,7 +91,7 @@ class Lab(_BenchPanel):
                 bench.open(os.fspath(subject))
             elif isinstance(subject, Run):
                 bench.show(subject)
-                bench.fields["tab"] = "explore"
+                bench.turn_to_the_run()
             is_scanning = bench.adopt()
             if has_model:
                 self._take_model(subject, is_scanning)
@@ -97,8 +99,7 @@ class Lab(_BenchPanel):
             self._draw()
 
     def _take_model(self, model: Any, is_scanning: bool) -> None:
-        bench, source = self._bench, self._bench.sources["model"]
-        assert isinstance(source, ModelNodes)
+        bench, source = self._bench, self._bench.model
         bench.fields["tab"] = "model"
         if isinstance(model, str | os.PathLike):
             source.fields["path"] = os.fspath(model)

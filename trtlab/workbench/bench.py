@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trtlab import api
+from trtlab.audits.fixing import checked_output
 from trtlab.core.errors import StoreError, TrtlabError, UsageError
-from trtlab.core.files import is_same_file
+from trtlab.core.files import is_same_file, user_path
 from trtlab.frontends.registry import find_op
 from trtlab.run import Run
 from trtlab.runs.store import Store
@@ -18,12 +20,14 @@ from trtlab.workbench.comparing import Comparing
 from trtlab.workbench.exporting import Exporting, usual_choices
 from trtlab.workbench.grid import Grid
 from trtlab.workbench.job import Job, Order, job_under_way
+from trtlab.workbench.model_jobs import AuditJob, FixJob
 from trtlab.workbench.noting import DRAFTS, Draft, Noting
 from trtlab.workbench.part import Part
 from trtlab.workbench.scanning import Scanning
 from trtlab.workbench.sharing import Sharing
 from trtlab.workbench.shown import Shown
 from trtlab.workbench.sources import Atlas, GridSource, ModelNodes, Plan, Source
+from trtlab.workers.user_code import UserCode
 
 
 class Desk:
@@ -42,7 +46,8 @@ class Bench(Part):
         super().__init__(tab="assemble", path="")
         self.lock = threading.RLock()
         self.grid, self._on_news = grid, on_news
-        self.sources: dict[str, Source] = {"assemble": GridSource(grid), "model": ModelNodes(), "atlas": Atlas()}
+        self.model = ModelNodes()
+        self.sources: dict[str, Source] = {"assemble": GridSource(grid), "model": self.model, "atlas": Atlas()}
         self.scanning = Scanning(self._news, options)
         self.desk: Desk | None = None
         self._unsaved: list[Store] = []
@@ -116,9 +121,12 @@ class Bench(Part):
         self._leave()
         self._awaited, self.desk = None, None
         self.show(Run(run._table, follow_ups.notebook_code(run)))
-        self.fields["tab"] = "explore"
+        self.turn_to_the_run()
         if not self.scanning.is_busy:
             self.scanning.job = None
+
+    def turn_to_the_run(self) -> None:
+        self.fields["tab"] = "audit" if self.shown and self.shown.audit else "explore"
 
     def saved_runs(self) -> list[keeping.Saved]:
         return keeping.saved_runs(self._opened)
@@ -177,6 +185,41 @@ class Bench(Part):
         self._leave()
         self._start(self.scanning.order(plan.work, self.scanning.file_of(source, plan, self._table), self._table))
 
+    def _model_order(self) -> Order:
+        plan = self.model.plan(is_audit=True)
+        self._leave()
+        return self.scanning.order(plan.work, self.scanning.file_of(self.model, plan, self._table), self._table)
+
+    def audit(self) -> None:
+        self._start(self._model_order(), partial(AuditJob, request=self.model.request(has_against=True)))
+
+    def fix(self) -> None:
+        source, request = self.model, self.model.request(has_against=False)
+        typed = source.fields["output"].strip().strip("\"'")
+        output = checked_output(typed or source.usual_output(), request, overwrite=False)
+        precision = source.fields["precision"] or None
+        self._start(self._model_order(), partial(FixJob, request=request, precision=precision, output=output))
+
+    def offer_a_fix(self) -> None:
+        """For the model of the shown audit."""
+        assert self.shown
+        file = self.shown.base.scans[-1].scope.model_file
+        assert file
+        if not is_same_file(user_path(self.model.fields["path"].strip()), Path(file.path)):
+            self.model.fields |= {"path": keeping.short(Path(file.path)), "sizes": "", "inputs": "", "output": ""}
+        self.fields["tab"] = "model"
+
+    def from_node(self, step: str) -> None:
+        """From the open node of an audit to its `case`, or on to that one's `grid` or `export`."""
+        assert self.shown and self.shown.node
+        self.shown.open(self.shown.case_of(self.shown.node).identity, "status")
+        if step == "export":
+            self.export("case")
+        elif step == "grid":
+            self.scan_around()
+        else:
+            self.fields["tab"] = "explore"
+
     @property
     def more_cases(self) -> int:
         return follow_ups.more_cases(self.shown.base) if self.shown else 0
@@ -196,15 +239,15 @@ class Bench(Part):
     @property
     def can_resume(self) -> bool:
         job = self.scanning.job
-        return bool(job and job.ended.is_set() and job.cancelled.is_set() and self.shows_the_job)
+        return bool(job and job.work and job.ended.is_set() and job.cancelled.is_set() and self.shows_the_job)
 
     def resume(self) -> None:
         assert self.shown
         self.scanning.resume(self.shown.base.issues)
         self._unfinished = self.scanning.job
 
-    def _start(self, order: Order) -> None:
-        self.scanning.start(order)
+    def _start(self, order: Order, make_job: Callable[[Order], Job] = Job) -> None:
+        self.scanning.start(order, make_job)
         self._awaited = self._unfinished = self.scanning.job
         self._replayed = None
 
@@ -222,10 +265,12 @@ class Bench(Part):
 
     def show_the_job(self) -> None:
         job = self.scanning.job
-        assert job and job.store and job.work
+        assert job and job.store
         self._leave()
-        self.show(Run(read_table(job.store), job.work.code))
-        self.fields["tab"] = "explore"
+        self.show(Run(read_table(job.store), job.work.code if job.work else UserCode()))
+        assert self.shown
+        self.shown.refresh()
+        self.turn_to_the_run()
 
     def _news(self) -> None:
         with self.lock:

@@ -44,7 +44,7 @@ def refinement(scanning: Scanning, shown: Shown) -> Order:
     """Within the filters that are in force."""
     table, count = shown.base, more_cases(shown.base)
     run = Run(table.where(shown.table.filters), notebook_code(shown.run))
-    order = scanning.order(lambda: run._refinement(run._table, count), lambda _: table.store, table)
+    order = scanning.order(lambda _: run._refinement(run._table, count), lambda _: table.store, table)
     return replace(order, options=replace(table.scans[-1].options, depth=_depth(scanning, table)), issues=table.issues)
 
 
@@ -55,4 +55,4 @@ def replay(scanning: Scanning, shown: Shown) -> Order:
     file = keeping.free(table.store.path.with_stem(f"{table.store.path.stem}-replay"))
     depth = _depth(scanning, table)
     options = replace(table.options_of(table.outcomes[-1]), depth=depth, edition=own.edition, driver=own.driver)
-    return replace(scanning.order(lambda: work, lambda _: file, table), options=options)
+    return replace(scanning.order(lambda _: work, lambda _: file, table), options=options)

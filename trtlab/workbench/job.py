@@ -3,11 +3,13 @@
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from trtlab.analysis.review import is_same_subject, merge_notes
-from trtlab.core.files import PathLike
+from trtlab.core.files import PathLike, is_same_file
 from trtlab.core.options import Options
 from trtlab.core.values import counted
 from trtlab.runs.known import KnownIssue
@@ -18,6 +20,7 @@ from trtlab.scans.scanner import Scanner
 from trtlab.scans.work import Work, vocabulary_of_work
 from trtlab.workbench.keeping import glance, short
 from trtlab.workbench.part import Message, words_for
+from trtlab.workers.errands import Watch
 
 _UNDER_WAY: list["Job"] = []
 _DOING = {"convert": "Converting", "build": "Building", "run": "Running"}
@@ -29,7 +32,7 @@ def job_under_way() -> "Job | None":
 
 @dataclass(frozen=True)
 class Order:
-    work: Callable[[], Work]
+    work: Callable[[Watch], Work]
     file: Callable[[str], PathLike | Store]  # from the TensorRT that will scan
     options: Options
     workers: int | None = None
@@ -40,6 +43,8 @@ class Order:
 
 
 class Job:
+    is_a_scan = True
+
     def __init__(self, order: Order) -> None:
         self.order = order
         self.work: Work | None = None
@@ -48,6 +53,8 @@ class Job:
         self.ended, self.cancelled = threading.Event(), threading.Event()
         self._scanner: Scanner | None = None
         self._started = time.monotonic()
+        self.doing = ""  # in long work on a whole model
+        self._watch = Watch(lambda words: setattr(self, "doing", words), self.cancelled)
         _UNDER_WAY.append(self)
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -64,7 +71,7 @@ class Job:
         if self.cancelled.is_set():
             return "Cancelling…"
         if scanner is None or self.work is None or not done:
-            return "Starting…"
+            return f"{self.doing[:1].upper()}{self.doing[1:]}…" if self.doing and not scanner else "Starting…"
         computed = done - scanner.reused
         seconds = (time.monotonic() - scanner.pass_started) / max(computed, 1) * (count - done)
         left = f", {seconds:.0f} s left" if computed > 1 else ""
@@ -72,16 +79,18 @@ class Job:
 
     def _run(self) -> None:
         try:
-            self.ending = Message(self._scan())
+            self.ending = Message(self._work())
+        except CancelledError:
+            self.ending = Message("Cancelled.")
         except Exception as error:
             self.ending = Message(words_for(error), "error")
         finally:
             _UNDER_WAY.remove(self)
             self.ended.set()
 
-    def _scan(self) -> str:
+    def _work(self) -> str:
         order = self.order
-        self.work = work = order.work()
+        self.work = work = order.work(self._watch)
         issues = order.issues
         if issues is None and order.known is not None:
             issues = read_known(order.known, vocabulary_of_work(work))
@@ -92,10 +101,10 @@ class Job:
             return "Cancelled before the first case."
         file = order.file(scanner.tensorrt)
         store = file if isinstance(file, Store) else Store(file, create=True)
-        scanner.begin(store, _standing_issues(store, before) if issues is None else issues)
+        scanner.begin(store, standing_issues(store.path, before) if issues is None else issues)
         self._scanner, self.store = scanner, store
         scanner.run(preview=True)
-        return self._summary(scanner, store) + (_carry_notes(before, store) if before else "")
+        return self._summary(scanner, store) + carried_notes(before, store)
 
     def _summary(self, scanner: Scanner, store: Store) -> str:
         if self.cancelled.is_set():
@@ -104,16 +113,16 @@ class Job:
         return f"Done: {counted(scanner.done, 'case')} in {time.monotonic() - self._started:.1f} s{reused}."
 
 
-def _standing_issues(store: Store, before: Table | None) -> list[KnownIssue]:
+def standing_issues(path: Path, before: Table | None) -> list[KnownIssue]:
     """Those that the file was last scanned under or, for a new file or the shown one, those of the shown run."""
-    saved = glance(store.path)
-    if saved and not (before and before.store.path == store.path):
+    saved = glance(path)
+    if saved and not (before and is_same_file(before.store.path, path)):
         return list(saved.scan.issues)
     return before.issues if before else []
 
 
-def _carry_notes(before: Table, store: Store) -> str:
-    if before.store.path == store.path or not before.store.path.exists():
+def carried_notes(before: Table | None, store: Store) -> str:
+    if before is None or before.store.path == store.path or not before.store.path.exists():
         return ""
     table = read_table(store)
     left_out = merge_notes(table, before).left_out if is_same_subject(table, before) else 0

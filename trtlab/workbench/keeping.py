@@ -103,14 +103,20 @@ def saved_runs(also: list[Path]) -> list[Saved]:
 
 
 def file_for(
-    title: str, is_same: Callable[[Scope], bool], options: Options, tensorrt: str | None, shown: Path | None
+    title: str,
+    is_same: Callable[[Scope], bool],
+    options: Options,
+    tensorrt: str | None,
+    shown: Path | None,
+    is_audit: bool = False,
 ) -> Path:
     """The file of an earlier scan of the same thing, which is then resumed with its notes, or else a new one."""
     taken = list(itertools.takewhile(Path.exists, numbered(default_file(title))))
     for saved in filter(None, map(glance, filter(None, [shown, *taken]))):
         scan = saved.scan
         is_alike = scan.scope.title == title and options.judges_like(scan.options)
-        if is_alike and is_same(scan.scope) and tensorrt in (None, saved.tensorrt):
+        would_hide_an_audit = bool(scan.examination) and not is_audit
+        if is_alike and not would_hide_an_audit and is_same(scan.scope) and tensorrt in (None, saved.tensorrt):
             return saved.path
     return free(default_file(title))
 

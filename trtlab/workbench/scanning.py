@@ -23,6 +23,7 @@ from trtlab.workbench.job import Job, Order
 from trtlab.workbench.part import Part
 from trtlab.workbench.sources import Plan, Source
 from trtlab.workers import machine
+from trtlab.workers.errands import Watch
 from trtlab.workers.pool import default_workers
 
 DEPTH_WORDS = {
@@ -100,27 +101,29 @@ class Scanning(Part):
         if typed:
             return lambda _: keeping.typed_file(typed)
         own = None if shown is None or shown.store.is_temporary else path
-        return lambda tensorrt: keeping.file_for(plan.title, plan.is_same, options, tensorrt, own)
+        return lambda tensorrt: keeping.file_for(plan.title, plan.is_same, options, tensorrt, own, plan.is_audit)
 
     def destination(self, source: Source, plan: Plan, shown: Table | None) -> str:
         path = Path(self.file_of(source, plan, shown)(tools_title(self.machine, plan.title) if self.machine else None))
         return keeping.short(path.expanduser())
 
     def order(
-        self, work: Callable[[], Work], file: Callable[[str], PathLike | Store], shown: Table | None = None
+        self, work: Callable[[Watch], Work], file: Callable[[str], PathLike | Store], shown: Table | None = None
     ) -> Order:
         return Order(work, file, self.options, self._workers, self._client, self._known, shown)
 
-    def start(self, order: Order) -> None:
+    def start(self, order: Order, make_job: Callable[[Order], Job] = Job) -> None:
         if self.is_busy:
             raise UsageError("a scan is under way; cancel it or wait for it")
-        self.follow(Job(order))
+        self.follow(make_job(order))
 
     def follow(self, job: Job) -> None:
         def watch() -> None:
             pause = _POLL_SECONDS
             while not job.ended.wait(pause):
-                if job.progress[0] or pause != _POLL_SECONDS:  # the first results are drawn at once
+                if (
+                    job.progress[0] or (job.doing and not job.work) or pause != _POLL_SECONDS
+                ):  # the first results are drawn at once
                     began = time.monotonic()
                     self._on_news()
                     pause = max(_REDRAW_SECONDS, (time.monotonic() - began) / _REDRAW_SHARE)
@@ -136,7 +139,7 @@ class Scanning(Part):
     def resume(self, issues: list[KnownIssue]) -> None:
         assert self.job and self.job.store and self.job.work
         store, work = self.job.store, self.job.work
-        self.start(replace(self.job.order, work=lambda: work, file=lambda _: store, issues=issues))
+        self.start(replace(self.job.order, work=lambda _: work, file=lambda _: store, issues=issues))
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until the scan has ended and its results are shown."""

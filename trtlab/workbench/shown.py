@@ -12,6 +12,7 @@ from trtlab.core.outcome import Outcome
 from trtlab.run import Run
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.table import Table, read_table
+from trtlab.views.audit_page import AuditView
 from trtlab.views.heatmap import Heatmap, Place
 from trtlab.views.html import worst_first
 from trtlab.workbench import keeping
@@ -41,7 +42,8 @@ class Shown(Part):
         self._picked: bytes | None = None
         self._usual: bytes | None = None  # is open until the user picks one
         self.among = "cause"  # the open case is one of its "cell", "cause" or "status"
-        self._review, self._findings = Memo(), Memo()
+        self._node: str | None = None
+        self._review, self._findings, self._audit, self._node_case = Memo(), Memo(), Memo(), Memo()
 
     def refresh(self) -> None:
         """Take in what has reached the file, from a scan or from someone else."""
@@ -122,6 +124,26 @@ class Shown(Part):
         if identity not in self._cases:
             self._cases[identity] = OpenCase(identity, lambda: self.run)
         return self._cases[identity]
+
+    @property
+    def audit(self) -> AuditView | None:
+        return self._audit.get(self.base, lambda: AuditView(self.base) if self.base.examination else None)
+
+    @property
+    def node(self) -> str | None:
+        """The open node of an audit: at first, that of the first finding."""
+        if self.audit is None:
+            return None
+        nodes = [self._node, *(finding.node for finding in self.audit.standing.findings)]
+        return next((node for node in nodes if node in self.audit.numbers), None)
+
+    def open_node(self, node: str) -> None:
+        self._node = node
+
+    def case_of(self, node: str) -> OpenCase:
+        assert self.audit
+        identity = self.audit.standing.cases[node].identity
+        return self._node_case.get((identity, self.base), lambda: OpenCase(identity, lambda: self.whole))
 
     def _first(self) -> Outcome | None:
         if self.causes:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from trtlab.audits.request import AuditRequest, audit_request
 from trtlab.core.case import Kind
 from trtlab.core.errors import UsageError
 from trtlab.core.files import user_path
@@ -16,9 +17,9 @@ from trtlab.runs.scan import Scope
 from trtlab.scans import surveys
 from trtlab.scans.request import Request
 from trtlab.scans.work import Work
-from trtlab.space.typed import typed_sizes
+from trtlab.space.typed import typed_ranges, typed_sizes
 from trtlab.workbench.grid import Grid
-from trtlab.workbench.keeping import files_below
+from trtlab.workbench.keeping import files_below, free, short
 from trtlab.workbench.part import Part
 from trtlab.workers.errands import Watch
 
@@ -31,8 +32,9 @@ class Plan:
 
     action: str  # for its button
     title: str
-    work: Callable[[], Work]  # may be slow, and is called in the background
+    work: Callable[[Watch], Work]  # may be slow, and is called in the background
     is_same: Callable[[Scope], bool]  # whether an earlier scan of this title was of the same thing
+    is_audit: bool = False
 
 
 class Source(Part):
@@ -53,7 +55,7 @@ def _as_text(scope: Scope) -> dict[str, set[str]]:
 
 def plan_of(request: Request, action: str) -> Plan:
     own = Scope(request.op.name, Kind.OP, request.axes, request.fixed)
-    return Plan(action, own.title, lambda: request, lambda scope: _as_text(scope) == _as_text(own))
+    return Plan(action, own.title, lambda _: request, lambda scope: _as_text(scope) == _as_text(own))
 
 
 class GridSource(Source):
@@ -67,27 +69,53 @@ class GridSource(Source):
 
 class ModelNodes(Source):
     def __init__(self) -> None:
-        super().__init__(path="", sizes="", inputs="")
+        super().__init__(path="", sizes="", inputs="", against="", precision="", output="")
         self.given: ModelSource | None = None  # a model in memory, for as long as no path is typed
 
     @property
     def nearby(self) -> list[Path]:
         return files_below(".onnx")
 
-    def plan(self) -> Plan:
-        model = self.given
-        if model is None or self.fields["path"].strip():
-            model = user_path(self.text("path", "a model's file"))
-            if not model.is_file():
-                raise UsageError(f"there is no file {model}")
-        keywords, inputs = {"dims": typed_sizes(self.fields["sizes"])}, self.fields["inputs"].strip()
+    def _model(self) -> ModelSource:
+        if self.given is not None and not self.fields["path"].strip():
+            return self.given
+        path = user_path(self.text("path", "a model's file"))
+        if not path.is_file():
+            raise UsageError(f"there is no file {path}")
+        return path
+
+    def _input_files(self) -> list[str]:
+        """A comma is part of a name unless it follows the suffix."""
+        names = re.split(r"(?<=\.npz)[\"']?\s*[,;]", self.fields["inputs"], flags=re.IGNORECASE)
+        return list(filter(None, (name.strip().strip("\"'") for name in names)))
+
+    def plan(self, is_audit: bool = False) -> Plan:
+        model, files = self._model(), self._input_files()
+        if not is_audit and (":" in self.fields["sizes"] or files[1:]):
+            raise UsageError("ranges of sizes, and several files of inputs, are for an audit")
+        keywords = {"dims": None if is_audit else typed_sizes(self.fields["sizes"])}
+
+        def work(watch: Watch) -> Work:
+            return surveys.model_nodes(model, keywords, read_tensors(files[0]) if files else None, Options(), watch)
+
         path = str(model.resolve()) if isinstance(model, Path) else None
         return Plan(
             f"Scan the nodes of {model_name(model)}",
             model_name(model),
-            lambda: surveys.model_nodes(model, keywords, read_tensors(inputs) if inputs else None, Options(), Watch()),
+            work,
             lambda scope: (scope.model_file.path if scope.model_file else None) == path,
+            is_audit,
         )
+
+    def request(self, has_against: bool) -> AuditRequest:
+        against = user_path(self.text("against", "")) if has_against and self.fields["against"].strip() else None
+        sets = list(map(read_tensors, self._input_files()))
+        return audit_request(self._model(), typed_ranges(self.fields["sizes"]), sets, against, None, {})
+
+    def usual_output(self) -> str:
+        model = self._model()
+        path = model if isinstance(model, Path) else Path(re.sub(r"\W", "_", model_name(model)))
+        return short(free(path.with_name(f"{path.stem}.{self.fields['precision'] or 'fixed'}.onnx")))
 
 
 class Atlas(Source):
@@ -121,6 +149,6 @@ class Atlas(Source):
         return Plan(
             f"Scan up to {counted(sample * len(ops), 'case')} of {counted(len(ops), 'op')}",
             "atlas",
-            lambda: surveys.atlas(ops, {}, sample, 0),
+            lambda _: surveys.atlas(ops, {}, sample, 0),
             lambda scope: set(scope.grids) == set(ops),
         )

@@ -36,19 +36,22 @@ function showCase() {
     detail.replaceChildren(element("div", "trt-message warning", `This report has no case ${id}.`));
     return;
   }
-  const [status, title, message, figures] = cases[id];
-  const full = document.getElementById(`detail-${id}`);
+  // An audit lists nodes, and each names the case that stands for it.
+  const [status, title, message, figures, standIn] = cases[id];
+  const full = document.getElementById(`detail-${standIn ?? id}`);
   const brief = element("div", "trt-case");
   brief.append(badge(status), ` ${title}`, element("div", "trt-message", message));
   brief.append(element("div", "trt-faint", figures.join(" · ")));
   const link = Object.assign(element("a", "", "Link to this case"), { href: `#case-${id}` });
-  detail.replaceChildren(element("h3", "", `${detail.dataset.noun} ${id}`), full ? full.content.cloneNode(true) : brief, link);
+  const parts = [(!full || standIn) && brief, full?.content.cloneNode(true)].filter(Boolean);
+  detail.replaceChildren(element("h3", "", `${detail.dataset.noun} ${id}`), ...parts, link);
 }
 
 document.addEventListener("click", (event) => {
   const source = event.target.closest("[data-cases]");
   if (!source?.dataset.cases) return;
-  const ids = source.dataset.cases.split(" ").sort((a, b) => rank.get(a) - rank.get(b));
+  const ids = source.dataset.cases.split(" ");
+  if (!source.hasAttribute("data-ranked")) ids.sort((a, b) => rank.get(a) - rank.get(b));
   const list = element("div", "trt-cases");
   appendCases(list, ids);
   listing.replaceChildren(element("b", "", source.title.split("\n")[0]), list);

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from trtlab.core.audit import Change
 from trtlab.frontends.onnx.graph import all_graphs, all_nodes, sources_of
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.rewrites import defined, moving, pointwise, quantizing, reducing, sequences, windowed
@@ -17,16 +18,7 @@ from trtlab.frontends.onnx.tidying import names_in, prune, replace_nodes
 
 RULES = [rule for own in (windowed, reducing, pointwise, moving, quantizing, sequences, defined) for rule in own.RULES]
 REWRITTEN_OPS = frozenset(op for rule in RULES for op in rule.ops)
-
-
-@dataclass(frozen=True)
-class Change:
-    node: str | None
-    op: str | None
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.node} ({self.op}): {self.message}" if self.node else self.message
+LAST_RESORT_OPS = frozenset(op for rule in RULES if rule.is_last_resort for op in rule.ops)
 
 
 @dataclass

@@ -1,0 +1,280 @@
+"""One audit, in two halves. Between them the lifted nodes are scanned like any other cases."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx
+
+from trtlab.audits import structure
+from trtlab.audits.advice import with_advice
+from trtlab.audits.nodes import findings_of_nodes
+from trtlab.audits.onsets import Onsets
+from trtlab.audits.request import AuditRequest
+from trtlab.core.audit import BLOCKERS, WARNINGS, Examination, Finding, FindingKind, OutputError, Reading
+from trtlab.core.case import Settings
+from trtlab.core.dtypes import is_float
+from trtlab.core.errors import CaseEnded, InvalidCase, UsageError, WorkerLost
+from trtlab.core.files import PathLike
+from trtlab.core.options import Options
+from trtlab.core.values import percent
+from trtlab.frontends.onnx.graph import all_nodes, bodies
+from trtlab.frontends.onnx.tidying import flaws_of, tidied
+from trtlab.models.blockers import BlockerOrder, Blockers, find_blockers
+from trtlab.models.cutting import Serving
+from trtlab.models.errand import shelved
+from trtlab.models.lifting import Lifted, LiftOrder, lift_nodes
+from trtlab.models.points import Plan, plan
+from trtlab.models.reading import load_model
+from trtlab.models.survey import Survey
+from trtlab.models.tracing import TraceOrder, Traces, trace_model
+from trtlab.runs.known import KnownIssue
+from trtlab.runs.known_file import KnownSource, read_known
+from trtlab.runs.store import Store
+from trtlab.runs.table import Table, read_table
+from trtlab.scans.scanner import Scanner
+from trtlab.scans.surveys import Models, lifted_nodes
+from trtlab.scans.work import vocabulary_of_work
+from trtlab.workers.errands import Watch, send
+
+_LAYERS_ONLY = (
+    "The figures come from TensorRT's layers, evaluated on the CPU. They leave out the kernels' own accumulation "
+    "and fusion, which only depth run shows."
+)
+
+
+@dataclass(frozen=True)
+class _Subject:
+    model: onnx.ModelProto  # tidied
+    plan: Plan
+    lifted: Lifted
+
+
+@dataclass(frozen=True)
+class Scanning:
+    """How an audit scans the nodes."""
+
+    path: PathLike | None = None
+    workers: int | None = None
+    known: KnownSource | None = None
+    issues: list[KnownIssue] | None = None  # in place of `known`
+
+
+def examine(request: AuditRequest, options: Options, scanning: Scanning, watch: Watch) -> Table:
+    """The run of the nodes, which also holds the examination. Raises UsageError or CancelledError."""
+    examiner = Examiner(request, options)
+    table = _scan(examiner.nodes(watch), options, scanning, watch)
+    examiner.conclude(table, watch)
+    return table.refreshed()
+
+
+def _scan(work: Models, options: Options, scanning: Scanning, watch: Watch) -> Table:
+    issues = scanning.issues or read_known(scanning.known, vocabulary_of_work(work))
+    scanner, store = Scanner(work, options, scanning.workers), Store(scanning.path, create=True)
+    scanner.cancelled = watch.cancelled
+    scanner.begin(store, issues)
+    scanner.run(lambda: watch.tell(f"judging each distinct node: {scanner.done:,} of {work.count:,}"))
+    if watch.cancelled.is_set():
+        raise CancelledError
+    return read_table(store)
+
+
+class Examiner:
+    def __init__(self, request: AuditRequest, options: Options) -> None:
+        self._request, self._options = request, options
+        self._found: list[Finding] = []
+        self._subject: _Subject | None = None
+        self._against: onnx.ModelProto | None = None
+        self._written: onnx.ModelProto | None = None
+
+    def nodes(self, watch: Watch) -> Models:
+        """Raises UsageError for what the user gave."""
+        request = self._request
+        model = load_model(request.model)
+        self._against = request.truth_for(model)
+        self._written = model if model.functions else None
+        self._found, self._subject = [], None
+        try:
+            model = tidied(model)
+            self._found += [Finding(FindingKind.MALFORMED, flaw.node, flaw.message) for flaw in flaws_of(model)]
+        except InvalidCase as error:
+            self._found.append(Finding(FindingKind.MALFORMED, None, str(error)))
+            return lifted_nodes(request.model, Lifted(Survey()), title=request.title)
+        try:
+            planned = plan(model, request.ranges, request.sets)
+            with shelved(model) as path:
+                order = LiftOrder(path, request.settings, planned.points, is_profile=True)
+                lifted = send(lift_nodes, order, self._options, watch)
+        except (InvalidCase, WorkerLost) as error:
+            raise UsageError(f"{request.title}: {error}") from None
+        self._subject = _Subject(model, planned, replace(lifted, cases=[]))
+        return replace(lifted_nodes(request.model, lifted, title=request.title), keeps_passes=True)
+
+    def conclude(self, table: Table, watch: Watch) -> Examination:
+        """`table` is the finished scan of `nodes`, and gets the result."""
+        options = table.scans[-1].options
+        if self._subject is None:
+            examination = Examination(tuple(with_advice(self._found, onnx.ModelProto(), options.edition)))
+        else:
+            examination = self._examine(self._subject, table, options, watch)
+        table.store.set_examination(table.scans[-1].id, examination)
+        return examination
+
+    def _examine(self, subject: _Subject, table: Table, options: Options, watch: Watch) -> Examination:
+        graph, survey, points = subject.model.graph, subject.lifted.survey, subject.plan.points
+        serving, found = Serving(points, survey), list(self._found)
+        alone = list(findings_of_nodes(table.outcomes))
+        found += _unless_sized(structure.failures_to_run(graph, survey, points), alone, len(serving.usable))
+        found += [finding for finding in alone if finding.kind not in BLOCKERS or finding.kind is FindingKind.CRASHED]
+        traces = Traces()
+        if self._found:  # TensorRT could only repeat that the graph is unsound
+            found += [finding for finding in alone if finding.kind in BLOCKERS]
+        else:
+            traces = self._whole(subject.model, serving, alone, found, options, watch)
+        limits = {name: self._limit(subject, name) for trace in traces.by_point for name in trace.outputs}
+        found += self._of_traces(subject, traces, limits, found, options)
+        found += structure.round_trips(graph, survey)
+        found += _gaps(subject, traces, found)
+        notes = [*subject.plan.notes, *subject.lifted.notes, *traces.notes]
+        notes += ["At depth convert, no engine was built."] * (options.depth == "convert")
+        notes += [_LAYERS_ONLY] * (options.depth != "run" and bool(limits))
+        return Examination(
+            tuple(with_advice(_ordered(found, graph), subject.model, options.edition)),
+            tuple(_output_errors(graph, traces, limits)),
+            tuple(_readings(graph, survey, traces)),
+            tuple(map(str, points)),
+            tuple(dict.fromkeys(notes)),
+            self._request.truth_in_words,
+        )
+
+    def _whole(
+        self,
+        model: onnx.ModelProto,
+        serving: Serving,
+        alone: list[Finding],
+        found: list[Finding],
+        options: Options,
+        watch: Watch,
+    ) -> Traces:
+        """Builds and traces the graph, and adds what stands in the way to `found`."""
+        config, depth = self._request.settings, options.depth or "build"
+        settings = Settings(config["precision"], "onnx", config["arch"], config["builder"] or {})
+        suspects = {finding.node: finding for finding in alone if finding.node and finding.kind in BLOCKERS}
+        broken = {finding.node for finding in found if finding.kind in (FindingKind.MALFORMED, FindingKind.CRASHED)}
+        cuts = frozenset(filter(None, broken | serving.survey.objections(serving.survey.best).keys()))
+        with ExitStack() as files:
+            path = files.enter_context(shelved(model))
+            try:
+                blockers: Blockers = send(
+                    find_blockers, BlockerOrder(path, serving, settings, depth, suspects, cuts), options, watch
+                )
+                found += blockers.findings
+                if not blockers.is_complete:
+                    message = "the rest of the model could not be built, so its values are NOT checked"
+                    found.append(Finding(FindingKind.UNCHECKED, None, message, advice="Mend the blockers first."))
+                    return Traces()
+                against, written = (_shelve(files, own) for own in (self._against, self._written))
+                order = TraceOrder(path, serving, settings, depth, frozenset(blockers.cuts), against, written)
+                return send(trace_model, order, options, watch)
+            except WorkerLost as error:
+                found += [Finding(FindingKind.CRASHED, None, str(error)), *suspects.values()]
+            except CaseEnded as error:
+                found.append(Finding(FindingKind.UNCHECKED, None, f"its tensors can't be followed: {error}"))
+        return Traces()
+
+    def _limit(self, subject: _Subject, output: str, has_tf32: bool = False) -> float:
+        has_tf32 |= self._request.settings["precision"] == "tf32"
+        survey = subject.lifted.survey
+        return self._request.max_error or structure.limit_of(subject.model.graph, survey, output, has_tf32)
+
+    def _of_traces(
+        self, subject: _Subject, traces: Traces, limits: dict[str, float], earlier: list[Finding], options: Options
+    ) -> Iterator[Finding]:
+        blamed = {finding.node for finding in earlier if finding.node and finding.kind is FindingKind.WRONG}
+        points = subject.plan.points
+        for trace in traces.by_point:
+            yield from trace.findings
+            where = f"at {points[trace.place]}, " if len(points) > 1 else ""
+            for finding in Onsets(subject.model.graph, subject.lifted.survey, trace, limits, blamed).findings():
+                yield replace(finding, message=where + finding.message)
+            for name, drift in trace.engine_outputs.items():
+                # TensorRT-RTX multiplies fp32 with TF32's precision, whatever its flag says.
+                limit = self._limit(subject, name, has_tf32=options.edition == "rtx")
+                if drift.exceeds(limit) and not trace.outputs[name].exceeds(limit):
+                    how = f"off by {percent(drift.error)}" if drift.is_finite else "not finite"
+                    message = f"{where}the engine's output {name} is {how}, although its layers are right"
+                    advice = "The kernels accumulate or fuse differently. Keep long sums in fp32."
+                    yield Finding(FindingKind.DRIFT, None, message, advice=advice)
+
+
+def _shelve(files: ExitStack, model: onnx.ModelProto | None) -> Path | None:
+    return files.enter_context(shelved(model)) if model else None
+
+
+def _unless_sized(failures: Iterator[Finding], alone: list[Finding], usable: int) -> list[Finding]:
+    """A node that is invalid alone is malformed, unless other sizes or values would mend it."""
+    invalid = {finding.node: finding for finding in alone if finding.kind is FindingKind.MALFORMED}
+    kept = []
+    for failure in failures:
+        own = invalid.get(failure.node)
+        if own and not usable and "type" in own.message:
+            continue
+        if own in alone:
+            alone.remove(own)
+        kept.append(failure)
+    return kept
+
+
+def _gaps(subject: _Subject, traces: Traces, found: list[Finding]) -> Iterator[Finding]:
+    """What keeps a model from passing although nothing is wrong with it."""
+    survey, names = subject.lifted.survey, [value.name for value in subject.model.graph.output]
+    for place, failures in enumerate(survey.failures):
+        for node in failures.keys() - survey.objections(place).keys():
+            yield Finding(FindingKind.UNCHECKED, node, f"there is no truth for it: {failures[node]}")
+    advice = "Give real inputs."
+    for name in (name for name in names if any(name in trace.undefined for trace in traces.by_point)):
+        yield Finding(
+            FindingKind.UNCHECKED, None, f"the output {name} has no finite value, in the truth too", advice=advice
+        )
+    if traces.by_point and all(trace.empty >= set(names) for trace in traces.by_point):
+        yield Finding(
+            FindingKind.UNCHECKED, None, "every output is zero in the truth, so a pass proves nothing", advice=advice
+        )
+    compared = {name for trace in traces.by_point for name in trace.outputs}
+    if not compared >= set(names) and all(finding.kind in WARNINGS for finding in found):
+        yield Finding(FindingKind.UNCHECKED, None, f"the output {min(set(names) - compared)} could not be compared")
+
+
+def _ordered(findings: list[Finding], graph: onnx.GraphProto) -> list[Finding]:
+    """Failures first, and along the model. A node keeps its gravest finding."""
+    depths = {node.name: depth for depth, node in enumerate(graph.node)}
+    depths |= {inner.name: depths[node.name] for node in graph.node for body in bodies(node) for inner in body.node}
+    names = {node.name for node in all_nodes(graph)}
+    gravest: dict[str, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: list(FindingKind).index(finding.kind)):
+        own = finding if finding.node in names else replace(finding, node=None)
+        gravest.setdefault(own.node or f"{own.kind} {own.message.partition('), ')[2] or own.message}", own)
+    return sorted(
+        gravest.values(), key=lambda own: (not own.fails, own.kind in WARNINGS, depths.get(own.node or "", len(depths)))
+    )
+
+
+def _output_errors(graph: onnx.GraphProto, traces: Traces, limits: dict[str, float]) -> Iterator[OutputError]:
+    for name in dict.fromkeys(value.name for value in graph.output if value.name in limits):
+        drifts = [
+            own[name] for trace in traces.by_point for own in (trace.outputs, trace.engine_outputs) if name in own
+        ]
+        yield OutputError(name, max(drift.error if drift.is_finite else math.inf for drift in drifts), limits[name])
+
+
+def _readings(graph: onnx.GraphProto, survey: Survey, traces: Traces) -> Iterator[Reading]:
+    for node in (node for node in graph.node if node.op_type != "Constant"):
+        for name in node.output[:1]:
+            drifts = [trace.tensors[name] for trace in traces.by_point if name in trace.tensors]
+            if (seen := survey.tensors.get(name)) and is_float(seen.dtype) and (drifts or not traces.by_point):
+                error = max((drift.error if drift.is_finite else math.inf for drift in drifts), default=None)
+                peak = max((drift.peak for drift in drifts), default=seen.peak)
+                yield Reading(node.name, node.op_type, seen.dtype.name, error, peak)

@@ -1,0 +1,140 @@
+"""Every node that keeps a whole model from building. TensorRT stops at the first, so that is cut out for a retry."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+
+from trtlab.core.audit import Finding, FindingKind
+from trtlab.core.case import Settings
+from trtlab.core.errors import BuildFailed, Rejected
+from trtlab.core.verdict import signature_of
+from trtlab.frontends.onnx.graph import bodies
+from trtlab.frontends.onnx.parser import parse
+from trtlab.models.cutting import Serving, cut
+from trtlab.models.errand import Errand, unshelved
+
+_MAX_ROUNDS = 30
+_MAX_SEARCHES = 3  # each takes about as many builds as the count of nodes has binary digits
+
+
+@dataclass(frozen=True)
+class BlockerOrder:
+    model: Path  # tidied
+    serving: Serving
+    settings: Settings
+    depth: str
+    suspects: dict[str, Finding]  # the nodes that are refused alone; the graph may still make them acceptable
+    cuts: frozenset[str]  # the nodes to leave out from the start
+
+
+@dataclass
+class Blockers:
+    findings: list[Finding] = field(default_factory=list)
+    cuts: set[str] = field(default_factory=set)
+    is_complete: bool = True  # without the cuts, the model builds
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    kind: FindingKind
+    message: str
+    by_node: dict[str, str] = field(default_factory=dict)
+
+
+def find_blockers(errand: Errand, order: BlockerOrder) -> Blockers:
+    return _Search(errand, order).run()
+
+
+class _Search:
+    def __init__(self, errand: Errand, order: BlockerOrder) -> None:
+        self._errand, self._order = errand, order
+        self._model = unshelved(order.model)
+        self._found = Blockers(cuts=set(order.cuts))
+        self._searches = 0
+        nodes = self._model.graph.node
+        self._ops = {node.name: node.op_type for node in nodes}
+        self._owners = {name: node.name for node in nodes for name in (*node.output, node.name) if name}
+        self._owners |= {inner.name: node.name for node in nodes for body in bodies(node) for inner in body.node}
+
+    def run(self) -> Blockers:
+        found = self._found
+        for _ in range(_MAX_ROUNDS):
+            without = f", without {len(found.cuts):,} of its nodes" if found.cuts else ""
+            self._errand.tell(f"building the whole model{without}")
+            if (refusal := self._attempt(found.cuts, self._order.depth)) is None:
+                return found
+            culprits = self._named(refusal) or self._suspected(refusal) or self._searched(refusal)
+            found.findings += culprits or [Finding(refusal.kind, None, refusal.message)]
+            if not culprits:
+                break
+            found.cuts |= {finding.node for finding in culprits if finding.node}
+        found.is_complete = False
+        found.findings += self._suspects
+        return found
+
+    @property
+    def _suspects(self) -> list[Finding]:
+        suspects = self._order.suspects.items()
+        return [finding for node, finding in suspects if node in self._ops and node not in self._found.cuts]
+
+    def _attempt(self, cuts: set[str], depth: str) -> _Refusal | None:
+        order, bench = self._order, self._errand.bench()
+        model = cut(self._model, cuts, order.serving.survey)
+        if not model.graph.output:
+            return None
+        program = order.serving.program(model)
+        bench.tensorrt.take_errors()
+        try:
+            conversion = parse(bench.tensorrt, program)
+            if conversion.network.lacks_shapes:
+                raise BuildFailed(conversion.warnings or "TensorRT can infer no shape for an output")
+            if depth != "convert":
+                bench.build(conversion, program, order.settings, None, "build")
+        except Rejected as refusal:
+            return _Refusal(FindingKind.REJECTED, str(refusal), dict(refusal.by_node))
+        except BuildFailed as refusal:
+            return _Refusal(FindingKind.BUILD_FAILED, str(refusal))
+        return None
+
+    def _named(self, refusal: _Refusal) -> list[Finding]:
+        """The nodes that the refusal names, and with them the suspects of the same operators."""
+        messages = {self._owners[name]: own for name, own in refusal.by_node.items() if name in self._owners}
+        # A plain word may be a name by chance.
+        words = re.findall(r"[^\s,;()\[\]{}'\"]*[\d/_][^\s,;()\[\]{}'\"]*", refusal.message)
+        named = [
+            self._owners[name] for word in words if (name := word.rstrip(".:")) in self._owners and not name.isdigit()
+        ]
+        # Of a fused range of nodes, written first...last, any may be at fault.
+        if not messages and named and "..." not in refusal.message:
+            messages = {named[0]: refusal.message}
+        messages = {node: message for node, message in messages.items() if node not in self._found.cuts}
+        ops = {self._ops[node] for node in messages}
+        alike = [finding for finding in self._suspects if finding.op in ops and finding.node not in messages]
+        return [Finding(refusal.kind, node, message, self._ops[node]) for node, message in messages.items()] + alike
+
+    def _suspected(self, refusal: _Refusal) -> list[Finding]:
+        signature = signature_of(refusal.message)
+        return [finding for finding in self._suspects if signature_of(finding.message) == signature]
+
+    def _searched(self, refusal: _Refusal) -> list[Finding]:
+        """The last node of the shortest start of the model that is refused too."""
+        self._searches += 1
+        if self._searches > _MAX_SEARCHES:
+            return []
+        names = [node.name for node in self._model.graph.node]
+        depth = "convert" if refusal.kind is FindingKind.REJECTED else self._order.depth
+        passing, failing = 0, len(names)
+        while failing - passing > 1:
+            middle = (passing + failing) // 2
+            self._errand.tell(f"looking for the refused node, among nodes {passing + 1:,} to {failing:,}")
+            if earlier := self._attempt(self._found.cuts | set(names[middle:]), depth):
+                failing, refusal = middle, earlier
+            else:
+                passing = middle
+        node: onnx.NodeProto = self._model.graph.node[failing - 1]
+        if node.name in self._found.cuts:
+            return []
+        alike = [finding for finding in self._suspects if finding.op == node.op_type and finding.node != node.name]
+        return [Finding(refusal.kind, node.name, refusal.message, node.op_type), *alike]

@@ -1,0 +1,231 @@
+"""Choosing the nodes that can compute in 16 bits."""
+
+import heapq
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.version_converter
+from onnx import TensorProto, helper, numpy_helper
+
+from trtlab.core.audit import FP16_MAX, HEADROOM
+from trtlab.core.dtypes import FLOAT16, FLOAT32, Array, DType, widen
+from trtlab.core.errors import InvalidCase
+from trtlab.frontends.onnx.graph import runtime_inputs
+from trtlab.frontends.onnx.inference import opset_of
+from trtlab.frontends.onnx.tidying import copy_of, name_nodes
+from trtlab.frontends.onnx.twin import HALVES, widen_model
+from trtlab.judge.drift import drift_of
+from trtlab.models.casting import TAKE_ANY_TYPE, Caster, constants_as_weights, slots_of
+from trtlab.models.errand import Errand, unshelved
+from trtlab.models.flow import MOVES, SHAPE_ONLY, data_of, downstream, masks, sizing_inputs, stored_tensors, upstream
+from trtlab.models.node_runner import NodeRunner
+from trtlab.models.points import Point
+from trtlab.models.stepping import Stepper
+from trtlab.models.survey import peak_of, survey
+
+MASK = 1e4  # hides a score, and several of them add up within fp16
+_SMALLEST = float(np.finfo(np.float16).smallest_normal)
+_BF16_OPSET = 22  # the first in which convolutions and pools take it
+_MAX_TRIALS = 64
+_HEAVY = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
+_NODE_WORTH = 1024  # weights that are as good to halve as one node's activations
+
+BY_RANGE = "its values come too near fp16's limits"
+BY_EXACTNESS = "it computes positions or sizes"
+BY_ERROR = "casting it makes the error too large"
+BY_AUDIT = "TensorRT fails at it in 16 bits"
+
+
+@dataclass(frozen=True)
+class CastOrder:
+    model: Path  # tidied; the cast model takes its place
+    half: DType
+    points: list[Point]  # ranges come from all of them, and errors from those that are the user's
+    target: float  # the error to stay within
+    pinned: frozenset[str]
+
+
+@dataclass
+class Casting:
+    narrow: set[str] = field(default_factory=set)
+    kept: dict[str, tuple[str, str]] = field(default_factory=dict)  # by node: its operator, and why it stays fp32
+    clamped: list[str] = field(default_factory=list)  # the mask constants
+    casts: int = 0
+    opset: int | None = None  # if it was raised
+
+
+def cast_model(errand: Errand, order: CastOrder) -> Casting:
+    """Raises InvalidCase where the reference can't run the model."""
+    return _Chooser(errand, order).run()
+
+
+class _Chooser:
+    def __init__(self, errand: Errand, order: CastOrder) -> None:
+        self._errand, self._order, self._result = errand, order, Casting()
+        model = unshelved(order.model)
+        types = {value.name: value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
+        self._edges = {name: code for name, code in types.items() if code in (TensorProto.FLOAT, *HALVES)}
+        widen_model(model, FLOAT32)
+        if order.half != FLOAT16 and opset_of(model) < _BF16_OPSET:
+            with suppress(RuntimeError, onnx.version_converter.ConvertError):
+                model, self._result.opset = onnx.version_converter.convert_version(model, _BF16_OPSET), _BF16_OPSET
+                name_nodes(model)
+        model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(model.opset_import, True), 4)
+        constants_as_weights(model.graph)
+        self._model, self._runner = model, NodeRunner(model, is_widened=False)
+        self._trial_points = [point for point in order.points if point.name] or order.points[:1]
+        self._trials = 0
+
+    def run(self) -> Casting:
+        result, order = self._result, self._order
+        self._truths = self._outputs(self._model, widens=True)
+        self._clamp_masks()
+        graph = self._model.graph
+        wide_points = [Point(p.name, p.sizes, {name: widen(own) for name, own in p.feed.items()}) for p in order.points]
+        self._seen = survey(self._errand, self._model, wide_points, self._runner).tensors
+        self._weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT}
+        floats = {name for name, seen in self._seen.items() if seen.dtype == FLOAT32} | self._weights.keys()
+        code, opset = helper.np_dtype_to_tensor_dtype(order.half), opset_of(self._model)
+        self._slots = {node.name: own for node in graph.node if (own := slots_of(node, floats, opset, code))}
+        self._nodes = {node.name: node for node in graph.node}
+        self._caster = Caster(self._model, order.half, self._edges, floats)
+        reasons = self._needing_fp32()
+        candidates = self._with_few_casts([name for name in self._slots if name not in reasons])
+        accepted = self._within_the_error(candidates)
+        result.narrow = set(self._with_few_casts([name for name in candidates if name in accepted]))
+        reasons |= {name: BY_ERROR for name in candidates if name not in accepted}
+        result.kept = {name: (node.op_type, reasons[name]) for name, node in self._nodes.items() if name in reasons}
+        cast = self._caster.cast({name: self._slots[name] for name in result.narrow})
+        result.casts = sum(node.name not in self._nodes for node in cast.graph.node)
+        order.model.write_bytes(cast.SerializeToString())
+        return result
+
+    def _outputs(self, model: onnx.ModelProto, widens: bool = False) -> list[Array]:
+        outputs = []
+        for point in self._trial_points:
+            feed = {name: widen(array) if widens else array for name, array in point.feed.items()}
+            stepper = Stepper(model.graph, self._runner, feed, point.sizes)
+            for number, _ in enumerate(stepper.steps(), 1):
+                self._errand.tell(f"trying cast {self._trials + 1} at {point}: node {number:,}")
+            for node, failure in stepper.failures.items():
+                raise InvalidCase(f"{node} can't run at {point}: {failure}")
+            outputs += [np.asarray(stepper.value(value.name)) for value in model.graph.output]
+        return outputs
+
+    def _is_close(self, model: onnx.ModelProto, widens: bool = False) -> bool:
+        try:
+            pairs = zip(self._truths, self._outputs(model, widens), strict=True)
+        except InvalidCase:
+            return False
+        finally:
+            self._trials += 1
+        return all(a.shape == b.shape and not drift_of(a, b).exceeds(self._order.target) for a, b in pairs)
+
+    def _clamp_masks(self) -> None:
+        """The lowest float is infinite in 16 bits, and zero times that is NaN."""
+        hiding = masks(self._model.graph)
+        if not hiding:
+            return
+        model, clamped = copy_of(self._model), []
+        for name, tensor in stored_tensors(model.graph):
+            if name in hiding and tensor.data_type == TensorProto.FLOAT:
+                values = numpy_helper.to_array(tensor)
+                if peak_of(values) > MASK:
+                    bounded = np.where(np.isinf(values), values, values.clip(-MASK, MASK))
+                    tensor.CopyFrom(numpy_helper.from_array(bounded, tensor.name))
+                    clamped.append(name)
+        if clamped and self._is_close(model, widens=True):
+            self._model, self._result.clamped = model, clamped
+
+    def _tensors(self, name: str) -> list[str]:
+        node, slots = self._nodes[name], self._slots[name]
+        return [*(node.input[slot] for slot in slots.inputs), *(node.output[slot] for slot in slots.outputs)]
+
+    def _needing_fp32(self) -> dict[str, str]:
+        graph = self._model.graph
+        inputs = [value.name for value in runtime_inputs(graph)]
+        sizes = [name for node in graph.node for name in sizing_inputs(node)]
+        exact = upstream(graph, sizes, lambda node: node.op_type not in SHAPE_ONLY)
+        # Positions grow with the sizes, and 16 bits soon can't count them. A weight that is picked by them is safe.
+        counts = [node.output[0] for node in graph.node if node.op_type in SHAPE_ONLY]
+        hiding = masks(graph)
+        counted = downstream(graph, counts, lambda node: node.op_type != "Gather" or node.input[0] not in self._weights)
+        exact |= counted - data_of(graph, inputs) - hiding
+        reasons = dict.fromkeys(self._order.pinned & self._slots.keys(), BY_AUDIT)
+        for name in self._slots.keys() - reasons.keys():
+            if exact.intersection(self._nodes[name].output):
+                reasons[name] = BY_EXACTNESS
+            elif self._order.half == FLOAT16 and not all(self._fits(own, own in hiding) for own in self._tensors(name)):
+                reasons[name] = BY_RANGE
+        return reasons
+
+    def _fits(self, name: str, is_mask: bool) -> bool:
+        if name in self._weights:
+            peak = peak_of(numpy_helper.to_array(self._weights[name]))
+            return not peak or _SMALLEST / 64 <= peak <= FP16_MAX  # an epsilon may keep a few bits, and no fewer
+        seen = self._seen[name]
+        # A mask does not grow with the inputs.
+        return seen.peak * (2 if is_mask else HEADROOM) <= FP16_MAX and seen.least_peak >= _SMALLEST * HEADROOM
+
+    def _worth(self, names: list[str]) -> int:
+        weights = (self._weights[own] for name in names for own in self._tensors(name) if own in self._weights)
+        return sum(math.prod(tensor.dims) for tensor in weights) + _NODE_WORTH * len(names)
+
+    def _within_the_error(self, candidates: list[str]) -> set[str]:
+        """Takes stretches of the graph that stay within the error, the most valuable first, and halves the others."""
+        accepted: set[str] = set()
+        stretches = [(0, candidates)] if candidates else []
+        while stretches and self._trials < _MAX_TRIALS:
+            _, stretch = heapq.heappop(stretches)
+            if self._is_close(self._caster.cast({name: self._slots[name] for name in (*accepted, *stretch)})):
+                accepted.update(stretch)
+            elif len(stretch) > 1:
+                for half in (stretch[: len(stretch) // 2], stretch[len(stretch) // 2 :]):
+                    heapq.heappush(stretches, (-self._worth(half), half))
+        return accepted
+
+    def _with_few_casts(self, names: list[str]) -> list[str]:
+        """Without the light nodes whose casts would cost more than they gain."""
+        narrow = set(names)
+        users: dict[str, list[str]] = {}  # of each tensor: the nodes that give it, or read it in a type of theirs
+        for name, node in self._nodes.items():
+            reads = () if node.op_type in TAKE_ANY_TYPE else node.input
+            for tensor in filter(None, (*reads, *node.output)):
+                if tensor not in self._weights:
+                    users.setdefault(tensor, []).append(name)
+
+        def casts(group: list[str], chosen: set[str]) -> int:
+            tensors = {tensor for name in group for tensor in self._tensors(name) if tensor in users}
+            edges = {tensor: {self._edges[tensor] != TensorProto.FLOAT} for tensor in tensors & self._edges.keys()}
+            return sum(len({user in chosen for user in users[own]} | edges.get(own, set())) > 1 for own in tensors)
+
+        def is_light(name: str) -> bool:
+            return self._nodes[name].op_type not in _HEAVY and self._worth([name]) < 64 * _NODE_WORTH
+
+        for name in (*names, *reversed(names)):
+            if name in narrow and is_light(name) and casts([name], narrow - {name}) < casts([name], narrow):
+                narrow.remove(name)
+        for island in self._islands(narrow, users):
+            computing = sum(self._nodes[name].op_type not in MOVES for name in island)
+            if (
+                all(map(is_light, island))
+                and computing <= casts(island, narrow) - casts(island, narrow - {*island}) - 1
+            ):
+                narrow -= set(island)
+        return [name for name in names if name in narrow]
+
+    def _islands(self, narrow: set[str], users: dict[str, list[str]]) -> list[list[str]]:
+        left, islands = set(narrow), []
+        for first in (name for name in self._nodes if name in left):
+            island = [first]
+            left.remove(first)
+            for name in island:
+                joined = sorted({user for tensor in self._tensors(name) for user in users.get(tensor, ())} & left)
+                left.difference_update(joined)
+                island += joined
+            islands.append(island)
+        return islands
