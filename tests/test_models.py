@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import trtlab
+from trtlab.cli import main
 
 HEAD = '<ir_version: 8, opset_import: ["": 17, "acme": 1]>'
 MASKED = """g (int64[batch, 4] ids) => (float[batch, 16] y) <float[3, 4] table = {1,2,3,4,5,6,7,8,9,1,2,3}> {
@@ -118,3 +119,53 @@ def test_rescanning_a_mended_model_drops_its_old_nodes(tmp_path):
     mended = model(MASKED.replace("Trilu(c)", "Trilu<upper = 1>(c)"))
     run = trtlab.scan_model(mended, path=path, depth="convert")
     assert (run.failures, run.frame.node.is_unique) == ([], True)
+
+
+def test_an_undefined_value_counts_only_if_it_reaches_an_output():
+    head = "g (float[3] x) => (int64[3] y) <float zero = {0}> {l = Log(x) i = Cast<to = 7>(l) j = Cast<to = 7>(x) "
+    feed = {"x": [0.0, 3.0, 30.0]}
+    assert trtlab.check(model(head + "c = Greater(x, zero) y = Where(c, i, j)}"), tensors=feed).status == "passed"
+    assert trtlab.check(model(head + "c = Greater(x, zero) y = Where(c, j, i)}"), tensors=feed).status == "unchecked"
+
+
+def test_an_overflow_or_all_nan_is_no_pass():
+    casting, feed = (
+        model("g (float[2] x) => (float[2] y) {[down] h = Cast<to = 10>(x) y = Cast<to = 1>(h)}"),
+        {"x": [1, 1e6]},
+    )
+    assert trtlab.check(casting, tensors=feed).status == "mismatch"
+    run = trtlab.scan_model(casting, tensors=feed)
+    assert run.frame.node[run.failures[0]] == "down"
+    assert (
+        trtlab.check(model("g (float[2] x) => (float[2] y) {y = Log(x)}"), tensors={"x": [-1, -2]}).status
+        == "unchecked"
+    )
+
+
+def test_a_deep_16_bit_model_is_judged_as_a_whole():
+    steps = " ".join(f"m{n} = MatMul(t{n}, w) t{n + 1} = Add(t{n}, m{n})" for n in range(100))
+    deep = model(f"g (float16[64, 64] t0) => (float16[64, 64] t100) {{ {steps} }}")
+    weight = np.random.default_rng(0).normal(size=(64, 64)) / 400
+    deep.graph.initializer.append(onnx.numpy_helper.from_array(weight.astype(np.float16), "w"))
+    result = trtlab.check(deep, depth="convert")
+    assert result.status == "passed" and "relative L2" in result.notes[-1]
+
+
+def test_a_lifted_node_keeps_its_symbolic_sizes():
+    run = trtlab.scan_model(model(MASKED), dims={"batch": 3}, depth="convert")
+    assert "[-1, 4, 4]" in str(run.result(run.failures[0]).layers)
+
+
+def test_a_type_error_names_its_node():
+    mixed = model("g (float[2] x) => (float[2] y) {h = Cast<to = 10>(x) [mix] y = Add(x, h)}")
+    assert trtlab.check(mixed).message.startswith("mix: ")
+
+
+def test_the_commands_tell_what_cannot_run_and_can_be_strict(here):
+    onnx.save(
+        model("g (float[n, 4] x) => (float[4] y) <int64[1] s = {4}> {a = Relu(x) y = Reshape(a, s)}"), "baked.onnx"
+    )
+    assert [main(["scan", "baked.onnx", "--dims", f"n={size}"]) for size in (1, 2)] == [0, 2]
+    onnx.save(model("g (float[4] x) => (float[4] y) {y = RandomNormalLike(x)}"), "random.onnx")
+    for command in ("check", "scan"):
+        assert [main([command, "random.onnx", *flag]) for flag in ([], ["--strict"])] == [0, 1]

@@ -9,6 +9,7 @@ from trtlab.core.audit import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
 from trtlab.frontends.onnx.graph import all_nodes, bodies
 from trtlab.frontends.onnx.rewrites import Rewriting, rewrite
 from trtlab.frontends.onnx.tidying import copy_of
+from trtlab.models.blockers import SIZE_FROM_DATA
 from trtlab.models.tracing import LOCAL_FUNCTIONS
 
 REWRITTEN = "`trtlab fix` rewrites this."
@@ -28,9 +29,9 @@ _BY_OP = {
 }
 _BY_MESSAGE = {
     r"initializer|must be a (build.time )?constant": "Make that input a constant when you export.",
-    r"shape tensor.*(float|type)|(float|type).*shape tensor": (
-        "A float input decides a size here, and TensorRT takes only integers for that. "
-        "Make that input a constant, or compute the size outside and give it as an integer input."
+    rf"{SIZE_FROM_DATA}|is a shape tensor and must have type": (
+        "TensorRT bounds only the sizes that follow from shapes and integer inputs. If a float input decides a size, "
+        "make it a constant. Otherwise split the model there, and give the size to the second half as an integer."
     ),
     r"unsupported (input )?type|data type|types? (are|is) not|Only (FLOAT|float)": (
         "Cast its inputs to a type that it takes, such as float32, and cast the result back."
@@ -87,6 +88,8 @@ def _advice(finding: Finding, node: onnx.NodeProto | None, edition: str | None) 
         return "A conversion to 16 bits often leaves a stale Cast. `trtlab fix --precision` casts the model anew."
     if finding.kind is FindingKind.DRIFT and node is None:
         return "Check that both models have the same weights, and take the same inputs."
+    if finding.kind is FindingKind.BUILD_FAILED and node is None:
+        return "Mend any other blockers first. If it stays, try another TensorRT, or split the model."
     if node and finding.kind in (FindingKind.REJECTED, FindingKind.BUILD_FAILED):
         return _for_a_refusal(finding, node, edition) or _BY_KIND[finding.kind]
     return _BY_KIND[finding.kind]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from trtlab.core.audit import FP16_MAX, HEADROOM, Finding, FindingKind
+from trtlab.core.audit import FP16_MAX, FP16_MIN, HEADROOM, Finding, FindingKind
 from trtlab.core.dtypes import FLOAT16
 from trtlab.core.values import percent
 from trtlab.frontends.onnx.graph import sources_of
@@ -131,7 +131,8 @@ class Onsets:
         found = name if self._drifts[name].flushed >= _FLUSHED else None
         while earlier := [own for own in self._inputs(name) if self._drifts.get(own, Drift()).flushed >= _FLUSHED]:
             found = name = earlier[-1]
-        return found if found and self._survey.tensors[found].dtype.itemsize == 2 else None
+        # Larger values become zero by cancelling.
+        return found if found and self._in_fp16(found) and self._drifts[found].flushed_peak < FP16_MIN else None
 
     def _underflow(self, name: str, effect: str) -> Finding:
         drift, dtype = self._drifts[name], self._survey.tensors[name].dtype.name

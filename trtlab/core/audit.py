@@ -6,6 +6,7 @@ from enum import StrEnum, auto
 from trtlab.core.status import Reason
 
 FP16_MAX = 65504.0
+FP16_MIN = 2.0**-14  # below it, values lose bits
 HEADROOM = 4  # inputs that were not tried may give values this many times as large
 
 

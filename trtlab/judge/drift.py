@@ -21,6 +21,7 @@ class Drift:
     infinities: int = 0  # where the truth is finite
     nans: int = 0  # where the truth has none, or finite where the truth is not
     flushed: float = 0.0  # the share of the truth's non-zero values that became zero
+    flushed_peak: float = 0.0  # the largest of those
 
     @property
     def is_finite(self) -> bool:
@@ -35,7 +36,7 @@ def drift_of(truth: Array, actual: Array, holds_a_mask: bool = False) -> Drift:
     if not is_float(actual.dtype):
         return Drift(float(np.mean(truth.ravel() != actual.ravel())) if truth.size else 0.0)
     truth, actual = truth.ravel(), actual.ravel()
-    difference = size = peak = 0.0
+    difference = size = peak = flushed_peak = 0.0
     infinities = nans = flushed = non_zero = 0
     with np.errstate(all="ignore"):
         for start in range(0, truth.size, _CHUNK):
@@ -55,7 +56,8 @@ def drift_of(truth: Array, actual: Array, holds_a_mask: bool = False) -> Drift:
             difference, size = difference + float(errors @ errors), size + float(wanted @ wanted)
             peak = max(peak, wanted.max(initial=0), -wanted.min(initial=0))
             non_zero += int(np.count_nonzero(wanted != 0))
-            flushed += int(np.count_nonzero((got == 0) & (wanted != 0)))
+            lost = np.abs(wanted[(got == 0) & (wanted != 0)])
+            flushed, flushed_peak = flushed + lost.size, max(flushed_peak, float(lost.max(initial=0)))
     # Zeros have no size, so they are held to what values near 1 are.
     error = math.sqrt(difference / (size or max(truth.size, 1)))
-    return Drift(error, float(peak), infinities, nans, flushed / max(non_zero, 1))
+    return Drift(error, float(peak), infinities, nans, flushed / max(non_zero, 1), flushed_peak)

@@ -1,22 +1,23 @@
 """Every node that keeps a whole model from building. TensorRT stops at the first, so that is cut out for a retry."""
 
 import re
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import onnx
 
 from trtlab.core.audit import Finding, FindingKind
 from trtlab.core.case import Settings
 from trtlab.core.errors import BuildFailed, Rejected
 from trtlab.core.verdict import signature_of
-from trtlab.frontends.onnx.graph import bodies
+from trtlab.frontends.onnx.graph import bodies, runtime_inputs
 from trtlab.frontends.onnx.parser import parse
 from trtlab.models.cutting import Serving, cut
 from trtlab.models.errand import Errand, unshelved
+from trtlab.models.flow import data_of, sizing_inputs, upstream
 
+SIZE_FROM_DATA = "a size is computed from data"
 _MAX_ROUNDS = 30
-_MAX_SEARCHES = 3  # each takes about as many builds as the count of nodes has binary digits
+_SEARCH_SECONDS = 150.0  # for all refusals that name no node; each takes a dozen builds in a large model
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class _Search:
         self._errand, self._order = errand, order
         self._model = unshelved(order.model)
         self._found = Blockers(cuts=set(order.cuts))
-        self._searches = 0
+        self._seconds_left = _SEARCH_SECONDS
         nodes = self._model.graph.node
         self._ops = {node.name: node.op_type for node in nodes}
         self._owners = {name: node.name for node in nodes for name in (*node.output, node.name) if name}
@@ -66,10 +67,14 @@ class _Search:
             if (refusal := self._attempt(found.cuts, self._order.depth)) is None:
                 return found
             culprits = self._named(refusal) or self._suspected(refusal) or self._searched(refusal)
-            found.findings += culprits or [Finding(refusal.kind, None, refusal.message)]
-            if not culprits:
+            if culprits[0].node is None:
+                found.findings += culprits
                 break
-            found.cuts |= {finding.node for finding in culprits if finding.node}
+            for finding in culprits:
+                sizers = [] if finding.node in self._order.suspects else self._sizers(finding.node)
+                cause = f" ({SIZE_FROM_DATA} at {sizers[0]})" if sizers else ""
+                found.findings.append(replace(finding, message=finding.message + cause))
+                found.cuts.update(sizers or filter(None, [finding.node]))
         found.is_complete = False
         found.findings += self._suspects
         return found
@@ -78,6 +83,17 @@ class _Search:
     def _suspects(self) -> list[Finding]:
         suspects = self._order.suspects.items()
         return [finding for node, finding in suspects if node in self._ops and node not in self._found.cuts]
+
+    def _sizers(self, name: str | None) -> list[str]:
+        """The nodes before this one that compute a size from data. Without them, the many that follow may build."""
+        graph, cuts = self._model.graph, self._found.cuts
+        outputs = [output for node in graph.node if node.name == name for output in node.output]
+        before = upstream(graph, outputs, lambda node: node.name not in cuts)
+        data = data_of(graph, [value.name for value in runtime_inputs(graph)])
+        sized = (node for node in graph.node if node.name not in cuts and before.intersection(node.output))
+        sizes = data.intersection(size for node in sized for size in sizing_inputs(node))
+        small = {size for size in sizes if (seen := self._order.serving.survey.tensors.get(size)) and seen.values}
+        return [node.name for node in graph.node if node.name not in cuts and small.intersection(node.output)]
 
     def _attempt(self, cuts: set[str], depth: str) -> _Refusal | None:
         order, bench = self._order, self._errand.bench()
@@ -120,21 +136,22 @@ class _Search:
 
     def _searched(self, refusal: _Refusal) -> list[Finding]:
         """The last node of the shortest start of the model that is refused too."""
-        self._searches += 1
-        if self._searches > _MAX_SEARCHES:
-            return []
-        names = [node.name for node in self._model.graph.node]
+        nodes, began = self._model.graph.node, time.monotonic()
+        names = [node.name for node in nodes]
         depth = "convert" if refusal.kind is FindingKind.REJECTED else self._order.depth
         passing, failing = 0, len(names)
-        while failing - passing > 1:
+        while failing - passing > 1 and time.monotonic() - began < self._seconds_left:
             middle = (passing + failing) // 2
             self._errand.tell(f"looking for the refused node, among nodes {passing + 1:,} to {failing:,}")
             if earlier := self._attempt(self._found.cuts | set(names[middle:]), depth):
                 failing, refusal = middle, earlier
             else:
                 passing = middle
-        node: onnx.NodeProto = self._model.graph.node[failing - 1]
-        if node.name in self._found.cuts:
-            return []
+        self._seconds_left -= time.monotonic() - began
+        node = nodes[failing - 1]
+        if failing - passing > 1 or node.name in self._found.cuts:
+            is_narrowed = 1 < failing - passing < len(names)
+            where = f" (somewhere from {names[passing]} to {node.name})" if is_narrowed else ""
+            return [Finding(refusal.kind, None, refusal.message + where)]
         alike = [finding for finding in self._suspects if finding.op == node.op_type and finding.node != node.name]
         return [Finding(refusal.kind, node.name, refusal.message, node.op_type), *alike]

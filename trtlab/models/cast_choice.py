@@ -11,7 +11,7 @@ import onnx
 import onnx.version_converter
 from onnx import TensorProto, helper, numpy_helper
 
-from trtlab.core.audit import FP16_MAX, HEADROOM
+from trtlab.core.audit import FP16_MAX, FP16_MIN, HEADROOM
 from trtlab.core.dtypes import FLOAT16, FLOAT32, Array, DType, widen
 from trtlab.core.errors import InvalidCase
 from trtlab.frontends.onnx.graph import runtime_inputs
@@ -21,14 +21,23 @@ from trtlab.frontends.onnx.twin import HALVES, widen_model
 from trtlab.judge.drift import drift_of
 from trtlab.models.casting import TAKE_ANY_TYPE, Caster, constants_as_weights, slots_of
 from trtlab.models.errand import Errand, unshelved
-from trtlab.models.flow import MOVES, SHAPE_ONLY, data_of, downstream, masks, sizing_inputs, stored_tensors, upstream
+from trtlab.models.flow import (
+    MOVES,
+    SHAPE_ONLY,
+    data_of,
+    downstream,
+    masks,
+    sizing_inputs,
+    squares,
+    stored_tensors,
+    upstream,
+)
 from trtlab.models.node_runner import NodeRunner
 from trtlab.models.points import Point
 from trtlab.models.stepping import Stepper
 from trtlab.models.survey import peak_of, survey
 
 MASK = 1e4  # hides a score, and several of them add up within fp16
-_SMALLEST = float(np.finfo(np.float16).smallest_normal)
 _BF16_OPSET = 22  # the first in which convolutions and pools take it
 _MAX_TRIALS = 64
 _HEAVY = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
@@ -155,21 +164,24 @@ class _Chooser:
         hiding = masks(graph)
         counted = downstream(graph, counts, lambda node: node.op_type != "Gather" or node.input[0] not in self._weights)
         exact |= counted - data_of(graph, inputs) - hiding
+        # A square grows faster than the inputs do, and a mask not at all.
+        room = dict.fromkeys(squares(graph), HEADROOM**2) | dict.fromkeys(hiding, 2)
         reasons = dict.fromkeys(self._order.pinned & self._slots.keys(), BY_AUDIT)
         for name in self._slots.keys() - reasons.keys():
             if exact.intersection(self._nodes[name].output):
                 reasons[name] = BY_EXACTNESS
-            elif self._order.half == FLOAT16 and not all(self._fits(own, own in hiding) for own in self._tensors(name)):
+            elif self._order.half == FLOAT16 and not all(
+                self._fits(own, room.get(own, HEADROOM)) for own in self._tensors(name)
+            ):
                 reasons[name] = BY_RANGE
         return reasons
 
-    def _fits(self, name: str, is_mask: bool) -> bool:
+    def _fits(self, name: str, room: int) -> bool:
         if name in self._weights:
             peak = peak_of(numpy_helper.to_array(self._weights[name]))
-            return not peak or _SMALLEST / 64 <= peak <= FP16_MAX  # an epsilon may keep a few bits, and no fewer
+            return not peak or FP16_MIN / 64 <= peak <= FP16_MAX  # an epsilon may keep a few bits, and no fewer
         seen = self._seen[name]
-        # A mask does not grow with the inputs.
-        return seen.peak * (2 if is_mask else HEADROOM) <= FP16_MAX and seen.least_peak >= _SMALLEST * HEADROOM
+        return seen.peak * room <= FP16_MAX and seen.least_peak >= FP16_MIN * room
 
     def _worth(self, names: list[str]) -> int:
         weights = (self._weights[own] for name in names for own in self._tensors(name) if own in self._weights)

@@ -62,6 +62,14 @@ def sizing_inputs(node: onnx.NodeProto) -> set[str]:
     return {name for slot, name in enumerate(node.input) if name and slot in _SIZING_SLOTS.get(node.op_type, ())}
 
 
+def squares(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that are a square, or a sum of squares, as in a normalisation."""
+    seeds = [node.output[0] for node in graph.node if node.op_type in ("Pow", "ReduceSumSquare")]
+    seeds += [node.output[0] for node in graph.node if node.op_type == "Mul" and len(set(node.input)) == 1]
+    sums = downstream(graph, seeds, lambda node: node.op_type in MOVES | {"Cast", "ReduceMean", "ReduceSum"})
+    return sums | {node.output[0] for node in graph.node if node.op_type in ("Add", "Max") and sums & {*node.input}}
+
+
 def stored_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
     """Weights, and the values of Constant and ConstantOfShape nodes, by the name that nodes read."""
     yield from ((tensor.name, tensor) for tensor in graph.initializer)

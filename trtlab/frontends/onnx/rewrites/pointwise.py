@@ -46,7 +46,15 @@ def _mod(site: Site) -> str | None:
     return site.narrowed(site.node("Where", is_smaller, x, site.again(x, divisor)))
 
 
+def _window_in_fp32(site: Site) -> str | None:
+    wanted = site.attrs.get("output_datatype", onnx.TensorProto.FLOAT)
+    if wanted == onnx.TensorProto.FLOAT:
+        return None
+    return site.node("Cast", site.again(site.x, output_datatype=None), to=wanted)
+
+
 RULES = [
+    Rule(("HammingWindow", "HannWindow", "BlackmanWindow"), "makes only fp32 windows", "cast it", _window_in_fp32),
     Rule(("Mean",), "multiplies a 16-bit Mean by a garbled constant", "computed it in fp32", _mean),
     Rule(("Clip",), "gets crossed bounds wrong, and a missing one in bf16", "used Max and Min", _clip),
     Rule(("Selu",), "cuts Selu's default constants short", "spelt them out", _selu),

@@ -1,0 +1,61 @@
+"""The two proofs of the rewrites, on a sample for the tests or on whole grids for benchmarks/rewrites.py."""
+
+import trtlab
+from trtlab.core.errors import InvalidCase
+from trtlab.core.options import Options
+from trtlab.core.program import NoReference
+from trtlab.frontends.onnx.reference import OnnxReference
+from trtlab.frontends.onnx.rewrites import rewrite
+from trtlab.frontends.onnx.tidying import tidied
+from trtlab.frontends.registry import front_end_of
+from trtlab.judge.expectation import Expectation
+from trtlab.scans.request import make_request
+
+HALVES = {"precision": ["fp32", "fp16", "bf16"]}
+# Each is the op's default grid with these axes. Left out are the forms that the docs list as not rewritten.
+GRIDS = {
+    **{op: {} for op in ("AveragePool", "Softmax", "Hardmax", "ArgMax", "ArgMin", "Selu", "Swish", "Attention", "Pad")},
+    **{op: {} for op in ("ReduceL1", "ReduceL2", "ReduceLogSum", "HannWindow", "BlackmanWindow", "QuantizeLinear")},
+    **dict.fromkeys(("LpPool", "GlobalLpPool", "ConvTranspose", "Mean", "Clip", "Mod", "LogSoftmax"), HALVES),
+    **dict.fromkeys(("ReduceLogSumExp", "GroupNormalization", "LayerNormalization", "DequantizeLinear"), HALVES),
+    "MaxPool": {"outputs": [None, 1]},
+    "ReduceSumSquare": {"distribution": ["signed", "positive"]},  # large integers overflow, which nothing defines
+    "Trilu": {},
+    "RNN": {},
+    "GRU": {},
+    "LSTM": {"clip": [None], "input_forget": [None, 0]},
+    "SpaceToDepth": {"mode": ["CRD", None], "opset": [28], "input_dtype": ["float32", "int32"]},
+    "HammingWindow": {"opset": [29, 22]},
+    "MeanVarianceNormalization": {"epsilon": [0.5, None], "opset": [29]},
+    "Resize": {"coordinate_transformation_mode": ["tf_half_pixel_for_nn"], "opset": [11]},
+}
+
+
+def grid_of(op):
+    return trtlab.default_grid(op) | GRIDS[op]
+
+
+def through_tensorrt(op, sample, depth):
+    return trtlab.scan(op, grid_of(op), converter="fixed", sample=sample, depth=depth, progress=False)
+
+
+def differences_in_the_reference(op, sample):
+    """How many cases are rewritten, and the configs of those whose outputs then differ by more than the tolerance."""
+    count, differing = 0, []
+    for case in make_request(op, grid_of(op), {}, sample=sample).cases():
+        try:
+            program = next(front_end_of(case).prepare(case))
+            feed = program.main_feed
+            wanted = program.reference.run(feed)
+        except (InvalidCase, NoReference):
+            continue
+        model = tidied(program.source)
+        if not rewrite(model, lambda node: True).changes:
+            continue
+        count += 1
+        outputs = OnnxReference(model, keeps_casts=False).run(feed)
+        is_equal = [own.shape for own in outputs] == [own.shape for own in wanted]
+        is_equal = is_equal and Expectation(program, Options(), feed, wanted, False).measure(outputs).passes
+        if not is_equal and not any(program.reference.deviations(feed)):
+            differing.append(case.config)
+    return count, differing

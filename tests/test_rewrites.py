@@ -1,0 +1,112 @@
+"""Each rule of `trtlab fix` is proved twice: equal to the original in ONNX Runtime, and right through TensorRT."""
+
+import numpy as np
+import onnx
+import pytest
+from rewrite_proofs import GRIDS, differences_in_the_reference, through_tensorrt
+from test_docs import FINDINGS
+from test_models import model
+
+import trtlab
+from trtlab.frontends.onnx.rewrites import REWRITTEN_OPS
+
+SEQUENCES = {
+    "unbind": "s = SplitToSequence<axis = 1, keepdims = 0>(x) p = Constant<value = int64 {-1}>() y = SequenceAt(s, p)",
+    "chunks": "n = Constant<value = int64 {2}>() s = SplitToSequence<axis = -1>(x, n) y = ConcatFromSequence<axis = 1>(s)",
+    "stack": """a = Neg(x) b = Relu(x) e = SequenceEmpty() f = SequenceInsert(e, a) p = Constant<value_int = 0>()
+        g = SequenceInsert(f, b, p) h = SequenceInsert(g, x) s = SequenceErase(h)
+        y = ConcatFromSequence<axis = -1, new_axis = 1>(s)""",
+    "length": "s = SequenceConstruct(x, x) n = SequenceLength(s) f = Cast<to = 1>(n) y = Mul(x, f)",
+}
+
+
+@pytest.mark.parametrize(("status", "arguments"), FINDINGS)
+def test_every_silent_fault_is_rewritten(status, arguments):
+    assert eval(f"check({arguments}, converter='fixed', depth='build')", {"check": trtlab.check}).status == "passed"
+
+
+def test_every_rule_has_a_grid_or_a_test_here():
+    assert REWRITTEN_OPS - GRIDS.keys() == {"SequenceAt", "SequenceLength", "ConcatFromSequence"}
+
+
+@pytest.mark.parametrize("op", GRIDS)
+def test_a_rule_holds_on_a_sample_of_its_grid(op):
+    rewritten, differing = differences_in_the_reference(op, sample=25)
+    assert differing == []
+    assert rewritten or op == "Pad"
+    assert through_tensorrt(op, sample=25, depth="convert").failures == []
+
+
+def fixed(graph, **keywords):
+    return trtlab.check(model(graph, '<ir_version: 9, opset_import: ["": 20]>'), converter="fixed", **keywords)
+
+
+@pytest.mark.parametrize("name", SEQUENCES)
+def test_a_static_sequence_is_rewritten(name):
+    result = fixed(f"g (float[n, 5] x) => (float[] y) {{ {SEQUENCES[name]} }}", dims={"n": 2})
+    assert result.status == "passed", result
+
+
+def test_what_a_rule_needs_is_named():
+    result = trtlab.fix(
+        model("g (float[2, 5] x, int64 p) => (float[] y) {s = SplitToSequence(x) [at] y = SequenceAt(s, p)}"),
+        progress=False,
+    )
+    assert result.status == "failed"
+    assert "p must be a constant" in next(finding.advice for finding in result.audit.findings if finding.node == "at")
+
+
+def test_a_pad_crops_before_it_wraps():
+    graph = 'g (float[2, 5] x) => (float[] y) <int64[4] p = {0, -1, 1, 2}> {y = Pad<mode = "wrap">(x, p)}'
+    assert fixed(graph).status == "passed"
+
+
+def test_a_pool_is_rewritten_for_every_size():
+    pool = "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(x)"
+    graph = f"g (float[1, 2, h, w] x) => (float[] y) {{ {pool} }}"
+    assert [fixed(graph, dims={"h": h, "w": 9 - h}).status for h in (4, 5)] == ["passed"] * 2
+
+
+@pytest.mark.parametrize(("zero_point", "stays_quantised"), [(128, True), (7, False)])
+def test_a_uint8_pair_is_rewritten(zero_point, stays_quantised):
+    graph = f"""g (float[2, 8] x) => (float[2, 8] y) <float s = {{0.02}}, uint8 z = {{{zero_point}}}>
+        {{q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)}}"""
+    result = fixed(graph)
+    assert result.status == "passed"
+    assert ("QUANTIZE" in [layer["type"] for layer in result.layers]) == stays_quantised
+
+
+def test_rules_reach_into_branches_and_apply_once():
+    branching = model(
+        """g (float[3, 3] x, bool c) => (float[3, 3] y) { y = If(c) <
+            then_branch = t () => (float[3, 3] p) {[upper] p = Trilu(x)},
+            else_branch = e () => (float[3, 3] q) {[rest] q = Mod<fmod = 1>(x, x)}> }"""
+    )
+    sets = [{"c": np.array(True)}, {"c": np.array(False)}]
+    once = trtlab.fix(branching, tensors=sets, progress=False)
+    assert (once.status, {change.node for change in once.changes}) == ("passed", {"upper", "rest"})
+    onnx.checker.check_model(once.model, full_check=True)
+    assert trtlab.fix(once.model, tensors=sets, depth="convert", progress=False).changes == []
+
+
+def test_attention_is_expanded_only_where_no_kernel_fits():
+    graph = "g (float[1, 2, 3, 5] q) => (float[] y) {k = Neg(q) v = Relu(q) [attend] y = Attention(q, k, v)}"
+    odd = model(graph, '<ir_version: 10, opset_import: ["": 23]>')
+    (finding,) = trtlab.audit(odd, progress=False).findings
+    assert finding.message.endswith("decreased performance.")  # TensorRT's remedy, which it cuts off for the logger
+    assert trtlab.audit(odd, builder={"decomposable": True}, progress=False).status == "passed"
+    assert trtlab.fix(odd, builder={"decomposable": True}, progress=False).changes == []
+    expanded = trtlab.fix(odd, progress=False)
+    assert (expanded.status, expanded.changes[0].node) == ("passed", "attend")
+
+
+def test_a_users_converter_may_be_called_fixed(tmp_path):
+    def fixed(network, inputs, attrs):
+        return network.add_identity(inputs["x"]).get_output(0)
+
+    run = trtlab.scan("Relu", {"converter": ["onnx", fixed]}, depth="convert", path=tmp_path / "own.trtlab")
+    assert dict(zip(run.frame.converter, run.frame.status, strict=True)) == {"onnx": "passed", "fixed": "mismatch"}
+    with pytest.raises(trtlab.UsageError, match="needs the function fixed"):
+        trtlab.load(run.path).replay()
+    both = trtlab.scan("Relu", {"converter": [fixed, "fixed"]}, depth="convert").frame
+    assert dict(zip(both.converter, both.status, strict=True)) == {"fixed_2": "mismatch", "fixed": "passed"}
