@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH_VENV ?= .venv-torch
 
-.PHONY: install install-torch lab lab-torch test test-torch lint demo bench
+.PHONY: install install-torch lab lab-torch test test-torch lint demo bench bench-audit
 
 install: $(VENV)/.installed
 
@@ -54,9 +54,19 @@ demo: install
 	$(BIN)/trtlab export demo/deconv.trtlab -o demo/regressions --per-cause 3
 	@echo "They fail until TensorRT is fixed: $(BIN)/pytest demo/regressions"
 
-bench: install install-torch
+# ModelOpt pins its own onnx and ONNX Runtime.
+build/audit/autocast_seconds: benchmarks/audit_peer.py
+	$(PYTHON) -m venv build/audit/peer
+	build/audit/peer/bin/pip install --quiet $$(grep '^torch==' constraints-torch.txt)
+	build/audit/peer/bin/pip install --quiet "nvidia-modelopt[onnx]==0.49.0" transformers==5.27.1 sentencepiece
+	build/audit/peer/bin/python benchmarks/audit_peer.py build/audit
+
+bench-audit: install build/audit/autocast_seconds
+	$(BIN)/python benchmarks/audit.py build/audit
+
+bench: install install-torch bench-audit
 	$(BIN)/python benchmarks/throughput.py
-	$(BIN)/python benchmarks/model.py
+	$(BIN)/python benchmarks/rewrites.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/maps.py
 	$(TORCH_VENV)/bin/python benchmarks/torch_scan.py

@@ -142,7 +142,8 @@ def test_a_fault_in_a_branch_that_is_not_taken():
 def test_local_functions_are_judged():
     calling = model(
         """g (float[4] x) => (float[4] y) {y = acme.Leak(x)}
-        <domain: "acme", opset_import: ["": 17]> Leak <slope: float = 0.3> (a) => (b) {b = LeakyRelu<alpha: float = @slope>(a)}"""
+        <domain: "acme", opset_import: ["": 17]>
+        Leak <slope: float = 0.3> (a) => (b) {b = LeakyRelu<alpha: float = @slope>(a)}"""
     )
     assert set(trtlab.scan_model(calling).frame.status) == {"passed"}
     assert (audit(calling).status == "passed") == (trtlab.check(calling).status == "passed")
@@ -151,9 +152,8 @@ def test_local_functions_are_judged():
 
 def test_against_another_model():
     def scaled(factor, output="y"):
-        return model(
-            f"g (float[4] x) => (float[4] {output}) <float w = {{{factor}}}> {{a = Relu(x) [scale] {output} = Mul(a, w)}}"
-        )
+        head = f"g (float[4] x) => (float[4] {output}) <float w = {{{factor}}}>"
+        return model(f"{head} {{a = Relu(x) [scale] {output} = Mul(a, w)}}")
 
     assert audit(scaled(2), against=scaled(2, "renamed")).status == "passed"
     result = audit(scaled(2), against=scaled(2.5))

@@ -18,7 +18,7 @@ def test_a_finding_builds_and_is_wrong(status, arguments):
     assert eval(f"check({arguments}, depth='build')", {"check": trtlab.check}).status == status
 
 
-@pytest.mark.parametrize("page", ["guide", "causes", "ops"])
+@pytest.mark.parametrize("page", ["guide", "causes", "ops", "models"])
 def test_the_examples_run(page, tmp_path, python):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
     (tmp_path / "example.py").write_text("\n".join(["import trtlab", *blocks]))

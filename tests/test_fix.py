@@ -93,7 +93,8 @@ def test_a_bad_cast_is_made_anew_with_the_same_inputs_and_outputs(name):
 
 def test_a_cast_leaves_control_flow_what_it_reads():
     branching = model("""g (float[4, 4] x, bool c) => (float[4, 4] y, float[4, 4] a) { a = MatMul(x, x) b = MatMul(a, x)
-        z = If(c) <then_branch = t () => (float[4, 4] p) {p = Relu(b)}, else_branch = e () => (float[4, 4] q) {q = Abs(x)}>
+        z = If(c) <then_branch = t () => (float[4, 4] p) {p = Relu(b)},
+                   else_branch = e () => (float[4, 4] q) {q = Abs(x)}>
         y = MatMul(z, b) }""")
     result = trtlab.fix(branching, precision="fp16", tensors=[{"c": True}, {"c": False}], progress=False)
     assert result.status == "passed", result

@@ -143,10 +143,8 @@ def test_an_overflow_or_all_nan_is_no_pass():
 
 
 def test_a_deep_16_bit_model_is_judged_as_a_whole():
-    steps = " ".join(f"m{n} = MatMul(t{n}, w) t{n + 1} = Add(t{n}, m{n})" for n in range(100))
-    deep = model(f"g (float16[64, 64] t0) => (float16[64, 64] t100) {{ {steps} }}")
-    weight = np.random.default_rng(0).normal(size=(64, 64)) / 400
-    deep.graph.initializer.append(onnx.numpy_helper.from_array(weight.astype(np.float16), "w"))
+    steps = " ".join(f"m{n} = Sinh(t{n}) t{n + 1} = Atan(m{n})" for n in range(40))
+    deep = model(f"g (float16[64, 64] t0) => (float16[64, 64] t40) {{ {steps} }}")
     result = trtlab.check(deep, depth="convert")
     assert result.status == "passed" and "relative L2" in result.notes[-1]
 

@@ -12,7 +12,7 @@ from trtlab.frontends.onnx.rewrites import REWRITTEN_OPS
 
 SEQUENCES = {
     "unbind": "s = SplitToSequence<axis = 1, keepdims = 0>(x) p = Constant<value = int64 {-1}>() y = SequenceAt(s, p)",
-    "chunks": "n = Constant<value = int64 {2}>() s = SplitToSequence<axis = -1>(x, n) y = ConcatFromSequence<axis = 1>(s)",
+    "chunks": "n = Constant<value_int = 2>() s = SplitToSequence<axis = -1>(x, n) y = ConcatFromSequence<axis = 1>(s)",
     "stack": """a = Neg(x) b = Relu(x) e = SequenceEmpty() f = SequenceInsert(e, a) p = Constant<value_int = 0>()
         g = SequenceInsert(f, b, p) h = SequenceInsert(g, x) s = SequenceErase(h)
         y = ConcatFromSequence<axis = -1, new_axis = 1>(s)""",

@@ -154,7 +154,9 @@ class Judge:
                     f"become infinite, as they reach {drift.peak:.3g}"
                 )
                 symptom = Symptom(Pattern.NON_FINITE, "infinite where it should be finite")
-                return Judgement(Verdict(Reason.LOST_ACCURACY, Stage.COMPARING, message, symptom=symptom))
+                ratios = np.where(np.isinf(got) & np.isfinite(wanted), np.inf, 0)
+                verdict = Verdict(Reason.LOST_ACCURACY, Stage.COMPARING, message, symptom=symptom)
+                return Judgement(verdict, (Comparison(wanted, got, ratios, np.inf, np.inf),))
             if got.size and np.isnan(got).all():
                 return _judgement(Reason.INCONCLUSIVE, f"{self._output(index)} is all NaN, in the reference too")
         return None

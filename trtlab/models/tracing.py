@@ -106,6 +106,8 @@ class _Tracer:
                     self._execute(engine, program, network, feed, wanted, trace)
             traces.by_point.append(trace)
         traces.notes += self._branches.notes
+        if order.cuts:
+            traces.notes.append("The errors leave out the nodes that can't be built: the truth stands in for those.")
         if self._random:
             traces.notes.append(f"{min(self._random)} draws random numbers, so the layers were given the truth's.")
         return traces

@@ -49,7 +49,10 @@ class AuditView:
         return self._findings.get(node)
 
     def reading(self, node: str) -> str:
-        return reading_in_words(self._readings[node]) if node in self._readings else ""
+        if (reading := self._readings.get(node)) is None:
+            return ""
+        is_off = any((reading.error or 0) > output.limit for output in self.examination.outputs)
+        return reading_in_words(reading) + (". No failure starts here." if is_off and not self.finding(node) else "")
 
     def status(self, node: str) -> str:
         """In a case's words, but as the node fares in the model."""
@@ -88,7 +91,7 @@ def audit_report(table: Table, evidence_of: Callable[[int], dict[str, Any]]) -> 
     standing, nodes = view.standing, {}
     for node, number in view.numbers.items():
         finding, case = view.finding(node), standing.cases.get(node)
-        message = f"{finding.kind}: {finding.message}\n{finding.advice}" if finding else ""
+        message = f"{finding.kind}: {finding.message}\n{finding.advice}".replace("`", "") if finding else ""
         nodes[number] = [view.status(node), node, message, [view.reading(node)], case.id if case else 0]
     named = {standing.cases[own.node].id for own in standing.findings if own.node in standing.cases and own.node}
     outcomes = sorted(table.outcomes, key=lambda outcome: outcome.id not in named)[: report.MAX_DETAILED_CASES]
