@@ -36,7 +36,13 @@ $(VENV)/older-tensorrt: $(VENV)/.installed
 	rm -rf $@
 	$(BIN)/pip install --quiet --target $@ tensorrt-rtx==1.5.0.114
 
-test: install $(VENV)/older-tensorrt
+# They also check the names that trtlab uses against the bindings of these classic releases.
+$(VENV)/classic-bindings: $(VENV)/.installed
+	rm -rf $@
+	for release in 10.8.0.43 10.16.1.11 11.4.0.106; do \
+		$(BIN)/pip install --quiet --no-deps --target $@/$$release tensorrt-cu12-bindings==$$release || exit; done
+
+test: install $(VENV)/older-tensorrt $(VENV)/classic-bindings
 	$(BIN)/pytest --numprocesses 2
 
 lint: install

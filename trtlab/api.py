@@ -33,6 +33,7 @@ from trtlab.scans.progress import execute
 from trtlab.scans.request import make_request
 from trtlab.scans.work import Work, vocabulary_of_work
 from trtlab.space.given import as_tensor, as_tensors
+from trtlab.space.latency_grids import latency_grid
 from trtlab.workers.errands import progress_line
 from trtlab.workers.machine import judge_one
 from trtlab.workers.user_code import UserCode
@@ -48,8 +49,8 @@ def check(
     """Judge one case of an op or of a PyTorch function or module, or an ONNX model (a path or a ModelProto).
 
     Keywords set attributes, sizes and settings, and the options `depth`, `edition`, `driver`, `plugins`, `rtol`,
-    `atol`, `tolerance`, `timeout` and `baseline`. `tensors` gives inputs and weights by name. `expected` gives
-    the outputs to compare with, in place of ONNX Runtime's.
+    `atol`, `tolerance`, `timeout`, `timing_budget` and `baseline`. `tensors` gives inputs and weights by name.
+    `expected` gives the outputs to compare with, in place of ONNX Runtime's.
     """
     options = take_options(keywords)
     if not callable(op) and is_model(op):
@@ -210,9 +211,13 @@ def import_torch_tensorrt() -> Any:
     return stand_ins.import_torch_tensorrt()
 
 
-def default_grid(op: str) -> dict[str, list[Any]]:
-    """The grid that `scan(op)` takes. Extend it with `default_grid(op) | {"precision": [...]}`."""
-    return copy.deepcopy(registry.get_op(op).default_grid)
+def default_grid(op: str, *, latency: bool = False) -> dict[str, list[Any]]:
+    """The grid that `scan(op)` takes. Extend it with `default_grid(op) | {"precision": [...]}`.
+
+    With `latency`, a grid at the sizes of real models, for convolutions, products, pools and normalisations.
+    """
+    usual = registry.get_op(op).default_grid
+    return copy.deepcopy(latency_grid(op) if latency else usual)
 
 
 def bisect(

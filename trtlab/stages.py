@@ -2,7 +2,7 @@
 
 import hashlib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,21 +10,23 @@ from typing import Any
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Array, Dims
 from trtlab.core.errors import BuildFailed, CaseEnded, Rejected, UnavailableError, UsageError
-from trtlab.core.network import Conversion, Network, kinds_digest
+from trtlab.core.network import Conversion, Layer, Network, kinds_digest
 from trtlab.core.outcome import Attachments, Build, Digests, Outcome
 from trtlab.core.program import Program
 from trtlab.core.status import Reason, Stage, Status
 from trtlab.core.task import Answer, Task, Unchanged, first_outcome
 from trtlab.core.values import encodable
 from trtlab.core.verdict import Verdict, signature_of
+from trtlab.frontends.onnx.commands import commands
 from trtlab.frontends.protocol import Converter
 from trtlab.frontends.registry import define, front_end_of
 from trtlab.frontends.torch.own_code import OwnCode
 from trtlab.judge import evidence
-from trtlab.judge.blame import engines_judgement, with_blame
+from trtlab.judge.blame import TF32_NOTE, engines_judgement, with_blame
 from trtlab.judge.judging import Judge, Judgement, NoValues, Outputs
 from trtlab.network.branches import Branches
 from trtlab.network.evaluator import Observer, evaluate
+from trtlab.network.products import Workload, outputs_after_fp32_products
 from trtlab.network.semantics.base import LayerError, Meaningless, Undefined
 from trtlab.trt.bench import Bench
 from trtlab.trt.build import Engine
@@ -39,12 +41,12 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
 
     bench.enter(Stage.REFERENCE)
     judge = Judge(program, options, case.expected)
-    yield (outcome := _with_reference(outcome, task, program, judge))
+    yield (outcome := _with_commands(_with_reference(outcome, task, program, judge), program, None))
 
     bench.enter(Stage.CONVERTING)
     conversion = _converter(task)(bench.tensorrt, program)
     network = conversion.network
-    yield (outcome := _with_conversion(outcome, conversion))
+    yield (outcome := _with_commands(_with_conversion(outcome, conversion), program, conversion))
     if _is_as_before(task, outcome) and _is_fully_compared(network, program):
         yield Unchanged()
         return
@@ -57,8 +59,11 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
         yield (outcome := _with_engine(outcome, task, engine))
 
     bench.enter(Stage.EVALUATING)
-    branches = Branches()
-    outputs: Outputs = {point: _evaluate(network, program, point, observer=branches.see) for point in program.feeds}
+    branches, workload = Branches(), Workload(network, program.main_feed)
+    outputs: Outputs = {}
+    for point in program.feeds:
+        observers = [branches.see, workload.see] if outcome.depth == "run" and not outputs else [branches.see]
+        outputs[point] = _evaluate(network, program, point, observer=partial(_show, observers))
     outcome = replace(outcome, notes=(*outcome.notes, *branches.notes))
     has_halves = any(info.dtype.itemsize == 2 for info in network.tensors)
     unrounded = partial(_evaluate, network, program, rounding=False) if has_halves else None
@@ -69,13 +74,18 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
         return
 
     yield replace(outcome, layers_status=by_layers.verdict.status.value)
-    execution = bench.execute(engine, program, [info.name for info in network.output_infos])
+    execution = bench.execute(engine, program, [info.name for info in network.output_infos], options.timing_budget)
     bench.enter(Stage.COMPARING)
+    if bench.forces_tf32 and (lenient := judge.allowing_tf32(outputs_after_fp32_products(network))):
+        judge, outcome = lenient, replace(outcome, notes=(*outcome.notes, TF32_NOTE))
     # Where the layers bear their rounding, it can't be what fails the engine.
     unrounded = None if by_layers.verdict.status is Status.PASSED else unrounded
     by_engine = engines_judgement(judge.judge(network.output_infos, dict(execution.outputs), unrounded), by_layers)
     build = with_kernels(outcome.build, execution.kernels, case.settings.precision)
-    outcome = replace(outcome, build=build, timing=execution.timing)
+    timing = execution.timing
+    if workload.bytes:  # the evaluator got to the end
+        timing = replace(timing, operations=workload.operations, bytes=workload.bytes)
+    outcome = replace(outcome, build=build, timing=timing)
     yield with_blame(_with_judgement(outcome, task, judge, by_engine, dict(execution.outputs)), by_layers)
 
 
@@ -154,6 +164,11 @@ def _is_fully_compared(network: Network, program: Program) -> bool:
     return names == [declared.name for declared in program.inputs] and is_fully_read(network)
 
 
+def _show(observers: Sequence[Observer], layer: Layer, values: list[Array]) -> None:
+    for observer in observers:
+        observer(layer, values)
+
+
 def _evaluate(
     network: Network, program: Program, point: str, rounding: bool = True, observer: Observer | None = None
 ) -> list[Array] | NoValues:
@@ -185,6 +200,17 @@ def _with_reference(outcome: Outcome, task: Task, program: Program, judge: Judge
             files=front_end_of(task.case).files(program) if task.keep_files else {},
         ),
     )
+
+
+def _with_commands(outcome: Outcome, program: Program, conversion: Conversion | None) -> Outcome:
+    """Only a conversion tells which inputs are shapes."""
+    files = outcome.attachments.files
+    if "model.onnx" not in files:
+        return outcome
+    inputs = map(conversion.definition.get_input, range(conversion.definition.num_inputs)) if conversion else ()
+    shapes = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
+    text = commands(files["model.onnx"], program, outcome.case.settings, outcome.environment.edition, shapes)
+    return replace(outcome, attachments=replace(outcome.attachments, files=files | {"commands.txt": text.encode()}))
 
 
 def _with_conversion(outcome: Outcome, conversion: Conversion) -> Outcome:

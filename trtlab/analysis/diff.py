@@ -65,6 +65,8 @@ def _latency_change(old: Outcome, new: Outcome) -> str | None:
     before, after = old.timing.median_ms, new.timing.median_ms
     if before is None or after is None or old.environment.gpu != new.environment.gpu:
         return None
+    if (old.timing.batch is None) != (new.timing.batch is None):  # only one includes the host's delay
+        return None
     spread = max(old.timing.spread or 0, new.timing.spread or 0)
     noise = max(max(_LATENCY_SHARE, _SPREADS * spread) * min(before, after), _LATENCY_FLOOR_MS)
     if abs(after - before) <= noise:

@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from trtlab.core.audit import Finding, FindingKind
 from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from trtlab.frontends.onnx.error_models import PRODUCT_OPS
 from trtlab.frontends.onnx.graph import attributes_of, bodies, sources_of
 from trtlab.frontends.onnx.twin import HALVES
 from trtlab.judge.drift import MAX_ERRORS
@@ -15,7 +16,6 @@ from trtlab.models.points import Point
 from trtlab.models.survey import Survey
 
 _INDEXING = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "CumSum"})
-_PRODUCTS = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN"})
 _PRECISIONS = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 
 
@@ -84,7 +84,7 @@ def limit_of(graph: onnx.GraphProto, survey: Survey, output: str, has_tf32: bool
     ops = {node.op_type for node in nodes}
     applies = {
         "fp32": True,
-        "tf32": has_tf32 and not ops.isdisjoint(_PRODUCTS),
+        "tf32": has_tf32 and not ops.isdisjoint(PRODUCT_OPS),
         "fp16": FLOAT16 in dtypes or TensorProto.FLOAT16 in codes,
         "bf16": BFLOAT16 in dtypes or TensorProto.BFLOAT16 in codes,
         "int8": not ops.isdisjoint({"QuantizeLinear", "DynamicQuantizeLinear"}),

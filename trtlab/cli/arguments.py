@@ -21,6 +21,7 @@ def _machine(command: ArgumentParser) -> None:
 
 def _judging(command: ArgumentParser) -> None:
     _machine(command)
+    command.add_argument("--timing-budget", type=float, metavar="SECONDS", help="for each latency, at most")
     command.add_argument("--rtol", type=float)
     command.add_argument("--atol", type=float)
 
@@ -118,6 +119,7 @@ def parser() -> ArgumentParser:
     _strict(scan)
     _decomposable(scan)
     scan.add_argument("subject", metavar="OP|SPEC.toml|MODEL.onnx")
+    scan.add_argument("--latency", action="store_true", help="take the op's grid at the sizes of real models")
     scan.add_argument(
         "--set",
         action="append",
@@ -163,5 +165,9 @@ def parser() -> ArgumentParser:
     merge.add_argument("run", metavar="RUN")
     merge.add_argument("others", nargs="+", metavar="OTHER")
     add("ops", "list the ops, or one op's parameters").add_argument("op", nargs="?")
+    selftest = add("selftest", "try each thing that trtlab does with a GPU; exits with 1 if one fails")
+    selftest.add_argument("checks", nargs="*", metavar="CHECK", help="only these")
+    selftest.add_argument("-o", "--output", default="trtlab-selftest.json", metavar="FILE.json")
+    selftest.add_argument("--edition", help="rtx or tensorrt")
     add("doctor", "say what this machine can do, and how to get further")
     return root

@@ -30,7 +30,7 @@ from trtlab.views import junit
 from trtlab.views.csv_table import support_csv
 from trtlab.views.html import case_title
 
-_JUDGING = ("depth", "edition", "driver", "plugins", "timeout", "rtol", "atol")
+_JUDGING = ("depth", "edition", "driver", "plugins", "timeout", "rtol", "atol", "timing_budget")
 _SCANNING = (*_JUDGING, "workers", "client", "baseline", "known", "sample", "sample_seed")
 _MAX_LINES = 40
 
@@ -182,12 +182,18 @@ def scan(arguments: Namespace) -> int:
     subject, flags = arguments.subject, _given(arguments, _SCANNING) | {"path": arguments.output}
     is_spec = subject.lower().endswith(".toml")
     if is_model(subject) and not is_spec:
-        if arguments.set or arguments.sample:
-            raise UsageError("--set and --sample are for an op's grid; a model's nodes are all checked as they are")
+        if arguments.set or arguments.sample or arguments.latency:
+            raise UsageError(
+                "--set, --sample and --latency are for an op's grid; a model's nodes are all checked as they are"
+            )
         return _finish(api.scan_model(subject, **flags | _model_keywords(arguments)), arguments)
     if arguments.dims or arguments.inputs:
         raise UsageError("--dims and --inputs are for a model")
-    keywords = _with_settings(read_spec(subject) if is_spec else {"op": subject}, arguments.set)
+    keywords = read_spec(subject) if is_spec else {"op": subject}
+    if arguments.latency:
+        axes = api.default_grid(keywords["op"], latency=True)
+        keywords["grid"] = {axis: own for axis, own in axes.items() if axis not in keywords} | keywords.get("grid", {})
+    keywords = _with_settings(keywords, arguments.set)
     return _finish(api.scan(**keywords | flags | _builder(arguments, keywords.get("builder"))), arguments)
 
 
@@ -283,6 +289,12 @@ def ops(arguments: Namespace) -> int:
 def doctor(arguments: Namespace) -> int:
     print("\n".join(diagnose()))
     return NO_FAILURE
+
+
+def selftest(arguments: Namespace) -> int:
+    from trtlab.selftest.runner import run_selftest
+
+    return NO_FAILURE if run_selftest(arguments.checks, arguments.edition, arguments.output) else FAILURES_FOUND
 
 
 def lab(arguments: Namespace) -> int:

@@ -35,6 +35,7 @@ def _in_use(found: Environment) -> Iterator[str]:
         return
     yield "depth: build. Engines are built, and values come from their layers in NumPy. There is no latency."
     if found.gpu:
-        yield f"to get further: {found.obstacle} Classic TensorRT supports more GPUs."
+        other = "" if "R580" in found.obstacle else " Classic TensorRT supports more GPUs."
+        yield f"to get further: {found.obstacle}{other}"
     else:
         yield "to get further: use a machine with an NVIDIA GPU and driver, directly or as a Dask worker."

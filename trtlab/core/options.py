@@ -24,6 +24,7 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     baseline: bool = False  # also time ONNX Runtime on the CPU
     plugins: tuple[str, ...] = ()
+    timing_budget: float = 1.0  # the seconds for which a latency may be measured, if its median is not stable sooner
 
     def __post_init__(self) -> None:
         for name, valid in (("depth", DEPTHS), ("edition", EDITIONS), ("driver", DRIVERS)):
@@ -38,6 +39,9 @@ class Options:
         object.__setattr__(self, "plugins", tuple(os.path.abspath(user_path(library)) for library in libraries))
         check_number("tolerance", self.tolerance)
         check_number("timeout", self.timeout)
+        check_number("timing_budget", self.timing_budget)
+        if self.timing_budget > max(self.timeout / 2, Options.timing_budget):
+            raise UsageError(f"a timing_budget of {self.timing_budget:g} s needs a timeout of twice that or more")
 
     @property
     def libraries(self) -> tuple[str, ...]:

@@ -38,10 +38,21 @@ class Timing:
     compile_seconds: float | None = None  # to deserialize and make a context
     median_ms: float | None = None
     p95_ms: float | None = None
-    spread: float | None = None  # standard deviation over mean
+    spread: float | None = None  # the interquartile range over the median; without `batch`, deviation over mean
     noisy: bool | None = None
     launch_bound: bool | None = None
     cuda_graph: bool | None = None
+    batch: int | None = None  # runs in a sample; None in older runs, whose times include the host's delay
+    operations: int | None = None  # in one run's inner products
+    bytes: int | None = None  # of the inputs, weights and outputs
+
+    @property
+    def tflops(self) -> float | None:
+        return self.operations / self.median_ms / 1e9 if self.operations and self.median_ms else None
+
+    @property
+    def gb_per_s(self) -> float | None:
+        return self.bytes / self.median_ms / 1e6 if self.bytes and self.median_ms else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +157,8 @@ COLUMNS: dict[str, Callable[[Outcome], Any]] = {
         "latency": "timing.median_ms",
         "latency_p95": "timing.p95_ms",
         "latency_spread": "timing.spread",
+        "tflops": "timing.tflops",
+        "gb_per_s": "timing.gb_per_s",
         "noisy": "timing.noisy",
         "launch_bound": "timing.launch_bound",
         "cuda_graph": "timing.cuda_graph",

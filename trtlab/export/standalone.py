@@ -16,6 +16,7 @@ from trtlab.export.literals import Code, docstring, source
 from trtlab.export.preamble import SAME_NAME_HOOK
 from trtlab.export.pytest_files import module_names, observation
 from trtlab.export.repro import Repro
+from trtlab.frontends.onnx.error_models import has_products
 from trtlab.frontends.onnx.graph import runtime_inputs
 from trtlab.frontends.onnx.twin import HALVES, twin_of
 from trtlab.judge.tolerance import BASE
@@ -51,15 +52,18 @@ def _module(repro: Repro) -> str:
     arrays = [np.load(io.BytesIO(data)) for name, data in outcome.attachments.files.items() if name.endswith(".npy")]
     is_half = any(each.type.tensor_type.elem_type in HALVES for each in (*model.graph.input, *model.graph.output))
     quantized = {"int8": 1 / 100, "fp8": 1 / 8}.get(config["precision"])
+    is_rtx = outcome.environment.edition == "rtx"
+    # TensorRT-RTX multiplies fp32 as TF32, whatever its flag says.
+    base = max(BASE.get(config["precision"], 0), BASE["tf32"] if is_rtx and has_products(model.graph) else 0)
     values: dict[str, Any] = {
         "MODEL": model_source(model),
         "REFERENCE_MODEL": model_source(twin_of(model, FLOAT32)) if is_half else Code("MODEL"),
         "INPUTS": {
             value.name: array_source(array) for value, array in zip(runtime_inputs(model.graph), arrays, strict=True)
         },
-        "TOLERANCE": (quantized or BASE[config["precision"]] * _LOOSENESS) * repro.options.tolerance,
+        "TOLERANCE": (quantized or base * _LOOSENESS) * repro.options.tolerance,
         "TF32": config["precision"] == "tf32",
-        "ARCH": config["arch"] if outcome.environment.edition == "rtx" else None,
+        "ARCH": config["arch"] if is_rtx else None,
         "BUILDER": config.get("builder") or {},
         "TENSORRT": MODULES[outcome.environment.edition],
     }

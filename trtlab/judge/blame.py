@@ -8,6 +8,7 @@ from trtlab.core.status import SILENT_FAULTS, Status
 from trtlab.judge.judging import Judgement
 from trtlab.judge.tolerance import BASE
 
+TF32_NOTE = "TensorRT-RTX multiplies fp32 as TF32, so the engine is held to TF32's tolerance, and the layers to fp32's."
 _TF32_SIZED_ERROR = BASE["tf32"] / BASE["fp32"]
 
 
@@ -28,7 +29,8 @@ def with_blame(outcome: Outcome, by_layers: Judgement) -> Outcome:
         return _blamed(outcome, "converter", "the layers are wrong too, so the converter is at fault")
     if layers is not Status.PASSED:
         return outcome
-    if outcome.case.settings.precision == "fp32" and (outcome.error or math.inf) < _TF32_SIZED_ERROR:
+    is_held_to_fp32 = outcome.case.settings.precision == "fp32" and TF32_NOTE not in outcome.notes
+    if is_held_to_fp32 and (outcome.error or math.inf) < _TF32_SIZED_ERROR:
         outcome = _noted(outcome, "The error is as small as TF32's would be, although TF32 is off.")
     return _blamed(outcome, "builder", "the layers are right, so the builder or a kernel is at fault")
 

@@ -1,5 +1,6 @@
 """From outputs to a verdict."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -90,6 +91,20 @@ class Judge:
         self.notes = program.reference.notes if self._expectations else []
         if any(output.dtype is not None and output.dtype == np.float64 for output in program.outputs):
             self.notes.append("TensorRT narrows float64 to fp32, which is accepted.")
+
+    def allowing_tf32(self, positions: Sequence[int]) -> "Judge | None":
+        """One that holds these outputs to TF32's tolerance; None if none of them is held to fp32's."""
+        outputs = list(self._program.outputs)
+        for index in (
+            index for index in positions if index < len(outputs) and outputs[index].error.precision == "fp32"
+        ):
+            outputs[index] = replace(outputs[index], error=replace(outputs[index].error, precision="tf32"))
+        if outputs == self._program.outputs:
+            return None
+        lenient = copy.copy(self)
+        lenient._program = program = replace(self._program, outputs=outputs)
+        lenient._expectations = {point: replace(own, program=program) for point, own in self._expectations.items()}
+        return lenient
 
     @property
     def expected(self) -> dict[str, list[Array]]:

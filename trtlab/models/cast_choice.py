@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from trtlab.core.audit import FP16_MAX, FP16_MIN, HEADROOM
 from trtlab.core.dtypes import FLOAT16, FLOAT32, Array, DType, widen
 from trtlab.core.errors import InvalidCase
+from trtlab.frontends.onnx.error_models import PRODUCT_OPS
 from trtlab.frontends.onnx.graph import runtime_inputs
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.tidying import copy_of, name_nodes
@@ -40,7 +41,6 @@ from trtlab.models.survey import peak_of, survey
 MASK = 1e4  # hides a score, and several of them add up within fp16
 _BF16_OPSET = 22  # the first in which convolutions and pools take it
 _MAX_TRIALS = 64
-_HEAVY = frozenset({"Attention", "Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "MatMul", "RNN"})
 _NODE_WORTH = 1024  # weights that are as good to halve as one node's activations
 
 BY_RANGE = "its values come too near fp16's limits"
@@ -216,7 +216,7 @@ class _Chooser:
             return sum(len({user in chosen for user in users[own]} | edges.get(own, set())) > 1 for own in tensors)
 
         def is_light(name: str) -> bool:
-            return self._nodes[name].op_type not in _HEAVY and self._worth([name]) < 64 * _NODE_WORTH
+            return self._nodes[name].op_type not in PRODUCT_OPS and self._worth([name]) < 64 * _NODE_WORTH
 
         for name in (*names, *reversed(names)):
             if name in narrow and is_light(name) and casts([name], narrow - {name}) < casts([name], narrow):

@@ -215,7 +215,7 @@ class _Tracer:
         self._errand.tell(f"running the engine at {self._order.serving.points[trace.place]}")
         names = [info.name for info in network.output_infos]
         try:
-            execution = self._errand.bench().execute(engine, replace(program, feeds={"opt": feed}), names)
+            execution = self._errand.bench().execute(engine, replace(program, feeds={"opt": feed}), names, None)
         except RunFailed as error:
             trace.findings.append(Finding(FindingKind.RUN_FAILED, None, str(error)))
             return

@@ -87,7 +87,7 @@ _BUILD = _Fields(
 )
 _TIMING = _Fields(
     Timing,
-    *("noisy", "launch_bound", "cuda_graph"),
+    *("noisy", "launch_bound", "cuda_graph", "batch", "operations", "bytes"),
     compile_time="compile_seconds",
     latency="median_ms",
     latency_p95="p95_ms",
@@ -99,7 +99,10 @@ _ENVIRONMENT = _Fields(
     *("edition", "version", "deepest", "obstacle", "driver", "gpu", "gpu_arch", "gpu_count", "cuda", "archs"),
     *("builder_flags", "packages", "caveat"),
 )
-_OPTIONS = _Fields(Options, "depth", "edition", "driver", "rtol", "atol", "tolerance", "timeout", "baseline", "plugins")
+_OPTIONS = _Fields(
+    Options,
+    *("depth", "edition", "driver", "rtol", "atol", "tolerance", "timeout", "baseline", "plugins", "timing_budget"),
+)
 _ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note", "pattern")
 _NOTE = _Fields(Note, "id", "identity", "written", "author", "mark", "text", *_LATER_NOTE_COLUMNS)
 _FINDING = _Fields(Finding, "kind", "node", "message", "op", "advice")

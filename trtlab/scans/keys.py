@@ -1,7 +1,6 @@
 """What makes two results the same, and what the file keeps of a case."""
 
 import os
-from dataclasses import replace
 from functools import cache
 
 from trtlab.core.case import Case
@@ -17,7 +16,9 @@ from trtlab.runs.store import Entry
 
 def _describe(options: Options) -> bytes:
     libraries = [os.stat(path).st_mtime_ns for path in options.plugins if os.path.exists(path)]
-    return repr([replace(options, timeout=1), libraries]).encode()  # a timeout changes no result that is reused
+    # A timeout changes no result that is reused, and a timing budget only those at depth run.
+    ignored = {"timeout"} if options.depth == "run" else {"timeout", "timing_budget"}
+    return repr([{name: value for name, value in vars(options).items() if name not in ignored}, libraries]).encode()
 
 
 class Keys:

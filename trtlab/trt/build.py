@@ -1,13 +1,16 @@
 """Building a serialized engine."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trtlab.core.case import Settings
 from trtlab.core.errors import BuildFailed
+from trtlab.core.files import drafting
 from trtlab.core.network import Conversion
 from trtlab.core.outcome import Kernel
 from trtlab.core.program import Program
@@ -25,29 +28,42 @@ class Engine:
     reused: bool = False
 
 
-def build(tensorrt: TensorRT, conversion: Conversion, program: Program, settings: Settings) -> Engine:
-    """Raises BuildFailed."""
+def build(
+    tensorrt: TensorRT, conversion: Conversion, program: Program, settings: Settings, timings: Path | None = None
+) -> Engine:
+    """`timings` is a file for classic TensorRT's timing cache. Raises BuildFailed."""
     trt, builder, definition = tensorrt.trt, conversion.builder, conversion.definition
     config = builder.create_builder_config()
     if settings.precision != "tf32":
         config.clear_flag(trt.BuilderFlag.TF32)
     # No REQUIRE_USER_ALLOCATION: with it, TensorRT-RTX 1.6 segfaults on dynamic shapes, and graphs work without it.
     if settings.arch and tensorrt.edition == "rtx":
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(getattr(trt.ComputeCapability, settings.arch.upper()), 0)
+        target(trt, config, settings.arch)
     _apply(trt, config, settings.builder)
     if settings.builder.get("decomposable"):
         _let_attention_decompose(trt, definition)
     _add_profile(builder, config, definition, program)
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     kernels.tag_layers(trt, definition)
+    if timings:
+        cache = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
+        config.set_timing_cache(cache, False)
     tensorrt.kernel_log = None
     started = time.perf_counter()
     plan = builder.build_serialized_network(definition, config)
     seconds = time.perf_counter() - started
     if plan is None:
         raise BuildFailed(tensorrt.take_refusal())
+    if timings:
+        with suppress(OSError), drafting(timings) as draft:  # a full disk only costs the reuse
+            draft.write_bytes(config.get_timing_cache().serialize())
     return Engine(bytes(plan), plan.nbytes, seconds, kernels.from_log(tensorrt.kernel_log))
+
+
+def target(trt: Any, config: Any, arch: str) -> None:
+    """For TensorRT-RTX."""
+    config.num_compute_capabilities = 1
+    config.set_compute_capability(getattr(trt.ComputeCapability, arch.upper()), 0)
 
 
 def _let_attention_decompose(trt: Any, definition: Any) -> None:

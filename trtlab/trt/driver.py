@@ -1,11 +1,16 @@
 """The little of CUDA that running an engine takes, through cuda-bindings or pycuda."""
 
 import atexit
+import ctypes
 import importlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from importlib.resources import files
 from typing import Any, Protocol
+
+import numpy as np
 
 from trtlab.core.dtypes import Array
 from trtlab.core.errors import RunFailed, UnavailableError, first_line
@@ -40,12 +45,27 @@ class Driver(Protocol):
     def record(self, event: Any) -> None: ...
     def elapsed_ms(self, start: Any, end: Any) -> float: ...
 
+    @property
+    def can_spin(self) -> bool:
+        """False where the driver lacks its compiler."""
+
+    def spin(self, milliseconds: float) -> None:
+        """Queue a kernel that takes this long."""
+
     def capture(self, enqueue: Callable[[], bool]) -> Callable[[], Any] | None:
         """Record `enqueue` as a CUDA graph and return its launch, valid until the next capture."""
 
 
 def _version(code: int) -> str:
     return f"{code // 1000}.{code % 1000 // 10}"
+
+
+def _spin_source() -> bytes:
+    return (files("trtlab.trt") / "spin.ptx").read_bytes() + b"\0"
+
+
+def driver_library() -> Any:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
 class BindingsDriver:
@@ -96,7 +116,30 @@ class BindingsDriver:
         self._call("cuEventRecord", event, self._stream)
 
     def elapsed_ms(self, start: Any, end: Any) -> float:
-        return self._call("cuEventElapsedTime", start, end)
+        try:
+            return self._call("cuEventElapsedTime", start, end)
+        except RuntimeError:  # cuda-bindings 13 wants the call's second version, which came with CUDA 12.8
+            elapsed, events = ctypes.c_float(), (ctypes.c_void_p(int(event)) for event in (start, end))
+            if status := driver_library().cuEventElapsedTime(ctypes.byref(elapsed), *events):
+                raise CudaError(f"cuEventElapsedTime failed with error {status}") from None
+            return elapsed.value
+
+    @cached_property
+    def _spinner(self) -> Any:
+        source = np.frombuffer(_spin_source(), np.uint8)
+        try:
+            return self._call("cuModuleGetFunction", self._call("cuModuleLoadData", source.ctypes.data), b"spin")
+        except CudaError:
+            return None
+
+    @property
+    def can_spin(self) -> bool:
+        return self._spinner is not None
+
+    def spin(self, milliseconds: float) -> None:
+        nanoseconds, one = np.array([milliseconds * 1e6], np.uint64), (1, 1, 1)
+        arguments = np.array([nanoseconds.ctypes.data], np.uint64)
+        self._call("cuLaunchKernel", self._spinner, *one, *one, 0, self._stream, arguments.ctypes.data, 0)
 
     def capture(self, enqueue: Callable[[], bool]) -> Callable[[], Any] | None:
         cuda = self._cuda
@@ -169,6 +212,20 @@ class PycudaDriver:
     def elapsed_ms(self, start: Any, end: Any) -> float:
         return self._call(start.time_till, end)
 
+    @cached_property
+    def _spinner(self) -> Any:
+        try:
+            return self._call(self._cuda.module_from_buffer, _spin_source()).get_function("spin").prepare("Q")
+        except CudaError:
+            return None
+
+    @property
+    def can_spin(self) -> bool:
+        return self._spinner is not None
+
+    def spin(self, milliseconds: float) -> None:
+        self._call(self._spinner.prepared_async_call, (1, 1), (1, 1, 1), self._stream, int(milliseconds * 1e6))
+
     def capture(self, enqueue: Callable[[], bool]) -> Callable[[], Any] | None:
         return None
 
@@ -178,6 +235,8 @@ _IMPLEMENTATIONS: dict[str, tuple[str, Callable[[Any, int], Driver]]] = {
     "pycuda": ("pycuda.driver", PycudaDriver),
 }
 
+_HOW_TO_INSTALL = {"pycuda": ' (pip install ".[pycuda]" needs a compiler and the CUDA toolkit)'}
+
 
 @cache
 def open_driver(name: str, index: int) -> Driver:
@@ -186,7 +245,7 @@ def open_driver(name: str, index: int) -> Driver:
     try:
         return driver(importlib.import_module(module), index)
     except ModuleNotFoundError as error:
-        raise UnavailableError(f"{name} is not installed") from error
+        raise UnavailableError(f"{name} is not installed" + _HOW_TO_INSTALL.get(name, "")) from error
     except CudaError as error:
         raise UnavailableError(f"the NVIDIA driver offers no GPU ({error})") from error
     except (ImportError, RuntimeError) as error:

@@ -84,7 +84,11 @@ class TensorRT:
     def builder(self) -> Any:
         # Made late, because classic TensorRT can't make one without a GPU.
         if self._builder is None:
-            self._builder = self.trt.Builder(self.logger)
+            try:
+                self._builder = self.trt.Builder(self.logger)
+            except TypeError:  # how the bindings say that TensorRT gave them nothing
+                reason = self.take_errors() or "it gave no reason"
+                raise UnavailableError(f"{EDITIONS[self.edition]} can't start: {reason}") from None
         return self._builder
 
     def new_network(self) -> Any:
@@ -95,14 +99,17 @@ class TensorRT:
         """Register NVIDIA's plugins and those of the user's libraries. Only classic TensorRT has any."""
         if self.edition == "rtx":
             return
-        self.trt.init_libnvinfer_plugins(self.logger, "")
+        if not self.trt.init_libnvinfer_plugins(self.logger, ""):
+            raise UnavailableError(f"can't load NVIDIA's plugins: {self.take_errors() or 'TensorRT gave no reason'}")
         for path in libraries:
             try:
                 # Older plugins register themselves on loading; newer ones offer their creators to the registry.
-                if hasattr(ctypes.CDLL(path), "getCreators"):
-                    self.trt.get_plugin_registry().load_library(path)
+                offers_creators = hasattr(ctypes.CDLL(path), "getCreators")
             except OSError as error:
                 raise UnavailableError(f"can't load the plugin library {path}: {error}") from error
+            if offers_creators and self.trt.get_plugin_registry().load_library(path) is None:
+                reason = self.take_errors() or "TensorRT gave no reason"
+                raise UnavailableError(f"can't load the plugin library {path}: {reason}")
 
     def take_errors(self) -> str:
         """What TensorRT has logged as errors since the last call, cleaned."""

@@ -1,22 +1,33 @@
 """Finding out what this machine can do with one edition of TensorRT."""
 
 import platform
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 
 import numpy as np
 import onnxruntime
 
 from trtlab.core.environment import Environment
 from trtlab.core.errors import RunFailed, UnavailableError
-from trtlab.trt.driver import Driver, open_driver
-from trtlab.trt.edition import TensorRT, load
+from trtlab.trt import timing
+from trtlab.trt.build import target
+from trtlab.trt.driver import Device, Driver, open_driver
+from trtlab.trt.edition import MODULES, TensorRT, load
+from trtlab.trt.gpu_lock import sole_use
 from trtlab.trt.session import Session
 from trtlab.version import __version__
+
+# The builds for CUDA 12 and 13 share their modules' names, so the one must go before the other comes.
+_FOR_CUDA_12 = {
+    edition: f"run pip uninstall {name} {name}-cu13 {name}-cu13-libs {name}-cu13-bindings, then pip install {name}-cu12"
+    for edition, name in {"tensorrt": "tensorrt", "rtx": "tensorrt-rtx"}.items()
+}
 
 
 def probe(edition: str, driver_name: str, gpu_index: int) -> Environment:
     """Raises UnavailableError where the edition can't even convert."""
     tensorrt, device, caveat = load(edition), None, ""
+    targets = tensorrt.trt.ComputeCapability.__members__ if edition == "rtx" else ()
+    archs = [name.lower() for name in targets if name.startswith("SM")]
     try:
         driver = open_driver(driver_name, gpu_index)
     except UnavailableError as error:
@@ -24,12 +35,14 @@ def probe(edition: str, driver_name: str, gpu_index: int) -> Environment:
             raise UnavailableError(f"classic TensorRT needs a GPU, and {error}") from error
         obstacle = str(error)
     else:
-        device = driver.device
-        obstacle, caveat = _try_an_engine(tensorrt, driver)
-    if edition == "rtx":
-        archs = [name.lower() for name in tensorrt.trt.ComputeCapability.__members__ if name.startswith("SM")]
-    else:
-        archs = [driver.device.arch]
+        device, archs = driver.device, archs or [driver.device.arch]
+        try:
+            with sole_use(device):
+                obstacle, caveat = _try_an_engine(tensorrt, driver, archs)
+        except UnavailableError as error:
+            raise UnavailableError(_too_old(edition, device) or str(error)) from None
+        if obstacle and edition != "rtx":  # it can't build either
+            raise UnavailableError(obstacle)
     packages = {name: version(name) for name in ("onnx", "numpy")}
     return Environment(
         edition,
@@ -53,25 +66,37 @@ def probe(edition: str, driver_name: str, gpu_index: int) -> Environment:
     )
 
 
-def _try_an_engine(tensorrt: TensorRT, driver: Driver) -> tuple[str, str]:
-    """Why engines don't run on this GPU, if so, and any caveat where they do. Only trying tells."""
-    trt, network = tensorrt.trt, tensorrt.new_network()
+def _try_an_engine(tensorrt: TensorRT, driver: Driver, archs: list[str]) -> tuple[str, str]:
+    """Why engines can't be run and timed on this GPU, if so, and any caveat where they can. Only trying tells."""
+    trt, network, config = tensorrt.trt, tensorrt.new_network(), tensorrt.builder.create_builder_config()
     y = network.add_activation(network.add_input("x", trt.float32, (2,)), trt.ActivationType.RELU).get_output(0)
     network.mark_output(y)
-    plan = tensorrt.builder.build_serialized_network(network, tensorrt.builder.create_builder_config())
+    if tensorrt.edition == "rtx" and driver.device.arch in archs:
+        target(trt, config, driver.device.arch)
+    plan = tensorrt.builder.build_serialized_network(network, config)
     try:
         if plan is None:
             raise RunFailed(tensorrt.take_errors())
         with Session(tensorrt, driver, bytes(plan)) as session:
             session.run({"x": np.ones(2, np.float32)}, [y.name])
+            timing.sample(driver, session.launcher(1)[0])
     except RunFailed as error:
-        return f"this TensorRT runs no engine on the {driver.device.name}: {error}", ""
+        too_old = _too_old(tensorrt.edition, driver.device)
+        return too_old or f"this TensorRT runs no engine on the {driver.device.name}: {error}", ""
     if tensorrt.edition == "rtx":
         runtime = trt.Runtime(tensorrt.logger)
         validity, _ = runtime.get_engine_validity(bytes(plan)[: runtime.engine_header_size])
         if validity == trt.EngineValidity.INVALID:
-            return (
-                "",
-                "TensorRT-RTX runs on this GPU but does not support it; its times are not classic TensorRT's.",
-            )
+            return "", "TensorRT-RTX runs on this GPU but does not support it; its times are not classic TensorRT's."
     return "", ""
+
+
+def _too_old(edition: str, device: Device) -> str:
+    """Words on a driver that is older than the installed TensorRT needs, if it is."""
+    package = f"{MODULES[edition].replace('_', '-')}-cu13"
+    if int(device.cuda_version.partition(".")[0]) >= 13 or not any(distributions(name=package)):
+        return ""
+    return (
+        f"the NVIDIA driver supports CUDA {device.cuda_version}, and {package} needs CUDA 13. "
+        f"Update the driver to R580 or later, or {_FOR_CUDA_12[edition]}."
+    )

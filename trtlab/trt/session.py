@@ -25,11 +25,15 @@ class Session:
     def __init__(self, tensorrt: TensorRT, driver: Driver, plan: bytes) -> None:
         self._tensorrt, self._trt, self._driver = tensorrt, tensorrt.trt, driver
         self._allocations: list[int] = []
+        self._config: Any = None
         self._host_memory: list[Any] = []  # TensorRT reads it as late as the enqueue
         self._has_scratch = False
         self._sizes_known = True
         started = time.perf_counter()
-        self._runtime = self._trt.Runtime(tensorrt.logger)
+        try:
+            self._runtime = self._trt.Runtime(tensorrt.logger)
+        except TypeError:  # how the bindings say that TensorRT gave them nothing
+            self._checked(None, "create a runtime")
         self._engine = self._checked(self._runtime.deserialize_cuda_engine(plan), "deserialize the engine")
         self._context = self._checked(self._new_context(), "create an execution context")
         self._context.nvtx_verbosity = self._trt.ProfilingVerbosity.NONE  # a detailed build would slow each enqueue
@@ -41,7 +45,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         with suppress(CudaError):  # after a sticky error, the first report is the one that matters
             self._driver.synchronize()
-            self._context = self._engine = None
+            self._context = self._config = self._engine = self._runtime = None
             while self._allocations:
                 self._driver.free(self._allocations.pop())
 
@@ -125,7 +129,7 @@ class Session:
         base = self._trt.IOutputAllocator
 
         def reallocate(this: Any, _name: str, _memory: int, size: int, *_: Any) -> int:
-            if size > this.size:
+            if size > this.size or not this.address:  # even an empty output needs an address
                 try:
                     this.address, this.size = self._on_device(poison(dtype, size)), size
                 except CudaError:  # raised here it would only be printed; a null pointer fails the enqueue
@@ -159,15 +163,12 @@ class Session:
             size = self._engine.device_memory_size_v2  # enough for every shape of the profile
             self._context.set_device_memory(self._allocate(size), size)
             self._has_scratch = True
-        self._enqueue_checked()
+        self._checked(self._enqueue(), "run the engine")
         self._driver.synchronize()
         return [read() for read in readers]
 
     def _enqueue(self) -> bool:
         return self._context.execute_async_v3(self._driver.stream)
-
-    def _enqueue_checked(self) -> None:
-        self._checked(self._enqueue(), "run the engine")
 
     def inspect(self) -> str:
         """The engine's layers as JSON, for the shapes that are bound."""
@@ -175,9 +176,13 @@ class Session:
         inspector.execution_context = self._context
         return inspector.get_engine_information(self._trt.LayerInformationFormat.JSON)
 
-    def launcher(self) -> tuple[Callable[[], Any], bool]:
-        """A function that queues the last run again, and whether it does so as a CUDA graph."""
+    def launcher(self, count: int) -> tuple[Callable[[], Any], bool]:
+        """A function that queues the last run `count` times more, and whether it does so as one CUDA graph."""
+
+        def enqueue_all() -> bool:
+            return all(self._enqueue() for _ in range(count))
+
         capturable = getattr(self._context, "is_stream_capturable", lambda _: True)
-        graph = self._driver.capture(self._enqueue) if self._sizes_known and capturable(self._driver.stream) else None
+        graph = self._driver.capture(enqueue_all) if self._sizes_known and capturable(self._driver.stream) else None
         self._tensorrt.take_errors()  # a failed capture is no fault of the engine
-        return graph or self._enqueue_checked, graph is not None
+        return graph or (lambda: self._checked(enqueue_all(), "run the engine")), graph is not None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _NUMERIC = (
     *("error", "max_abs_error", "max_rel_error", "build_time", "engine_size", "compile_time"),
-    *("latency", "latency_p95", "latency_spread", "ort_cpu_time", "kernel_count"),
+    *("latency", "latency_p95", "latency_spread", "tflops", "gb_per_s", "ort_cpu_time", "kernel_count"),
 )
 # Where a parameter has the name of another column, it gets an underscore. These two take one themselves.
 _YIELDING = ("cause", "pattern")

@@ -116,6 +116,8 @@ def figures_of(outcome: Outcome) -> list[str]:
         flags = [name.replace("_", " ") for name in ("noisy", "launch_bound") if getattr(outcome.timing, name)]
         details = ", ".join([f"p95 {number((outcome.timing.p95_ms or 0) * 1000)}", *flags])
         figures.append(f"latency {number(outcome.timing.median_ms * 1000)} µs ({details})")
+    rates = {"TFLOP/s": outcome.timing.tflops, "GB/s": outcome.timing.gb_per_s}
+    figures += [f"{number(rate)} {unit}" for unit, rate in rates.items() if rate]
     if outcome.build.seconds is not None:
         figures.append(
             f"built in {number(outcome.build.seconds * 1000)} ms{' (reused)' if outcome.build.reused else ''}"

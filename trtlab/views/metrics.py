@@ -11,6 +11,7 @@ from matplotlib.colors import Colormap, ListedColormap, to_hex
 
 from trtlab.core.dtypes import QUANTIZED
 from trtlab.core.errors import unknown
+from trtlab.core.outcome import COLUMNS
 from trtlab.runs.table import Table
 
 
@@ -29,6 +30,8 @@ METRICS = {
         Metric("error", "error / tolerance"),
         Metric("max_abs_error", "max abs error"),
         Metric("latency", "GPU latency (µs)", 1000),
+        Metric("tflops", "achieved TFLOP/s"),
+        Metric("gb_per_s", "achieved GB/s"),
         Metric("build_time", "build time (ms)", 1000),
         Metric("compile_time", "load and compile time (ms)", 1000),
         Metric("engine_size", "engine size (kB)", 0.001),
@@ -39,7 +42,7 @@ METRICS = {
 }
 CLASS_METRICS = ("cause", "status")
 ERROR_METRICS = ("error", "max_abs_error")
-GPU_METRICS = ("latency", "compile_time")
+GPU_METRICS = ("latency", "tflops", "gb_per_s", "compile_time")
 
 
 def get_metric(name: str) -> Metric:
@@ -55,8 +58,11 @@ def why_none(table: Table, metric: str) -> str | None:
     if metric in GPU_METRICS and "run" not in table.depths:
         obstacle = table.environments[0].obstacle
         cause = f"On the machine that made this run, {obstacle}." if obstacle else "Scan again at depth run."
-        name = metric.replace("_", " ")
+        name = METRICS[metric].title if metric in ("tflops", "gb_per_s") else metric.replace("_", " ")
         return f"No {name}: it is measured only at depth run, on a GPU, and never estimated. {cause}"
+    if metric in ("tflops", "gb_per_s") and all(COLUMNS[metric](each) is None for each in table.outcomes):
+        has_rates = any(each.timing.bytes for each in table.outcomes)
+        return "No FLOP/s: these cases have no inner products." if has_rates else "This run recorded no rates."
     if metric == "ort_cpu_time":
         measured = any(each.reference_ms is not None for each in table.outcomes)
         return None if measured else "No ONNX Runtime CPU time: scan with baseline=True to measure it."

@@ -35,7 +35,7 @@ def write(path: PathLike, text: str) -> Path:
 
 def _heatmaps(table: Table, request: MapRequest) -> list[Heatmap]:
     """The causes first. Each other map chooses its own axes, unless the caller named them."""
-    optional = ["build_time", "ort_cpu_time", "ran_quantized"]
+    optional = ["tflops", "gb_per_s", "build_time", "ort_cpu_time", "ran_quantized"]
     metrics = ["cause", "error", "latency", *(name for name in optional if not why_none(table, name))]
     metrics += ["kernel_count"] if "ran_quantized" in metrics else []
     return [make_heatmap(table, replace(request, metric=metric)) for metric in metrics]

@@ -18,6 +18,7 @@ from trtlab.frontends.torch.own_code import op_name_of
 from trtlab.runs.scan import Scope
 from trtlab.scans.preview import Preview, preview
 from trtlab.scans.request import Request, make_request
+from trtlab.space.latency_grids import LATENCY_GRIDS
 from trtlab.space.op import Op
 from trtlab.space.settings import BUILT_IN_CONVERTERS, RESERVED_NAMES, SETTINGS
 from trtlab.workbench.open_case import result_html
@@ -130,6 +131,14 @@ class Grid(Part):
     def fix_the_folded(self) -> None:
         for control in (control for section in self.sections[1:] for control in section):
             control.fix()
+
+    @property
+    def has_latency_grid(self) -> bool:
+        return self.op is not None and self.op.name in LATENCY_GRIDS
+
+    def take_latency_grid(self) -> None:
+        assert self.op
+        self.select(self.op.name, LATENCY_GRIDS[self.op.name])
 
     def reset(self) -> None:
         self.select(self.fields["op"].strip())

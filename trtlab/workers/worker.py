@@ -112,7 +112,7 @@ def run(setup: Setup, task: Task) -> Answer:
         told[0] = STAGES.index(stage)
         if stage in UNTIMED_STAGES:
             faulthandler.cancel_dump_traceback_later()
-        elif stage in (Stage.PREPARING, Stage.BUILDING, Stage.RUNNING):
+        elif stage in (Stage.PREPARING, Stage.BUILDING, Stage.LOADING):
             # A hang that holds the GIL stops `_follow` too. This timer needs no GIL.
             faulthandler.dump_traceback_later(task.options.timeout + _ORPHAN_GRACE_SECONDS, exit=True)
 
@@ -129,7 +129,8 @@ def run(setup: Setup, task: Task) -> Answer:
 
 def _bench(setup: Setup, report: Callable[[Stage], None]) -> Bench:
     found = environment(setup)
-    return Bench(load(setup.edition), found, open_driver(setup.driver, setup.gpu_index) if found.gpu else None, report)
+    driver = open_driver(setup.driver, setup.gpu_index) if found.gpu else None
+    return Bench(load(setup.edition), found, driver, report, setup.folder)
 
 
 def do_errand(setup: Setup, function: Callable[[Errand, Any], Any], order: Any, timeout: float) -> Any:

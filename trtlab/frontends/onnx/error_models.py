@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from trtlab.core.dtypes import Dims
 from trtlab.core.program import ErrorModel
-from trtlab.frontends.onnx.graph import all_graphs, attributes_of, bodies, dims_of, sources_of
+from trtlab.frontends.onnx.graph import all_graphs, all_nodes, attributes_of, bodies, dims_of, sources_of
 
 _ANY_SHAPE_LENGTH = 64  # assumed for a sum whose length shape inference does not give
 _EXACT_TYPES = frozenset(
@@ -20,6 +20,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 _PRODUCTS = _names("MatMul Gemm Einsum Attention LSTM GRU RNN LinearAttention STFT")
+PRODUCT_OPS = _PRODUCTS | {"Conv", "ConvTranspose"}
 _WINDOWS = _names("Conv ConvTranspose CausalConvWithState AveragePool LpPool")
 _SHRINKING = _names(
     "GlobalAveragePool GlobalLpPool ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare "
@@ -46,6 +47,11 @@ _LOSSLESS = _names("Cast CastLike")
 def error_models(graph: onnx.GraphProto, allows_tf32: bool) -> list[ErrorModel]:
     facts = _Facts(graph)
     return [facts.error_model(output.name, allows_tf32) for output in graph.output]
+
+
+def has_products(graph: onnx.GraphProto) -> bool:
+    """Whether it has convolutions or matrix products, which TF32 can touch."""
+    return any(node.op_type in PRODUCT_OPS for node in all_nodes(graph))
 
 
 class _Facts:

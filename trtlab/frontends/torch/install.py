@@ -30,6 +30,10 @@ def folder() -> Path:
     return Path(spec.origin).parent
 
 
+def uses_rtx() -> bool:
+    return any(metadata.distributions(name="torch-tensorrt-rtx"))
+
+
 def release() -> str:
     file = folder() / "_version.py"
     found = re.search(r"^__version__ = ['\"](.*?)['\"]", file.read_text(), re.M) if file.is_file() else None

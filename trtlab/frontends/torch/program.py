@@ -113,7 +113,7 @@ def torch_program(op: Op, case: Case, call: Call) -> Program:
     example = tuple(map(to_tensor, data.feeds.get("max", feed).values()))
     source = Source(call, config, example, _export(model, example, feed, data.profile))
     inputs = [Input(name, array.dtype, layout.dims(name)) for name, array in feed.items()]
-    outputs = _outputs(source, precision == "tf32")
+    outputs = declared_outputs(source, precision == "tf32")
     attrs = {name: config[name] for name in config if name in arguments_of(op, config)}
     return Program(
         source, inputs, outputs, data.feeds, reference, data.profile, data.constants, attrs, notes=data.notes
@@ -140,7 +140,7 @@ def _export(model: Model, example: tuple[Any, ...], feed: Feed, profile: dict[st
         return error
 
 
-def _outputs(source: Source, allows_tf32: bool) -> list[Output]:
+def declared_outputs(source: Source, allows_tf32: bool) -> list[Output]:
     if isinstance(source.traced, Exception):
         return []
     specs, nodes = source.traced.graph_signature.output_specs, source.traced.graph.output_node().args[0]

@@ -10,7 +10,8 @@ import torch
 
 from trtlab.core.program import Program
 from trtlab.frontends.torch.arguments import as_argument
-from trtlab.frontends.torch.program import dynamic_ranges
+from trtlab.frontends.torch.install import uses_rtx
+from trtlab.frontends.torch.program import declared_outputs, dynamic_ranges
 from trtlab.frontends.torch.tensors import to_array, to_tensor
 
 _MAX_LISTED = 400
@@ -142,6 +143,8 @@ def plain_script(program: Program) -> str:
         ", ".join(f"{axis}: torch.export.Dim.DYNAMIC(min={low}, max={high})" for axis, (low, high) in own.items())
         for own in dynamic_ranges(program.main_feed, program.profile)
     )
+    # TensorRT-RTX multiplies fp32 as TF32, whatever its flag says.
+    outputs = declared_outputs(program.source, allows_tf32=True) if uses_rtx() else program.outputs
     options = {"min_block_size": 1, "disable_tf32": config["precision"] != "tf32"} | (config["compile_options"] or {})
     return _SCRIPT.format(
         imports="".join(f"{line}\n" for line in imports_for("\n".join([*buffers, *lines, *inputs]))),
@@ -151,6 +154,6 @@ def plain_script(program: Program) -> str:
         body=_indented(lines, 2),
         dynamic=f", dynamic_shapes=[{', '.join(f'{{{own}}}' for own in ranges)}]" if program.profile else "",
         options=", ".join(f"{name}={as_argument(name, value)!r}" for name, value in options.items()),
-        tolerance=max((_TOLERANCES[output.error.precision] for output in program.outputs), default=0),
+        tolerance=max((_TOLERANCES[output.error.precision] for output in outputs), default=0),
         inputs=_indented(inputs, 1),
     )
