@@ -216,3 +216,23 @@ def test_a_node_exports_as_a_test_whether_it_fails_or_passes(tmp_path, python):
     result.result("square").export_pytest(tmp_path)
     audit(NORM, tensors={"x": ROWS}, depth="convert").result("root").export_pytest(tmp_path)
     assert "1 failed, 1 passed" in python("-m", "pytest", "-q").stdout
+
+
+def test_what_the_truth_shares_is_still_told():
+    assert found(audit(NORM, tensors={"x": ROWS * 1e5}, depth="convert"))[0] == ("overflow", "square")
+    with_a_zero_row = audit(NORM, tensors={"x": ROWS * [[1], [0]]}, depth="convert")
+    assert (with_a_zero_row.status, found(with_a_zero_row)) == ("passed", [("nan_in_truth", "divide")])
+
+
+def test_class_zero_is_an_answer_like_any_other():
+    assert (
+        audit("g (float[1, 2] x) => (int64[1, 1] y) {y = ArgMax<axis = 1>(x)}", tensors={"x": [[9, 1]]}).findings == []
+    )
+
+
+def test_blockers_in_both_branches_are_named():
+    result = audit("""g (float[3, 3] x, bool c) => (float y) { [choose] y = If(c) <
+        then_branch = t () => (float p) {[one] p = Det(x)},
+        else_branch = e () => (float q) {[other] u = Unique(x) q = ReduceSum<keepdims = 0>(u)}> }""")
+    assert {finding.node for finding in result.findings} == {"choose", "one", "other"}
+    assert "squeeze" not in result.findings[0].advice

@@ -93,6 +93,7 @@ def test_every_call_fits_a_signature(classic):
         name = getattr(call.func, "attr", "")
         is_python_too = any(hasattr(builtin, name) for builtin in (str, list, dict, set, Path))
         is_own = ast.unparse(call.func).removesuffix(f".{name}") in ("self", "self._driver", "driver", "net")
+        is_own |= ast.unparse(call.func).startswith("_Reader(")
         if (
             not own.get(name)
             or is_own

@@ -113,3 +113,17 @@ def test_the_command_names_what_it_cannot_fix_and_loses_no_file(here, capsys):
         assert main(["fix", "model.onnx", "-o", "new.onnx", "--json"]) == 1
         printed = json.loads(capsys.readouterr().out)
         assert [[own["node"] for own in printed[key]] for key in ("changes", "findings")] == [["mask"], ["hard"]]
+
+
+def test_rotary_angles_stay_exact_for_positions_that_were_not_seen():
+    rotary = model("""g (float[s, 4] x, int64[s, 1] at) => (float[s, 4] y) <float[4] f = {1, 0.1, 0.01, 0.001}> {
+        p = Cast<to = 1>(at) a = Mul(p, f) c = Cos(a) h = Tanh(x) r = Mul(h, c) e = Erf(r) y = Add(e, h) }""")
+    cast = trtlab.fix(rotary, precision="fp16", tensors={"at": np.arange(8)[:, None]}, depth="convert", progress=False)
+    far = {"x": np.ones((8, 4), np.float32), "at": np.arange(5000, 5008)[:, None]}
+    assert error_between(rotary, cast.model, far) < 1e-2
+
+
+def test_the_originals_external_weights_are_never_overwritten(here):
+    onnx.save(block(), "model.onnx", save_as_external_data=True, location="model.data")
+    with pytest.raises(trtlab.UsageError, match="holds its weights"):
+        trtlab.fix("model.onnx", "model.data", overwrite=True)

@@ -110,3 +110,9 @@ def test_a_users_converter_may_be_called_fixed(tmp_path):
         trtlab.load(run.path).replay()
     both = trtlab.scan("Relu", {"converter": [fixed, "fixed"]}, depth="convert").frame
     assert dict(zip(both.converter, both.status, strict=True)) == {"fixed_2": "mismatch", "fixed": "passed"}
+
+
+def test_an_int32_bias_becomes_a_constant():
+    graph = """g (float[3, 2] x) => (float[3, 2] y) <int32[2] b = {300, -7000}, float[2] s = {0.01, 0.002}>
+        {d = DequantizeLinear<axis = 0>(b, s) y = Add(x, d)}"""
+    assert fixed(graph).status == "passed"

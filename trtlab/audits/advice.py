@@ -25,9 +25,11 @@ _BY_OP = {
     **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _REQUANTISE),
     "NonZero": "Use Where with a mask, or TopK, whose sizes don't depend on the data.",
     "NonMaxSuppression": "End the model before it, and select the boxes outside the engine.",
+    "Squeeze": "Give it its axes: without them, the rank depends on the sizes.",
     "TopK": "TensorRT takes a k of at most 3840.",
 }
 _BY_MESSAGE = {
+    r"FP32 GEMM is not supported": "This GPU multiplies only 16-bit matrices. Use `trtlab fix --precision fp16`.",
     r"initializer|must be a (build.time )?constant": "Make that input a constant when you export.",
     rf"{SIZE_FROM_DATA}|is a shape tensor and must have type": (
         "TensorRT bounds only the sizes that follow from shapes and integer inputs. If a float input decides a size, "
@@ -55,6 +57,10 @@ _BY_KIND = {
     FindingKind.UNCHECKED: "Give real inputs of these sizes, or check this part on a GPU.",
     FindingKind.HEADROOM: f"Try more inputs, or keep this node in fp32. {_CAST}",
     FindingKind.ROUND_TRIP: "Remove both casts: they cost accuracy and gain nothing.",
+    FindingKind.SIZES: "Serve only the sizes that work, or export again so that all do.",
+    FindingKind.NAN_IN_TRUTH: (
+        "Check your inputs. If the model was cast, an epsilon may have become zero: audit it against the original."
+    ),
     FindingKind.INEXACT: "The error is small. It matters only if an output exceeds its limit.",
 }
 
@@ -69,7 +75,8 @@ def with_advice(findings: list[Finding], model: onnx.ModelProto, edition: str | 
     advised = []
     for finding in findings:
         node = nodes.get(finding.node or "")
-        if node and finding.kind in mendable and node.name in done.gone:
+        members = [node, *(inner for body in bodies(node) for inner in body.node)] if node else []
+        if node and finding.kind in mendable and _is_mended(members, done.gone, refused):
             advice = REWRITTEN + (" Or set decomposable." if node.op_type == "Attention" else "")
         else:
             advice = _advice(finding, node, edition)
@@ -79,6 +86,12 @@ def with_advice(findings: list[Finding], model: onnx.ModelProto, edition: str | 
     return advised
 
 
+def _is_mended(members: list[onnx.NodeProto], gone: set[str], refused: set[str | None]) -> bool:
+    """For a node and those within it."""
+    names = {node.name for node in members}
+    return bool(names & gone) and all(node.name in gone for node in members[1:] if node.name in refused)
+
+
 def _advice(finding: Finding, node: onnx.NodeProto | None, edition: str | None) -> str:
     if finding.message.startswith(LOCAL_FUNCTIONS):
         return "`trtlab fix` expands the functions."
@@ -86,6 +99,8 @@ def _advice(finding: Finding, node: onnx.NodeProto | None, edition: str | None) 
         return "Use -1e4 for the mask, in place of the lowest float. `trtlab fix --precision` does that."
     if finding.kind is FindingKind.MALFORMED and "type" in finding.message:
         return "A conversion to 16 bits often leaves a stale Cast. `trtlab fix --precision` casts the model anew."
+    if finding.kind is FindingKind.WRONG and node and node.op_type == "Squeeze":
+        return _BY_OP["Squeeze"]
     if finding.kind is FindingKind.DRIFT and node is None:
         return "Check that both models have the same weights, and take the same inputs."
     if finding.kind is FindingKind.BUILD_FAILED and node is None:
@@ -104,7 +119,7 @@ def _for_a_refusal(finding: Finding, node: onnx.NodeProto, edition: str | None) 
     if node.domain and op not in _BY_OP:
         where = "TensorRT-RTX has no plugins, so use classic TensorRT" if edition == "rtx" else "Give it in plugins"
         return f"This operator needs a plugin. {where}, or replace it by standard operators."
-    if any(bodies(node)) and op == "If":
+    if op == "If" and re.search("reshap|same shape|dimensions", finding.message, re.IGNORECASE):
         return (
             "TensorRT builds both branches for every size in the profile, and needs equal shapes from them. "
             "PyTorch writes such an If for squeeze(dim) on a dynamic size: use indexing or reshape in its place."

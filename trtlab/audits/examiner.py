@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from trtlab.audits import structure
+from trtlab.audits import sizes, structure
 from trtlab.audits.advice import with_advice
 from trtlab.audits.nodes import findings_of_nodes
 from trtlab.audits.onsets import Onsets
@@ -44,6 +44,7 @@ _LAYERS_ONLY = (
     "The figures come from TensorRT's layers, evaluated on the CPU. They leave out the kernels' own accumulation "
     "and fusion, which only depth run shows."
 )
+_MAY_DIFFER = "The two models may differ here. If an audit without the other finds this too, TensorRT is wrong."
 
 
 @dataclass(frozen=True)
@@ -104,14 +105,25 @@ class Examiner:
             self._found.append(Finding(FindingKind.MALFORMED, None, str(error)))
             return lifted_nodes(request.model, Lifted(Survey()), title=request.title)
         try:
-            planned = plan(model, request.ranges, request.sets)
-            with shelved(model) as path:
-                order = LiftOrder(path, request.settings, planned.points, is_profile=True)
-                lifted = send(lift_nodes, order, self._options, watch)
+            planned, lifted = self._lifted(model, watch)
         except (InvalidCase, WorkerLost) as error:
             raise UsageError(f"{request.title}: {error}") from None
         self._subject = _Subject(model, planned, replace(lifted, cases=[]))
         return replace(lifted_nodes(request.model, lifted, title=request.title), keeps_passes=True)
+
+    def _lifted(self, model: onnx.ModelProto, watch: Watch) -> tuple[Plan, Lifted]:
+        """Where half of the user's sizes don't suit the model, twice them may."""
+        request, attempts = self._request, []
+        with shelved(model) as path:
+            for doubles in (False, True):
+                planned = plan(model, request.ranges, request.sets, doubles)
+                order = LiftOrder(path, request.settings, planned.points, is_profile=True)
+                lifted = send(lift_nodes, order, self._options, watch)
+                unfit = [point for place, point in enumerate(planned.points) if lifted.survey.objections(place)]
+                if not request.sets or not any(point.is_assumed for point in unfit):
+                    return planned, lifted
+                attempts.append((planned, lifted))
+        return attempts[0]
 
     def conclude(self, table: Table, watch: Watch) -> Examination:
         """`table` is the finished scan of `nodes`, and gets the result."""
@@ -126,8 +138,8 @@ class Examiner:
     def _examine(self, subject: _Subject, table: Table, options: Options, watch: Watch) -> Examination:
         graph, survey, points = subject.model.graph, subject.lifted.survey, subject.plan.points
         serving, found = Serving(points, survey), list(self._found)
-        alone = list(findings_of_nodes(table.outcomes))
-        found += _unless_sized(structure.failures_to_run(graph, survey, points), alone, len(serving.usable))
+        alone = list(findings_of_nodes(table.outcomes, graph, survey))
+        found += _unless_sized(sizes.failures_to_run(graph, survey, points), alone, len(serving.usable))
         found += [finding for finding in alone if finding.kind not in BLOCKERS or finding.kind is FindingKind.CRASHED]
         traces = Traces()
         if self._found:  # TensorRT could only repeat that the graph is unsound
@@ -136,6 +148,9 @@ class Examiner:
             traces = self._whole(subject.model, serving, alone, found, options, watch)
         limits = {name: self._limit(subject, name) for trace in traces.by_point for name in trace.outputs}
         found += self._of_traces(subject, traces, limits, found, options)
+        found += sizes.undeclared_shapes(graph, survey, points)
+        found += structure.overflowing_inputs(graph, points, self._request.sets)
+        found += structure.nans_of_the_truth(graph, survey, {name for own in traces.by_point for name in own.with_nan})
         found += structure.round_trips(graph, survey)
         found += _gaps(subject, traces, found)
         notes = [*subject.plan.notes, *subject.lifted.notes, *traces.notes]
@@ -199,7 +214,8 @@ class Examiner:
             yield from trace.findings
             where = f"at {points[trace.place]}, " if len(points) > 1 else ""
             for finding in Onsets(subject.model.graph, subject.lifted.survey, trace, limits, blamed).findings():
-                yield replace(finding, message=where + finding.message)
+                may_differ = finding.kind is FindingKind.WRONG and self._against is not None
+                yield replace(finding, message=where + finding.message, advice=_MAY_DIFFER if may_differ else "")
             for name, drift in trace.engine_outputs.items():
                 # TensorRT-RTX multiplies fp32 with TF32's precision, whatever its flag says.
                 limit = self._limit(subject, name, has_tf32=options.edition == "rtx")

@@ -8,7 +8,7 @@ import onnx
 
 from trtlab.audits.request import AuditRequest
 from trtlab.audits.standing import Standing
-from trtlab.core.audit import BLOCKERS, PRECISION_FAULTS, Change
+from trtlab.core.audit import BLOCKERS, PRECISION_FAULTS, Change, FindingKind
 from trtlab.core.dtypes import PRECISIONS
 from trtlab.core.errors import FileTaken, InvalidCase, UsageError, WorkerLost, unknown
 from trtlab.core.files import PathLike, is_same_file, user_path, write_file
@@ -20,7 +20,7 @@ from trtlab.judge.drift import MAX_ERRORS
 from trtlab.models.cast_choice import MASK, Casting, CastOrder, cast_model
 from trtlab.models.errand import shelved, unshelved
 from trtlab.models.points import plan
-from trtlab.models.reading import load_model
+from trtlab.models.reading import files_of, load_model
 from trtlab.runs.table import Table
 from trtlab.version import __version__
 from trtlab.workers.errands import Watch, send
@@ -46,8 +46,9 @@ def checked_precision(precision: object) -> str | None:
 def checked_output(output: PathLike, request: AuditRequest, overwrite: bool) -> Path:
     """Raises UsageError unless writing there loses nothing but an earlier fix."""
     path = user_path(output)
-    if not isinstance(request.model, onnx.ModelProto) and is_same_file(path, user_path(request.model)):
-        raise FileTaken(f"{path} is the original, which is never changed; choose another name")
+    originals = [] if isinstance(request.model, onnx.ModelProto) else files_of(user_path(request.model))
+    if any(is_same_file(path, file) for file in originals):
+        raise FileTaken(f"{path} is the original or holds its weights, and that is never changed; choose another name")
     if path.is_dir():
         raise FileTaken(f"can't write to {path}: it is a folder")
     if path.is_file() and not overwrite:
@@ -84,7 +85,8 @@ def fix(
             changes += rewrite(model, refused.__contains__).changes
             casting = Casting()
             if precision:
-                points = plan(model, request.ranges, request.sets).points
+                planned = plan(model, request.ranges, request.sets)
+                points = [point for point in planned.points if not point.is_between]
                 with shelved(model) as path:
                     order = CastOrder(path, PRECISIONS[precision], points, target, frozenset(pinned))
                     casting, model = send(cast_model, order, options, watch), unshelved(path)
@@ -95,7 +97,8 @@ def fix(
         table = audit(replace(request, model=model, title=title, against=request.model))
         failures = [finding for finding in Standing(table).findings if finding.fails]
         blocked = {own.node for own in failures if own.node and own.kind in BLOCKERS and own.op in LAST_RESORT_OPS}
-        too_narrow = {own.node for own in failures if own.node in casting.narrow and own.node} - (blocked - refused)
+        suspects = {own.node for own in failures if own.kind not in (FindingKind.SHAPE, FindingKind.MALFORMED)}
+        too_narrow = casting.narrow.intersection(suspects) - (blocked - refused)
         drifts = bool(casting.narrow) and any(finding.kind in PRECISION_FAULTS for finding in failures)
         if blocked <= refused and not too_narrow and not drifts:
             break
@@ -116,5 +119,8 @@ def _changes_of(casting: Casting, precision: str) -> Iterator[Change]:
         yield Change(name, "Constant", f"limited this mask value to \N{PLUS-MINUS SIGN}{MASK:g}, which 16 bits hold")
     for node, (op, reason) in casting.kept.items():
         yield Change(node, op, f"stays fp32, as {reason}")
+    if not casting.narrow:
+        yield Change(None, None, f"Cast nothing: no node can take {precision} and gain more than its casts would cost.")
+        return
     how_many = f"{counted(len(casting.narrow), 'node')} to {precision}"
     yield Change(None, None, f"Cast {how_many}, with {counted(casting.casts, 'Cast node')} between the types.")

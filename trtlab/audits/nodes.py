@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+import onnx
+
 from trtlab.core.audit import Finding, FindingKind
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Reason, Status
+from trtlab.models.survey import Survey
 from trtlab.runs.known import likely_reason
 
 _KINDS = {
@@ -15,16 +18,22 @@ _KINDS = {
     Status.RUN_FAILED: FindingKind.RUN_FAILED,
     Status.WRONG_SHAPE: FindingKind.WRONG,
     Status.MISMATCH: FindingKind.WRONG,
+    Status.DISPUTED: FindingKind.WRONG,  # whichever is right, TensorRT will not give what the truth does
     Status.INVALID: FindingKind.MALFORMED,
 }
 
 
-def findings_of_nodes(outcomes: list[Outcome]) -> Iterator[Finding]:
+def findings_of_nodes(outcomes: list[Outcome], graph: onnx.GraphProto, survey: Survey) -> Iterator[Finding]:
+    """What a node makes of NaN or infinity is left to the trace, which knows where they come from."""
+    spoilt = {name for name, seen in survey.tensors.items() if not seen.is_finite}
+    given_non_finite = {node.name for node in graph.node if spoilt.intersection(node.input)}
     for outcome in outcomes:
         kind = _KINDS.get(outcome.verdict.status)
         if kind is None or outcome.verdict.reason is Reason.LOST_ACCURACY:  # the trace tells whether that matters
             continue
-        if kind is FindingKind.WRONG and likely_reason(outcome) == "accuracy":
+        if outcome.status in (Status.MISMATCH, Status.DISPUTED) and outcome.case.node in given_non_finite:
+            continue
+        if outcome.status == Status.MISMATCH and likely_reason(outcome) == "accuracy":
             kind = FindingKind.INEXACT
         for node in outcome.config["nodes"]:
             yield Finding(kind, node, outcome.message, outcome.op)

@@ -1,42 +1,43 @@
 """What an audit can tell from the graph and from the reference's run of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import onnx
 from onnx import TensorProto
 
 from trtlab.core.audit import Finding, FindingKind
-from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, is_float
 from trtlab.frontends.onnx.error_models import PRODUCT_OPS
 from trtlab.frontends.onnx.graph import attributes_of, bodies, sources_of
 from trtlab.frontends.onnx.twin import HALVES
 from trtlab.judge.drift import MAX_ERRORS
-from trtlab.models.flow import MOVES, data_of, downstream, sizing_inputs, upstream
+from trtlab.models.flow import MOVES, upstream
 from trtlab.models.points import Point
-from trtlab.models.survey import Survey
+from trtlab.models.survey import Survey, peak_of
 
-_INDEXING = frozenset({"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "CumSum"})
 _PRECISIONS = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 
 
-def failures_to_run(graph: onnx.GraphProto, survey: Survey, points: list[Point]) -> Iterator[Finding]:
-    """The nodes at which the model itself is wrong for the inputs of a point."""
-    for place, point in enumerate(points):
-        for node, error in survey.objections(place).items():
-            if node in _steered_by_chance(graph, point):
-                message = f"it can't run at {point}, on values that are not yours: {error}"
-                yield Finding(FindingKind.UNCHECKED, node, message)
-            else:
-                yield Finding(FindingKind.SHAPE, node, f"the model can't run at {point}: {error}")
+def overflowing_inputs(graph: onnx.GraphProto, points: list[Point], sets: list[dict[str, Array]]) -> Iterator[Finding]:
+    """The truth gets them rounded too, so it can't show this."""
+    for point, given in zip(points, sets, strict=False):
+        for name in (name for name in given if is_float(point.feed[name].dtype)):
+            if (np.isinf(point.feed[name]) & np.isfinite(given[name])).any():
+                reader = next((node.name for node in graph.node if name in sources_of(node)), None)
+                message = f"in {point.name}, {name} reaches {peak_of(given[name]):.3g}, beyond {point.feed[name].dtype}"
+                yield Finding(FindingKind.OVERFLOW, reader, message, advice="Scale that input, or make it fp32.")
 
 
-def _steered_by_chance(graph: onnx.GraphProto, point: Point) -> set[str]:
-    """The nodes whose indices or sizes follow from values that were drawn, or cut to size."""
-    data = data_of(graph, point.drawn if point.name else point.feed)
-    sized = [name for node in graph.node if sizing_inputs(node) & data for name in node.output]
-    reached = downstream(graph, sized, lambda node: True)
-    indexing = {node.name for node in graph.node if node.op_type in _INDEXING and data.intersection(node.input[1:2])}
-    return indexing | {node.name for node in graph.node if reached.intersection(node.output)}
+def nans_of_the_truth(graph: onnx.GraphProto, survey: Survey, outputs: Iterable[str]) -> Iterator[Finding]:
+    """Where the NaN starts that these outputs hold in the truth as well."""
+    for output in outputs:
+        before = upstream(graph, [output], lambda node: True)
+        holding = {name for name in before & survey.tensors.keys() if survey.tensors[name].has_nan}
+        first = next((node.name for node in graph.node if holding.intersection(node.output)), None)
+        yield Finding(
+            FindingKind.NAN_IN_TRUTH, first, f"it gives NaN, which reaches the output {output} in the truth too"
+        )
 
 
 def round_trips(graph: onnx.GraphProto, survey: Survey) -> Iterator[Finding]:

@@ -29,9 +29,11 @@ class FindingKind(StrEnum):
     HEADROOM = auto()
     ROUND_TRIP = auto()
     INEXACT = auto()
+    SIZES = auto()  # some sizes within the profile don't work, or don't give the declared shape
+    NAN_IN_TRUTH = auto()
 
 
-WARNINGS = frozenset({FindingKind.HEADROOM, FindingKind.ROUND_TRIP, FindingKind.INEXACT})
+WARNINGS = frozenset(list(FindingKind)[list(FindingKind).index(FindingKind.HEADROOM) :])
 BLOCKERS = frozenset({FindingKind.CRASHED, FindingKind.REJECTED, FindingKind.BUILD_FAILED})
 PRECISION_FAULTS = frozenset({FindingKind.OVERFLOW, FindingKind.NAN, FindingKind.UNDERFLOW, FindingKind.DRIFT})
 

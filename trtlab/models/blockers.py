@@ -74,6 +74,7 @@ class _Search:
                 sizers = [] if finding.node in self._order.suspects else self._sizers(finding.node)
                 cause = f" ({SIZE_FROM_DATA} at {sizers[0]})" if sizers else ""
                 found.findings.append(replace(finding, message=finding.message + cause))
+                found.findings += self._suspects_within(finding.node)
                 found.cuts.update(sizers or filter(None, [finding.node]))
         found.is_complete = False
         found.findings += self._suspects
@@ -83,6 +84,10 @@ class _Search:
     def _suspects(self) -> list[Finding]:
         suspects = self._order.suspects.items()
         return [finding for node, finding in suspects if node in self._ops and node not in self._found.cuts]
+
+    def _suspects_within(self, outer: str | None) -> list[Finding]:
+        suspects = self._order.suspects.items()
+        return [finding for node, finding in suspects if node != outer and self._owners.get(node) == outer]
 
     def _sizers(self, name: str | None) -> list[str]:
         """The nodes before this one that compute a size from data. Without them, the many that follow may build."""

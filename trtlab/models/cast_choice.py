@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from trtlab.core.audit import FP16_MAX, FP16_MIN, HEADROOM
 from trtlab.core.dtypes import FLOAT16, FLOAT32, Array, DType, widen
 from trtlab.core.errors import InvalidCase
 from trtlab.frontends.onnx.error_models import PRODUCT_OPS
-from trtlab.frontends.onnx.graph import runtime_inputs
+from trtlab.frontends.onnx.graph import all_nodes, bodies, runtime_inputs
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.tidying import copy_of, name_nodes
 from trtlab.frontends.onnx.twin import HALVES, widen_model
@@ -46,6 +45,7 @@ _NODE_WORTH = 1024  # weights that are as good to halve as one node's activation
 BY_RANGE = "its values come too near fp16's limits"
 BY_EXACTNESS = "it computes positions or sizes"
 BY_ERROR = "casting it makes the error too large"
+BY_CONTROL_FLOW = "branches and loops are not cast"
 BY_AUDIT = "TensorRT fails at it in 16 bits"
 
 
@@ -72,6 +72,22 @@ def cast_model(errand: Errand, order: CastOrder) -> Casting:
     return _Chooser(errand, order).run()
 
 
+def _at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
+    """None if it is there already, or can't be raised."""
+    # The converter keeps a GroupNormalization's weights as they are, although their shape changed in opset 21.
+    is_misread = opset_of(model) < 21 and any(node.op_type == "GroupNormalization" for node in all_nodes(model.graph))
+    if opset_of(model) >= opset or is_misread:
+        return None
+    try:
+        newer = onnx.version_converter.convert_version(model, opset)
+    except (RuntimeError, onnx.version_converter.ConvertError):
+        return None
+    for output, declared in zip(newer.graph.output, model.graph.output, strict=True):
+        output.CopyFrom(declared)
+    name_nodes(newer)
+    return newer
+
+
 class _Chooser:
     def __init__(self, errand: Errand, order: CastOrder) -> None:
         self._errand, self._order, self._result = errand, order, Casting()
@@ -79,10 +95,8 @@ class _Chooser:
         types = {value.name: value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
         self._edges = {name: code for name, code in types.items() if code in (TensorProto.FLOAT, *HALVES)}
         widen_model(model, FLOAT32)
-        if order.half != FLOAT16 and opset_of(model) < _BF16_OPSET:
-            with suppress(RuntimeError, onnx.version_converter.ConvertError):
-                model, self._result.opset = onnx.version_converter.convert_version(model, _BF16_OPSET), _BF16_OPSET
-                name_nodes(model)
+        if order.half != FLOAT16 and (newer := _at_opset(model, _BF16_OPSET)):
+            model, self._result.opset = newer, _BF16_OPSET
         model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(model.opset_import, True), 4)
         constants_as_weights(model.graph)
         self._model, self._runner = model, NodeRunner(model, is_widened=False)
@@ -106,6 +120,7 @@ class _Chooser:
         candidates = self._with_few_casts([name for name in self._slots if name not in reasons])
         accepted = self._within_the_error(candidates)
         result.narrow = set(self._with_few_casts([name for name in candidates if name in accepted]))
+        reasons |= {node.name: BY_CONTROL_FLOW for node in graph.node if any(bodies(node))}
         reasons |= {name: BY_ERROR for name in candidates if name not in accepted}
         result.kept = {name: (node.op_type, reasons[name]) for name, node in self._nodes.items() if name in reasons}
         cast = self._caster.cast({name: self._slots[name] for name in result.narrow})
@@ -156,14 +171,9 @@ class _Chooser:
 
     def _needing_fp32(self) -> dict[str, str]:
         graph = self._model.graph
-        inputs = [value.name for value in runtime_inputs(graph)]
         sizes = [name for node in graph.node for name in sizing_inputs(node)]
-        exact = upstream(graph, sizes, lambda node: node.op_type not in SHAPE_ONLY)
-        # Positions grow with the sizes, and 16 bits soon can't count them. A weight that is picked by them is safe.
-        counts = [node.output[0] for node in graph.node if node.op_type in SHAPE_ONLY]
         hiding = masks(graph)
-        counted = downstream(graph, counts, lambda node: node.op_type != "Gather" or node.input[0] not in self._weights)
-        exact |= counted - data_of(graph, inputs) - hiding
+        exact = upstream(graph, sizes, lambda node: node.op_type not in SHAPE_ONLY) | (self._positions() - hiding)
         # A square grows faster than the inputs do, and a mask not at all.
         room = dict.fromkeys(squares(graph), HEADROOM**2) | dict.fromkeys(hiding, 2)
         reasons = dict.fromkeys(self._order.pinned & self._slots.keys(), BY_AUDIT)
@@ -175,6 +185,17 @@ class _Chooser:
             ):
                 reasons[name] = BY_RANGE
         return reasons
+
+    def _positions(self) -> set[str]:
+        """Floats that are computed from counts, such as a rotary angle. They grow beyond what 16 bits hold exactly."""
+        graph = self._model.graph
+        counts = {name for name, seen in self._seen.items() if seen.dtype.kind == "i" and seen.dtype.itemsize >= 4}
+        floats = [value.name for value in runtime_inputs(graph) if value.name in self._edges]
+        matrices = {name for name, tensor in self._weights.items() if sum(size > 1 for size in tensor.dims) > 1}
+        activations = data_of(graph, [*floats, *matrices])
+        seeds = [node.output[0] for node in graph.node if node.op_type == "Cast" and node.input[0] in counts]
+        seeds += [node.output[0] for node in graph.node if node.op_type == "Range"]
+        return downstream(graph, seeds, lambda node: activations.isdisjoint(node.input)) - activations
 
     def _fits(self, name: str, room: int) -> bool:
         if name in self._weights:

@@ -17,6 +17,7 @@ MOVES = frozenset(
     {"Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
     | {"Transpose", "Unsqueeze"}
 )
+WINDOWED = frozenset({"AveragePool", "Conv", "ConvTranspose", "LpPool", "MaxPool", "Resize", "SpaceToDepth", "STFT"})
 _CARRY_A_MASK = MOVES | {"Add", "Cast", "CastLike", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Pad", "ScatterND"}
 _CARRY_A_MASK |= {"Sub", "Trilu", "Where"}
 _TAKE_A_MASK = frozenset({"Attention", "LogSoftmax", "Softmax"})

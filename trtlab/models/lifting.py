@@ -115,19 +115,19 @@ class _Lifter:
             )
         self._by_signature[signature].config["nodes"].append(node.name)
         if node.op_type == "If":
-            self._visit_untaken_branch(node, values, scope)
+            self._visit_branches(node, values, scope)
 
-    def _visit_untaken_branch(self, node: onnx.NodeProto, values: dict[str, Array], outer: "_Scope") -> None:
-        """The If's own case checks only the other. What can't run on these values is left out."""
+    def _visit_branches(self, node: onnx.NodeProto, values: dict[str, Array], outer: "_Scope") -> None:
+        """The If's own case checks only the one that is taken. What can't run on these values is left out."""
         untaken = "else_branch" if values[node.input[0]].all() else "then_branch"
-        for branch in (attribute.g for attribute in node.attribute if attribute.name == untaken):
+        for name, branch in ((attribute.name, attribute.g) for attribute in node.attribute):
             scope, missed = _Scope(branch, outer.data & values.keys(), None), []
             for step in Stepper(branch, self._runner, values, {}).steps():
                 if step.sources is None or step.failure:
                     missed.append(step.node.name)
                 else:
                     self._visit(step, scope)
-            if missed:
+            if missed and name == untaken:
                 self._result.notes.append(
                     f"The {untaken.replace('_', ' ')} of {node.name} is not taken and can't run on these inputs, "
                     f"so it is NOT checked from {missed[0]} on."
@@ -153,7 +153,7 @@ class _Lifter:
         profile = {}
         for name in (name for name, dims in symbols.items() if any(isinstance(size, str) for size in dims)):
             shapes = tensors[name].shapes
-            if len(shapes) < len(points):
+            if not shapes.keys() >= {*corners.values(), scope.place}:
                 return {}
             low, best, high = (shapes[corners[corner]] for corner in CORNERS)
             own = shapes[scope.place]

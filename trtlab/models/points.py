@@ -13,6 +13,7 @@ from trtlab.core.errors import UsageError
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import runtime_inputs
 from trtlab.frontends.onnx.model import DEFAULT_BATCH, DEFAULT_LENGTH, Inputs, check_names, model_config, symbols_of
+from trtlab.models.flow import WINDOWED
 from trtlab.space.given import as_tensors
 
 Range = tuple[int, int, int]
@@ -30,6 +31,9 @@ class Point:
     feed: Feed
     drawn: tuple[str, ...] = ()  # the inputs whose values are not the user's
     corners: tuple[str, ...] = ()  # those of the profile that it stands for
+    invented: tuple[str, ...] = ()  # the drawn inputs, and those that were cut or repeated
+    is_assumed: bool = False  # the user has neither named nor given some of its sizes
+    is_between: bool = False  # odd sizes within the profile, which the model need not take
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{symbol}={size}" for symbol, size in self.sizes.items())
@@ -79,29 +83,42 @@ def point_at(model: onnx.ModelProto, name: str, config: Config, given: Mapping[s
     """With the notes on it. Raises InvalidCase."""
     inputs = Inputs(model, config, given)
     drawn = tuple(name for name in inputs.feed if name not in given)
-    return Point(name, inputs.sizes, inputs.feed, drawn), inputs.notes
+    return Point(name, inputs.sizes, inputs.feed, drawn, invented=drawn), inputs.notes
+
+
+def _counts_from_zero(array: Array, axis: int) -> bool:
+    rows = np.moveaxis(array, axis, -1)
+    return array.dtype.kind in "iu" and rows.shape[-1] > 2 and bool((rows == np.arange(rows.shape[-1])).all())
 
 
 def resized(model: onnx.ModelProto, given: Mapping[str, Array], sizes: Sizes) -> dict[str, Array]:
-    """The user's tensors, repeated or cut to these sizes, which keeps their values realistic."""
+    """The user's tensors, repeated or cut to these sizes, which keeps their values realistic. Positions count on."""
     fitted = dict(given)
     for value in runtime_inputs(model.graph):
         for axis, symbol in symbols_of(value).items():
             if value.name in fitted and fitted[value.name].shape[axis]:
-                fitted[value.name] = fitted[value.name].take(np.arange(sizes[symbol]), axis, mode="wrap")
+                array, places = fitted[value.name], np.arange(sizes[symbol])
+                fitted[value.name] = array.take(places, axis, mode="wrap")
+                if _counts_from_zero(array, axis):
+                    np.moveaxis(fitted[value.name], axis, -1)[...] = places
             elif sizes[symbol]:
                 fitted.pop(value.name, None)
     return fitted
 
 
-def plan(model: onnx.ModelProto, ranges: dict[str, Range], sets: Sequence[dict[str, Array]]) -> Plan:
-    """Raises UsageError for what the user gave, and InvalidCase for an input that can have no values."""
+def plan(
+    model: onnx.ModelProto, ranges: dict[str, Range], sets: Sequence[dict[str, Array]], doubles: bool = False
+) -> Plan:
+    """With `doubles`, a second size for the user's inputs is twice theirs, which keeps sums and multiples intact.
+
+    Raises UsageError for what the user gave, and InvalidCase for an input that can have no values.
+    """
     axes = {symbol: axis for value in runtime_inputs(model.graph) for axis, symbol in symbols_of(value).items()}
     for end in (0, 2):
         check_names(model, model_config({"dims": {symbol: own[end] for symbol, own in ranges.items()}}), {})
     seen = [_sizes_in(model, given) for given in sets]
     assumed = [symbol for symbol in axes if symbol not in ranges]
-    every = {symbol: ranges.get(symbol) or _assumed_range(symbol, axis, seen) for symbol, axis in axes.items()}
+    every = {symbol: ranges.get(symbol) or _assumed_range(symbol, axis, seen, doubles) for symbol, axis in axes.items()}
     points, notes = [], []
     for number, (given, own) in enumerate(zip(sets, seen, strict=True), 1):
         sizes = {symbol: own.get(symbol, every[symbol][1]) for symbol in axes}
@@ -117,11 +134,22 @@ def plan(model: onnx.ModelProto, ranges: dict[str, Range], sets: Sequence[dict[s
     for position, corner in enumerate(CORNERS):
         sizes = {symbol: own[position] for symbol, own in every.items()}
         if all(point.sizes != sizes for point in points):
-            fitted = resized(model, sets[0], sizes) if sets else {}
-            points.append(point_at(model, "", model_config({"dims": sizes}), fitted)[0])
+            points.append(replace(_made_up(model, sets, sizes), is_assumed=bool(assumed)))
         place = next(place for place, point in enumerate(points) if point.sizes == sizes)
         points[place] = replace(points[place], corners=(*points[place].corners, corner))
+    if any(node.op_type in WINDOWED for node in model.graph.node):
+        # Strides go wrong at odd sizes, and corners are mostly even.
+        odd = {symbol: min((low + 1) | 1, high) if axes[symbol] else low for symbol, (low, _, high) in every.items()}
+        if all(point.sizes != odd for point in points):
+            points.append(replace(_made_up(model, sets, odd), is_between=True))
     return Plan(points, every, assumed, notes + _notes(every, assumed, points))
+
+
+def _made_up(model: onnx.ModelProto, sets: Sequence[dict[str, Array]], sizes: Sizes) -> Point:
+    fitted = resized(model, sets[0], sizes) if sets else {}
+    point = point_at(model, "", model_config({"dims": sizes}), fitted)[0]
+    positions = {name for name, own in fitted.items() if any(_counts_from_zero(own, axis) for axis in range(own.ndim))}
+    return replace(point, invented=tuple(name for name in point.feed if name not in positions))
 
 
 def _sizes_in(model: onnx.ModelProto, given: dict[str, Array]) -> Sizes:
@@ -130,13 +158,13 @@ def _sizes_in(model: onnx.ModelProto, given: dict[str, Array]) -> Sizes:
     return {symbol: given[value.name].shape[axis] for value in inputs for axis, symbol in symbols_of(value).items()}
 
 
-def _assumed_range(symbol: str, axis: int, seen: list[Sizes]) -> Range:
+def _assumed_range(symbol: str, axis: int, seen: list[Sizes], doubles: bool) -> Range:
     sizes = sorted({own[symbol] for own in seen if symbol in own})
     if not sizes:
         usual = DEFAULT_LENGTH if axis else DEFAULT_BATCH
         sizes = [usual, 2 * usual]
     elif len(sizes) == 1:
-        sizes = sorted([sizes[0], other_size(sizes[0])])
+        sizes = sorted([sizes[0], 2 * sizes[0] if doubles else other_size(sizes[0])])
     return sizes[0], sizes[-1], sizes[-1]
 
 

@@ -77,6 +77,15 @@ def _read(path: Path) -> onnx.ModelProto:
     return model
 
 
+def files_of(path: Path) -> list[Path]:
+    """A model's own file, and those of its external weights."""
+    try:
+        tensors = _external_tensors(onnx.load(path, format="protobuf", load_external_data=False))
+    except (OSError, DecodeError):  # loading it will say what is wrong
+        return [path]
+    return [path, *{path.parent / external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors}]
+
+
 def read_tensors(path: PathLike) -> dict[str, Array]:
     """A model's inputs by name."""
     try:

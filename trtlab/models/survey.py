@@ -29,6 +29,8 @@ class Seen:
     values: dict[int, Array] = field(default_factory=dict)  # if it is small
     peak: float = 0.0  # its largest finite magnitude
     least_peak: float = np.inf  # the smallest such of any point, zero apart
+    has_nan: bool = False
+    is_finite: bool = True
 
     @property
     def dims(self) -> Dims | None:
@@ -86,7 +88,11 @@ def _note(found: Survey, place: int, name: str, value: Value) -> None:
     seen.shapes[place] = value.shape
     if value.size <= _MAX_KEPT:
         seen.values[place] = value
-    if is_float(value.dtype) and value.dtype.itemsize > 1 and (peak := peak_of(value)):
+    if not is_float(value.dtype) or value.dtype.itemsize == 1:
+        return
+    if not np.isfinite(value).all():
+        seen.is_finite, seen.has_nan = False, seen.has_nan or bool(np.isnan(value).any())
+    if peak := peak_of(value):
         seen.peak, seen.least_peak = max(seen.peak, peak), min(seen.least_peak, peak)
 
 

@@ -51,6 +51,7 @@ class Trace:
     engine_outputs: dict[str, Drift] = field(default_factory=dict)  # at depth run
     empty: set[str] = field(default_factory=set)  # the outputs whose truth is all zero or has no values
     undefined: set[str] = field(default_factory=set)  # the outputs whose truth is all NaN
+    with_nan: set[str] = field(default_factory=set)  # those where it has some
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -158,12 +159,8 @@ class _Tracer:
 
         try:
             outputs = evaluate(network, feed, observer=observe)
-        except Undefined as reason:
-            trace.findings.append(Finding(FindingKind.UNCHECKED, reason.origin, f"at {point}, {reason}"))
-            return {}
-        except LayerError as error:
-            message = f"at {point}, TensorRT's network can't run: {error}"
-            trace.findings.append(Finding(FindingKind.SHAPE, error.origin, message))
+        except (Undefined, LayerError) as error:
+            trace.findings.append(self._ending(error, point, trace))
             return {}
         wanted = {}
         for info, actual in zip(network.output_infos, outputs, strict=True):
@@ -180,16 +177,27 @@ class _Tracer:
                 trace.findings.append(Finding(FindingKind.UNCHECKED, None, message))
         return wanted
 
+    def _ending(self, error: Undefined | LayerError, point: Point, trace: Trace) -> Finding:
+        """Why the layers give no outputs. A wrong shape on the way is the likelier cause."""
+        for node in self._model.graph.node:
+            for name in trace.misshapen.keys() & node.output:
+                return Finding(FindingKind.WRONG, node.name, f"at {point}, {trace.misshapen[name]}")
+        if isinstance(error, Undefined):
+            return Finding(FindingKind.UNCHECKED, error.origin, f"at {point}, {error}")
+        return Finding(FindingKind.SHAPE, error.origin, f"at {point}, TensorRT's network can't run: {error}")
+
     def _compare(self, name: str, wanted: Array, actual: Array, trace: Trace) -> None:
         if wanted.shape != actual.shape:
             trace.misshapen[name] = _other_shape(wanted, actual)
         elif not (is_float(wanted.dtype) and is_float(actual.dtype)) and wanted.dtype != actual.dtype:
             trace.misshapen[name] = f"it has type {actual.dtype.name}, where the truth has {wanted.dtype.name}"
         trace.outputs[name] = Drift(np.inf) if name in trace.misshapen else drift_of(wanted, actual)
-        if not wanted.any():
+        if not wanted.size or (is_float(wanted.dtype) and not wanted.any()):
             trace.empty.add(name)
         elif is_float(wanted.dtype) and not np.isfinite(wanted).any():
             trace.undefined.add(name)
+        elif is_float(wanted.dtype) and np.isnan(wanted).any():
+            trace.with_nan.add(name)
 
     def _compare_as_written(self, program: Program, feed: Feed, wanted: dict[str, Array], trace: Trace) -> None:
         """The parser expands local functions in its own way."""

@@ -139,7 +139,7 @@ def _complaint(node: onnx.NodeProto, context: onnx.checker.C.CheckerContext) -> 
     try:
         onnx.checker.check_node(node, context)
     except onnx.checker.ValidationError as error:
-        return first_line(error)
+        return "" if "deprecated" in str(error) else first_line(error)  # runtimes still take those
     return ""
 
 

@@ -78,9 +78,18 @@ def _dequantize(site: Site) -> str | None:
     return site.cast(site.node("Mul", levels, _along_its_axis(site, node, site.input(1))), site.dtype(node.output[0]))
 
 
+def _int32_bias(site: Site) -> str | None:
+    if not site.is_of(np.dtype(np.int32)):
+        return None
+    levels, scale = site.needed_value(site.x), site.needed_value(site.input(1))
+    along = [-1] + [1] * (levels.ndim - 1 - site.attrs.get("axis", 1) % levels.ndim) if scale.size > 1 else []
+    return site.constant(levels * scale.astype(np.float64).reshape(along), site.dtype(site.original.output[0]))
+
+
 _FAULT = "has only signed quantisation with no zero point"
 _IN_FLOAT = "did the arithmetic in float, which gives the same values but no int8 kernels"
 RULES = [
+    Rule(("DequantizeLinear",), "refuses an int32 bias", "made it a float constant", _int32_bias),
     Rule(("DequantizeLinear",), _FAULT, "shifted uint8 to int8", _as_int8),
     Rule(("DequantizeLinear",), _FAULT, _IN_FLOAT, _dequantize),
     Rule(("QuantizeLinear",), _FAULT, _IN_FLOAT, _quantize),
