@@ -1,6 +1,5 @@
 """One audit, in two halves. Between them the lifted nodes are scanned like any other cases."""
 
-import math
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack
@@ -9,19 +8,17 @@ from pathlib import Path
 
 import onnx
 
-from trtlab.audits import sizes, structure
+from trtlab.audits import sizes, structure, summing_up
 from trtlab.audits.advice import with_advice
 from trtlab.audits.nodes import findings_of_nodes
 from trtlab.audits.onsets import Onsets
 from trtlab.audits.request import AuditRequest
-from trtlab.core.audit import BLOCKERS, WARNINGS, Examination, Finding, FindingKind, OutputError, Reading
+from trtlab.core.audit import BLOCKERS, Examination, Finding, FindingKind
 from trtlab.core.case import Settings
-from trtlab.core.dtypes import is_float
 from trtlab.core.errors import CaseEnded, InvalidCase, UsageError, WorkerLost
 from trtlab.core.files import PathLike
 from trtlab.core.options import Options
 from trtlab.core.values import percent
-from trtlab.frontends.onnx.graph import all_nodes, bodies
 from trtlab.frontends.onnx.tidying import flaws_of, tidied
 from trtlab.models.blockers import BlockerOrder, Blockers, find_blockers
 from trtlab.models.cutting import Serving
@@ -139,7 +136,7 @@ class Examiner:
         graph, survey, points = subject.model.graph, subject.lifted.survey, subject.plan.points
         serving, found = Serving(points, survey), list(self._found)
         alone = list(findings_of_nodes(table.outcomes, graph, survey))
-        found += _unless_sized(sizes.failures_to_run(graph, survey, points), alone, len(serving.usable))
+        found += summing_up.unless_sized(sizes.failures_to_run(graph, survey, points), alone, len(serving.usable))
         found += [finding for finding in alone if finding.kind not in BLOCKERS or finding.kind is FindingKind.CRASHED]
         traces = Traces()
         if self._found:  # TensorRT could only repeat that the graph is unsound
@@ -152,14 +149,14 @@ class Examiner:
         found += structure.overflowing_inputs(graph, points, self._request.sets)
         found += structure.nans_of_the_truth(graph, survey, {name for own in traces.by_point for name in own.with_nan})
         found += structure.round_trips(graph, survey)
-        found += _gaps(subject, traces, found)
+        found += summing_up.gaps(graph, survey, traces, found)
         notes = [*subject.plan.notes, *subject.lifted.notes, *traces.notes]
         notes += ["At depth convert, no engine was built."] * (options.depth == "convert")
         notes += [_LAYERS_ONLY] * (options.depth != "run" and bool(limits))
         return Examination(
-            tuple(with_advice(_ordered(found, graph), subject.model, options.edition)),
-            tuple(_output_errors(graph, traces, limits)),
-            tuple(_readings(graph, survey, traces)),
+            tuple(with_advice(summing_up.ordered(found, graph), subject.model, options.edition)),
+            tuple(summing_up.output_errors(graph, traces, limits)),
+            tuple(summing_up.readings(graph, survey, traces)),
             tuple(map(str, points)),
             tuple(dict.fromkeys(notes)),
             self._request.truth_in_words,
@@ -228,69 +225,3 @@ class Examiner:
 
 def _shelve(files: ExitStack, model: onnx.ModelProto | None) -> Path | None:
     return files.enter_context(shelved(model)) if model else None
-
-
-def _unless_sized(failures: Iterator[Finding], alone: list[Finding], usable: int) -> list[Finding]:
-    """A node that is invalid alone is malformed, unless other sizes or values would mend it."""
-    invalid = {finding.node: finding for finding in alone if finding.kind is FindingKind.MALFORMED}
-    kept = []
-    for failure in failures:
-        own = invalid.get(failure.node)
-        if own and not usable and "type" in own.message:
-            continue
-        if own in alone:
-            alone.remove(own)
-        kept.append(failure)
-    return kept
-
-
-def _gaps(subject: _Subject, traces: Traces, found: list[Finding]) -> Iterator[Finding]:
-    """What keeps a model from passing although nothing is wrong with it."""
-    survey, names = subject.lifted.survey, [value.name for value in subject.model.graph.output]
-    for place, failures in enumerate(survey.failures):
-        for node in failures.keys() - survey.objections(place).keys():
-            yield Finding(FindingKind.UNCHECKED, node, f"there is no truth for it: {failures[node]}")
-    advice = "Give real inputs."
-    for name in (name for name in names if any(name in trace.undefined for trace in traces.by_point)):
-        yield Finding(
-            FindingKind.UNCHECKED, None, f"the output {name} has no finite value, in the truth too", advice=advice
-        )
-    if traces.by_point and all(trace.empty >= set(names) for trace in traces.by_point):
-        yield Finding(
-            FindingKind.UNCHECKED, None, "every output is zero in the truth, so a pass proves nothing", advice=advice
-        )
-    compared = {name for trace in traces.by_point for name in trace.outputs}
-    if not compared >= set(names) and all(finding.kind in WARNINGS for finding in found):
-        yield Finding(FindingKind.UNCHECKED, None, f"the output {min(set(names) - compared)} could not be compared")
-
-
-def _ordered(findings: list[Finding], graph: onnx.GraphProto) -> list[Finding]:
-    """Failures first, and along the model. A node keeps its gravest finding."""
-    depths = {node.name: depth for depth, node in enumerate(graph.node)}
-    depths |= {inner.name: depths[node.name] for node in graph.node for body in bodies(node) for inner in body.node}
-    names = {node.name for node in all_nodes(graph)}
-    gravest: dict[str, Finding] = {}
-    for finding in sorted(findings, key=lambda finding: list(FindingKind).index(finding.kind)):
-        own = finding if finding.node in names else replace(finding, node=None)
-        gravest.setdefault(own.node or f"{own.kind} {own.message.partition('), ')[2] or own.message}", own)
-    return sorted(
-        gravest.values(), key=lambda own: (not own.fails, own.kind in WARNINGS, depths.get(own.node or "", len(depths)))
-    )
-
-
-def _output_errors(graph: onnx.GraphProto, traces: Traces, limits: dict[str, float]) -> Iterator[OutputError]:
-    for name in dict.fromkeys(value.name for value in graph.output if value.name in limits):
-        drifts = [
-            own[name] for trace in traces.by_point for own in (trace.outputs, trace.engine_outputs) if name in own
-        ]
-        yield OutputError(name, max(drift.error if drift.is_finite else math.inf for drift in drifts), limits[name])
-
-
-def _readings(graph: onnx.GraphProto, survey: Survey, traces: Traces) -> Iterator[Reading]:
-    for node in (node for node in graph.node if node.op_type != "Constant"):
-        for name in node.output[:1]:
-            drifts = [trace.tensors[name] for trace in traces.by_point if name in trace.tensors]
-            if (seen := survey.tensors.get(name)) and is_float(seen.dtype) and (drifts or not traces.by_point):
-                error = max((drift.error if drift.is_finite else math.inf for drift in drifts), default=None)
-                peak = max((drift.peak for drift in drifts), default=seen.peak)
-                yield Reading(node.name, node.op_type, seen.dtype.name, error, peak)

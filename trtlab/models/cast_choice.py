@@ -19,10 +19,10 @@ from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.tidying import copy_of, name_nodes
 from trtlab.frontends.onnx.twin import HALVES, widen_model
 from trtlab.judge.drift import drift_of
-from trtlab.models.casting import TAKE_ANY_TYPE, Caster, constants_as_weights, slots_of
+from trtlab.models.cast_borders import Borders
+from trtlab.models.casting import Caster, constants_as_weights, slots_of
 from trtlab.models.errand import Errand, unshelved
 from trtlab.models.flow import (
-    MOVES,
     SHAPE_ONLY,
     data_of,
     downstream,
@@ -41,6 +41,7 @@ MASK = 1e4  # hides a score, and several of them add up within fp16
 _BF16_OPSET = 22  # the first in which convolutions and pools take it
 _MAX_TRIALS = 64
 _NODE_WORTH = 1024  # weights that are as good to halve as one node's activations
+_HEAVY = 64 * _NODE_WORTH
 
 BY_RANGE = "its values come too near fp16's limits"
 BY_EXACTNESS = "it computes positions or sizes"
@@ -222,43 +223,6 @@ class _Chooser:
         return accepted
 
     def _with_few_casts(self, names: list[str]) -> list[str]:
-        """Without the light nodes whose casts would cost more than they gain."""
-        narrow = set(names)
-        users: dict[str, list[str]] = {}  # of each tensor: the nodes that give it, or read it in a type of theirs
-        for name, node in self._nodes.items():
-            reads = () if node.op_type in TAKE_ANY_TYPE else node.input
-            for tensor in filter(None, (*reads, *node.output)):
-                if tensor not in self._weights:
-                    users.setdefault(tensor, []).append(name)
-
-        def casts(group: list[str], chosen: set[str]) -> int:
-            tensors = {tensor for name in group for tensor in self._tensors(name) if tensor in users}
-            edges = {tensor: {self._edges[tensor] != TensorProto.FLOAT} for tensor in tensors & self._edges.keys()}
-            return sum(len({user in chosen for user in users[own]} | edges.get(own, set())) > 1 for own in tensors)
-
-        def is_light(name: str) -> bool:
-            return self._nodes[name].op_type not in PRODUCT_OPS and self._worth([name]) < 64 * _NODE_WORTH
-
-        for name in (*names, *reversed(names)):
-            if name in narrow and is_light(name) and casts([name], narrow - {name}) < casts([name], narrow):
-                narrow.remove(name)
-        for island in self._islands(narrow, users):
-            computing = sum(self._nodes[name].op_type not in MOVES for name in island)
-            if (
-                all(map(is_light, island))
-                and computing <= casts(island, narrow) - casts(island, narrow - {*island}) - 1
-            ):
-                narrow -= set(island)
-        return [name for name in names if name in narrow]
-
-    def _islands(self, narrow: set[str], users: dict[str, list[str]]) -> list[list[str]]:
-        left, islands = set(narrow), []
-        for first in (name for name in self._nodes if name in left):
-            island = [first]
-            left.remove(first)
-            for name in island:
-                joined = sorted({user for tensor in self._tensors(name) for user in users.get(tensor, ())} & left)
-                left.difference_update(joined)
-                island += joined
-            islands.append(island)
-        return islands
+        heavy = {name for name in names if self._nodes[name].op_type in PRODUCT_OPS or self._worth([name]) > _HEAVY}
+        tensors = {name: [own for own in self._tensors(name) if own not in self._weights] for name in names}
+        return Borders(self._model.graph, tensors, heavy, self._edges).with_few_casts()
