@@ -1,4 +1,4 @@
-"""Both proofs of every rewrite, on its op's whole grid. Give a number to build a sample of that many cases each."""
+"""Both proofs of every rewrite, on its op's whole grid at depth convert. Name ops to take only those."""
 
 import sys
 from collections import Counter
@@ -12,16 +12,15 @@ WHOLE = 1_000_000
 
 
 def main():
-    sample, depth = (int(sys.argv[1]), "build") if sys.argv[1:] else (WHOLE, "convert")
     totals = Counter()
-    for op in GRIDS:
-        rewritten, differing = differences_in_the_reference(op, sample)
-        run = through_tensorrt(op, sample, depth)
+    for op in sys.argv[1:] or GRIDS:
+        rewritten, differing = differences_in_the_reference(op, WHOLE)
+        run = through_tensorrt(op, WHOLE, "convert")
         counts = Counter(run.frame.status, rewritten=rewritten, differing=len(differing))
         del counts["invalid"]
         totals += counts
         print(op, dict(counts), *differing[:2], *([run.explain()] if run.failures else []), flush=True)
-    print(f"At depth {depth}:", dict(totals))
+    print("In all:", dict(totals))
 
 
 if __name__ == "__main__":

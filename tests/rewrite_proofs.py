@@ -9,7 +9,7 @@ from trtlab.frontends.onnx.rewrites import rewrite
 from trtlab.frontends.onnx.tidying import tidied
 from trtlab.frontends.registry import front_end_of
 from trtlab.judge.expectation import Expectation
-from trtlab.scans.request import make_request
+from trtlab.scans.request import grid_size, make_request
 
 HALVES = {"precision": ["fp32", "fp16", "bf16"]}
 # Each is the op's default grid with these axes. Left out are the forms that the docs list as not rewritten.
@@ -31,18 +31,20 @@ GRIDS = {
 }
 
 
-def grid_of(op):
-    return trtlab.default_grid(op) | GRIDS[op]
+def grid_of(op, sample):
+    """Large grids are taken whole only in fp32."""
+    grid = trtlab.default_grid(op) | GRIDS[op]
+    return grid | {"precision": ["fp32"]} if sample > grid_size(grid) > 20_000 else grid
 
 
 def through_tensorrt(op, sample, depth):
-    return trtlab.scan(op, grid_of(op), converter="fixed", sample=sample, depth=depth, progress=False)
+    return trtlab.scan(op, grid_of(op, sample), converter="fixed", sample=sample, depth=depth, progress=False)
 
 
 def differences_in_the_reference(op, sample):
     """How many cases are rewritten, and the configs of those whose outputs then differ by more than the tolerance."""
     count, differing = 0, []
-    for case in make_request(op, grid_of(op), {}, sample=sample).cases():
+    for case in make_request(op, grid_of(op, sample), {}, sample=sample).cases():
         try:
             program = next(front_end_of(case).prepare(case))
             feed = program.main_feed

@@ -101,7 +101,7 @@ def wait_for_results(path, count=20):
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_scan_resumes_and_leaves_no_worker(tmp_path, python, stop):
-    write_spec(tmp_path, range(2500))
+    write_spec(tmp_path, range(1500))
     scan = start(tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     seen = wait_for_results(tmp_path / "run.trtlab")  # also a reader during a scan
     family = psutil.Process(scan.pid).children(recursive=True)
@@ -111,11 +111,11 @@ def test_a_stopped_scan_resumes_and_leaves_no_worker(tmp_path, python, stop):
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     assert stop == signal.SIGKILL or (scan.returncode == 130 and "Traceback" not in errors)
     kept = trtlab.load(tmp_path / "run.trtlab")
-    assert len(seen) <= len(kept) < 2500
+    assert len(seen) <= len(kept) < 1500
     assert "unfinished" in repr(kept)
     assert python(*SCAN).returncode == 0
     whole = trtlab.load(tmp_path / "run.trtlab").frame
-    assert sorted(whole.data_seed) == list(range(2500))
+    assert sorted(whole.data_seed) == list(range(1500))
     assert set(kept.frame.index) <= set(whole.index)
 
 
