@@ -48,6 +48,8 @@ class Scanner:
         self._work, scope = work, work.scope
         first_op = next(iter(scope.grids), scope.title)
         framework = scope.user_ops[first_op].values.get("stamp", "") if first_op in scope.user_ops else ""
+        if workers is None and isinstance(work, Models) and work.is_large:
+            workers = 1
         self._backend: Backend = (
             Local(options, workers, work.count, framework) if client is None else Cluster(options, client)
         )

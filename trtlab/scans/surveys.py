@@ -32,6 +32,7 @@ from trtlab.workers.errands import Watch, send
 from trtlab.workers.user_code import UserCode
 
 ATLAS_SAMPLE = 200
+_LARGE_BYTES = 2**25
 NOT_CHECKED = "NOT checked"  # in each note on something that was left out
 
 
@@ -43,6 +44,11 @@ class Models(Listed):
     listed: list[Case]
     code: UserCode = field(default_factory=UserCode)
     keeps_passes: bool = False  # the run is to hold the data of small passing cases too
+
+    @property
+    def is_large(self) -> bool:
+        """Judging a case takes some thirty times the memory of its inputs."""
+        return any(sum(array.nbytes for array in case.tensors.values()) > _LARGE_BYTES for case in self.listed)
 
 
 def _models(title: str, cases: list[Case], notes: Sequence[str] = (), file: ModelFile | None = None) -> Models:
