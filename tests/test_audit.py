@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
+from jupyter import chromium_page
 from test_models import model
 
 import trtlab
@@ -236,3 +237,19 @@ def test_blockers_in_both_branches_are_named():
         else_branch = e () => (float q) {[other] u = Unique(x) q = ReduceSum<keepdims = 0>(u)}> }""")
     assert {finding.node for finding in result.findings} == {"choose", "one", "other"}
     assert "squeeze" not in result.findings[0].advice
+
+
+@pytest.mark.browser
+def test_a_click_in_the_report_leads_to_a_nodes_grid_and_test(tmp_path, python):
+    report = audit(NORM, tensors={"x": ROWS * 300}, depth="convert").report(tmp_path / "audit.html")
+    with chromium_page() as page:
+        page.goto(report.as_uri())
+        page.locator("[data-mark=onset]").first.click()
+        panel = page.locator("#detail")
+        assert "beyond fp16's 65504" in panel.inner_text() and "trtlab.scan(" in panel.text_content()
+        panel.get_by_text("Export its test").click()
+        for link in panel.locator("a[download]").all():
+            with page.expect_download() as download:
+                link.click()
+            download.value.save_as(tmp_path / link.inner_text())
+    assert "1 failed" in python("-m", "pytest", "-q").stdout

@@ -31,7 +31,7 @@ def redraw_seconds() -> float:
 
 @contextmanager
 def progress_line(title: str, is_shown: bool) -> Iterator[Watch]:
-    from tqdm import tqdm
+    from tqdm.auto import tqdm  # imports ipywidgets in a notebook
 
     seconds = redraw_seconds()
     with tqdm(
