@@ -72,6 +72,8 @@ bench-audit: install build/audit/autocast_seconds
 
 bench: install install-torch bench-audit
 	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/screening.py
+	$(BIN)/python benchmarks/screening.py --variants
 	$(BIN)/python benchmarks/rewrites.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/maps.py

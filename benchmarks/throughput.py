@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 import trtlab
 from trtlab.frontends.registry import front_end_of
 from trtlab.scans.request import make_request
+from trtlab.workers.pool import KEPT_HEAP
 
 # Every case is a different network, so no build is reused.
 GRID = {
@@ -40,11 +42,11 @@ print(time.perf_counter() - began)
 """
 
 
-def polygraphy_seconds(folder):
+def polygraphy_seconds(folder, **variables):
     programs = [next(front_end_of(case).prepare(case)) for case in make_request("conv2d", GRID, {}).cases()]
     path = folder / "cases.pickle"
     path.write_bytes(pickle.dumps([(each.source.SerializeToString(), each.main_feed) for each in programs]))
-    environment = os.environ | {"POLYGRAPHY_USE_TENSORRT_RTX": "1"}
+    environment = os.environ | variables | {"POLYGRAPHY_USE_TENSORRT_RTX": "1"}
     return float(subprocess.check_output([sys.executable, "-c", POLYGRAPHY, path], env=environment).split()[-1])
 
 
@@ -56,6 +58,10 @@ def timed_scan(grid, **options):
     return run, seconds
 
 
+def median_seconds(**options):
+    return statistics.median(timed_scan(GRID, **options)[1] for _ in range(3))
+
+
 def start_up_seconds(*arguments):
     began = time.perf_counter()
     subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
@@ -65,14 +71,17 @@ def start_up_seconds(*arguments):
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        peer = polygraphy_seconds(folder)
+        peer, tuned_peer = polygraphy_seconds(folder), polygraphy_seconds(folder, **KEPT_HEAP)
         run, cold = timed_scan(GRID, depth="build", path=folder / "run.trtlab")
-        warm = sorted(timed_scan(GRID, depth="convert")[1] for _ in range(3))[1]
+        warm, screened = median_seconds(depth="build"), median_seconds(depth="build", screen=True)
+        converting = median_seconds(depth="convert")
         wider, widening = timed_scan(WIDER, depth="build", path=folder / "run.trtlab")
         computed = len(set(wider.frame.index) - set(run.frame.index))
     print(f"Polygraphy loop: {len(run) / peer:.1f} cases/s on {len(run)} cases")
-    print(f"build, cold: {len(run) / cold:.1f} cases/s, {peer / cold:.2f}x")
-    print(f"convert, warm: {len(run) / warm:.0f} cases/s, {peer / warm:.1f}x")
+    print(f"the same with the workers' heap setting: {len(run) / tuned_peer:.1f} cases/s")
+    for name, seconds in {"build, cold": cold, "build, warm": warm, "screened, warm": screened}.items():
+        print(f"{name}: {len(run) / seconds:.1f} cases/s, {peer / seconds:.2f}x and {tuned_peer / seconds:.2f}x")
+    print(f"convert, warm: {len(run) / converting:.0f} cases/s, with no build to compare")
     print(f"one axis widened: {computed} of {len(wider)} cases computed, in {widening:.1f} s")
     print(f"import trtlab: {start_up_seconds('-c', 'import trtlab'):.2f} s")
     print(f"trtlab --help: {start_up_seconds('-m', 'trtlab', '--help'):.2f} s")

@@ -74,3 +74,9 @@ def test_a_worker_that_joins_late_is_checked_too():
         client.run(pretend_to_be_older, workers=[address for address in client.nthreads() if address != early])
         with pytest.raises(trtlab.UnavailableError, match=r"joined later has TensorRT-RTX 0\.9"):
             scanner.run()
+
+
+def test_a_cluster_screens_and_a_crash_still_costs_one_case(client):
+    frame = trtlab.scan("scale", {"bias": range(40)}, converter=failing_by(segfault), screen=True, client=client).frame
+    assert frame.status.value_counts().to_dict() == {"passed": 39, "crashed": 1}
+    assert trtlab.scan("scale", {"bias": range(40)}, screen=True, client=client).frame.screened.any()

@@ -15,9 +15,10 @@ from trtlab.widgets import Explore
 pytestmark = pytest.mark.usefixtures("here")
 
 
-def rows(path, depth):
+def rows(path, depth, screened=False):
+    query = "SELECT count(*) FROM cases WHERE depth = ? AND (figures LIKE '%screened%') = ?"
     with closing(sqlite3.connect(path)) as db:
-        return db.execute("SELECT count(*) FROM cases WHERE depth = ?", (depth,)).fetchone()[0]
+        return db.execute(query, (depth, screened)).fetchone()[0]
 
 
 def test_a_note_outlives_scanning_again_another_grid_and_another_run(deconv_run):
@@ -117,6 +118,7 @@ def test_resuming_after_cancel_computes_each_case_once():
     assert "unfinished" in screen.text("header")
     assert set(screen.scan("Resume the scan").frame.depth) == {"build"}
     assert (rows(run.path, "convert"), rows(run.path, "build")) == (80, 80)
+    assert 0 < rows(run.path, "build", screened=True) <= 80
     assert f"{built} of them reused" in screen.text(".trt-status")
 
 

@@ -71,9 +71,10 @@ def check(
 def _scan(make_work: Callable[[dict[str, Any]], Work], keywords: dict[str, Any]) -> Run:
     options, progress = take_options(keywords), keywords.pop("progress", True)
     path, workers, client, known = (keywords.pop(name, None) for name in ("path", "workers", "client", "known"))
+    screen = keywords.pop("screen", None)
     work = make_work(keywords)
     issues = read_known(known, vocabulary_of_work(work)) if known is not None else []
-    return Run(execute(work, options, path, workers, progress, client, issues), work.code)
+    return Run(execute(work, options, path, workers, progress, client, issues, screen or False), work.code)
 
 
 def scan(
@@ -94,6 +95,7 @@ def scan(
     - `path`: the run file. Results go into it as they arrive, and those that it holds are not computed again.
     - `workers`, or `client`: a Dask client or scheduler address.
     - `known`: known issues, as a TOML file or a list of dicts.
+    - `screen`: True lets cases share engines. The statuses come sooner, without build times, sizes or kernels.
     - `progress`: False hides the bar.
     """
     if is_model(op):

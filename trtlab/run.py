@@ -160,12 +160,13 @@ class Run:
         """
         check_count("n", n)
         table = self._table.with_newer_results()
+        screen = any(outcome.is_screened for outcome in table.outcomes) and table.scans[-1].options.depth == "build"
         # Each round's results tell the next where to look.
         for size in _rounds(n):
             work = self._refinement(table, size)
             if not work.count:
                 break
-            execute(work, table.scans[-1].options, table.store, workers, progress, client, table.issues)
+            execute(work, table.scans[-1].options, table.store, workers, progress, client, table.issues, screen)
             table = table.with_newer_results()
         return Run(table, self._code)
 
@@ -320,7 +321,7 @@ class Run:
             raise UsageError("this run has no cases to replay")
         if path is not None and is_same_file(user_path(path), self._table.store.path):
             raise UsageError("a replay needs a path of its own")
-        client = options.pop("client", None)
+        client, screen = options.pop("client", None), options.pop("screen", None) or False
         before: dict[str, Any] = asdict(self._table.options_of(self._table.outcomes[-1])) | {
             "edition": None,
             "driver": None,
@@ -328,7 +329,7 @@ class Run:
         for name in options.keys() - before.keys():
             raise unknown("option", name, before)
         work = Replay(self._table, self._code.renewed())
-        table = execute(work, Options(**before | options), path, workers, progress, client, self._table.issues)
+        table = execute(work, Options(**before | options), path, workers, progress, client, self._table.issues, screen)
         merge_notes(table, self._table)
         return Run(table, work.code)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -34,8 +34,11 @@ from trtlab.trt.convert import convert_with
 from trtlab.trt.kernels import with_kernels
 from trtlab.trt.shared_builds import is_fully_read
 
+Defer = Callable[[Conversion, Program], bool]
+"""Says whether it will see to a case's build itself."""
 
-def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Iterator[Answer]:
+
+def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome, defer: Defer | None) -> Iterator[Answer]:
     """Yields the outcome as it grows, so that a stage that raises loses nothing of those before it."""
     case, options = task.case, task.options
 
@@ -53,7 +56,9 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
     if network.lacks_shapes:
         raise _NoOutputShape(conversion.warnings or "TensorRT can infer no shape for an output")
 
-    if outcome.depth != "convert":
+    if outcome.depth == "build" and defer and defer(conversion, program):
+        yield (outcome := replace(outcome, build=Build(screened=True)))
+    elif outcome.depth != "convert":
         # A user's function can set what the reader does not see, so its builds are never shared.
         engine = bench.build(conversion, program, case.settings, None if task.converter else task.builds, outcome.depth)
         yield (outcome := _with_engine(outcome, task, engine))
@@ -89,7 +94,7 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome) -> Ite
     yield with_blame(_with_judgement(outcome, task, judge, by_engine, dict(execution.outputs)), by_layers)
 
 
-def run_case(task: Task, bench: Bench) -> Answer:
+def run_case(task: Task, bench: Bench, defer: Defer | None = None) -> Answer:
     """Raises only UsageError and UnavailableError, for a fault in a user's op or in the install: no case's own."""
     blank = outcome = first_outcome(task, bench.environment, Verdict(Reason.TRTLAB_BUG, Stage.STARTING))
     try:
@@ -101,7 +106,7 @@ def run_case(task: Task, bench: Bench) -> Answer:
             define(OwnCode())
         for program in front_end_of(task.case).prepare(task.case):
             try:
-                for step in _stages(task, program, bench, blank):
+                for step in _stages(task, program, bench, blank, defer):
                     if isinstance(step, Unchanged):
                         return step
                     outcome = step

@@ -37,6 +37,9 @@ def _scanning(command: ArgumentParser) -> None:
     command.set_defaults(resumes=True)
     command.add_argument("-o", "--output", metavar="RUN", help="the run file; the same command resumes it")
     command.add_argument("--baseline", action="store_true", default=None, help="also time ONNX Runtime on the CPU")
+    command.add_argument(
+        "--screen", action="store_true", default=None, help="let cases share engines, for the same statuses sooner"
+    )
     _workers(command)
 
 

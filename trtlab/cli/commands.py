@@ -31,7 +31,7 @@ from trtlab.views.csv_table import support_csv
 from trtlab.views.html import case_title
 
 _JUDGING = ("depth", "edition", "driver", "plugins", "timeout", "rtol", "atol", "timing_budget")
-_SCANNING = (*_JUDGING, "workers", "client", "baseline", "known", "sample", "sample_seed")
+_SCANNING = (*_JUDGING, "workers", "client", "baseline", "screen", "known", "sample", "sample_seed")
 _MAX_LINES = 40
 
 

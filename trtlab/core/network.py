@@ -1,7 +1,7 @@
 """A network as plain data. Its layers say what TensorRT was told to compute, and nothing of the op."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -84,6 +84,19 @@ class Network:
         ]
 
 
+Parts = dict[str, tuple[Any, Network]]
+"""For each prefix of names, a `Joinable`'s source and the network that it gave alone."""
+
+
+@dataclass(frozen=True, eq=False)
+class Joinable:
+    """How to make a network again beside others, in one definition."""
+
+    join: Callable[[Any, Parts], Any]  # takes the TensorRT, and gives the definition or None
+    kind: Hashable  # equal for the sources that `join` can take together
+    source: Any
+
+
 @dataclass(frozen=True, eq=False)
 class Conversion:
     """What a converter made of a program."""
@@ -95,6 +108,28 @@ class Conversion:
     evidence: dict[str, Any] = field(default_factory=dict)  # the converter's own account, as JSON data
     notes: tuple[str, ...] = ()
     keeps: Any = None  # whatever holds the definition's weights
+    joinable: Joinable | None = None
+
+
+def is_side_by_side(whole: Network, parts: Sequence[Network]) -> bool:
+    """Whether `whole` has the layers of `parts` in turn, and each part's read only that part's tensors."""
+    layers, inputs = iter(whole.layers), iter(whole.inputs)
+    for part in parts:
+        places = dict(zip(part.inputs, inputs, strict=False))
+        for own, layer in zip(part.layers, layers, strict=False):
+            if _settings(own) != _settings(layer):
+                return False
+            for alone, beside in zip(own.inputs + own.outputs, layer.inputs + layer.outputs, strict=True):
+                if alone is None or beside is None:
+                    continue
+                if places.setdefault(alone, beside) != beside or str(part.tensors[alone]) != str(whole.tensors[beside]):
+                    return False
+    return len(whole.layers) == sum(len(part.layers) for part in parts)
+
+
+def _settings(layer: Layer) -> list[Any]:
+    values = [value.tobytes() if isinstance(value, np.ndarray) else repr(value) for value in layer.params.values()]
+    return [layer.type, [index is None for index in layer.inputs], len(layer.outputs), values]
 
 
 def kinds_digest(layers: Iterable[tuple[str, dict[str, Any]]]) -> str:

@@ -15,6 +15,8 @@ from trtlab.core.verdict import Verdict
 Kernel = dict[str, Any]
 """Its name, its type, the dtypes of its inputs and outputs, and the layers fused into it."""
 
+SCREENED = "A screened case shared its engine, so it has no build time, size or kernels; an ordinary scan adds them."
+
 
 @dataclass(frozen=True, slots=True)
 class Accuracy:
@@ -31,6 +33,7 @@ class Build:
     kernels: tuple[Kernel, ...] = ()  # the first few
     kernel_count: int | None = None
     ran_quantized: bool | None = None  # at int8 or fp8: the op's kernels read that type
+    screened: bool | None = None  # it built in an engine that it shared with other cases, so it has no figures
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +132,10 @@ class Outcome:
         return self.shown_status in FAILURES
 
     @property
+    def is_screened(self) -> bool:
+        return bool(self.build.screened)
+
+    @property
     def is_lost(self) -> bool:
         """Its worker died or was stopped."""
         return self.verdict.status in (Status.CRASHED, Status.TIMEOUT)
@@ -170,5 +177,6 @@ COLUMNS: dict[str, Callable[[Outcome], Any]] = {
         "ran_quantized": "build.ran_quantized",
         "known": "known",
         "pattern": "pattern",
+        "screened": "is_screened",
     }.items()
 }

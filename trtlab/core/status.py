@@ -100,6 +100,7 @@ class Stage(StrEnum):
     RUNNING = "running the engine"
     TIMING = "timing"
     COMPARING = "comparing"
+    SCREENING = "building many cases at once"
 
 
 STAGES = tuple(Stage)

@@ -28,6 +28,7 @@ class Task:
     keep_files: bool = False
     builds: Path | None = None  # where a scan's workers share their builds
     earlier: Outcome | None = None  # still holds if users' code gives the same network and reference outputs
+    screening: str = ""  # names the scan, where the case may share its engine with others of it
 
     @property
     def runs_users_code(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 from trtlab.core.errors import UsageError
 from trtlab.core.files import Files
+from trtlab.core.outcome import SCREENED
 from trtlab.core.status import Status
 from trtlab.core.values import counted, label
 from trtlab.export.data_files import DataFiles
@@ -94,6 +95,9 @@ def _apart_by_engine(groups: Sequence[Sequence[Repro]]) -> list[list[Repro]]:
     """A case with no engine has no kernels, and its test asserts the rest."""
     if groups and all(repro.outcome.depth == "convert" for group in groups for repro in group):
         raise UsageError("at depth convert there is no engine whose kernels could be asserted")
+    for repro in itertools.chain(*groups):
+        if repro.outcome.is_screened:
+            raise UsageError(f"case {repro.outcome.id} has no kernels to assert. {SCREENED}")
     parts = ([repro for repro in group if _has_engine(repro) == wanted] for group in groups for wanted in (True, False))
     return list(filter(None, parts))
 

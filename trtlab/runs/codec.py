@@ -83,7 +83,10 @@ class _Fields:
 
 _ACCURACY = _Fields(Accuracy, "error", "max_abs_error", "max_rel_error")
 _BUILD = _Fields(
-    Build, "engine_size", "kernels", "kernel_count", "ran_quantized", build_time="seconds", build_reused="reused"
+    Build,
+    *("engine_size", "kernels", "kernel_count", "ran_quantized", "screened"),
+    build_time="seconds",
+    build_reused="reused",
 )
 _TIMING = _Fields(
     Timing,

@@ -12,7 +12,7 @@ from trtlab.core.case import Kind
 from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import UsageError, unknown
 from trtlab.core.options import Options, check_number
-from trtlab.core.outcome import Outcome
+from trtlab.core.outcome import SCREENED, Outcome
 from trtlab.core.status import FAILURES, SHOWN_STATUSES, Pattern, Reason, Stage, Status
 from trtlab.core.values import counted, label, plain
 from trtlab.core.verdict import Symptom, Verdict
@@ -127,6 +127,8 @@ class Table:
         ]
         notes += stray_words(self.issues, self.whole.outcomes) if self.issues else []
         notes += dict.fromkeys(note for each in self.outcomes[-1:] for note in each.notes if note.startswith(UNTESTED))
+        if screened := sum(outcome.is_screened for outcome in self.outcomes):
+            notes.append(f"{counted(screened, 'case')} screened. {SCREENED}")
         if bugs := self.bugs:
             notes.append(f"{counted(len(bugs), 'case')} NOT checked, such as case {bugs[0].id}: {bugs[0].message}")
         return notes

@@ -132,10 +132,12 @@ class Earlier:
                 "choose another path"
             )
 
-    def holds(self, case: Case) -> bool:
-        return bool(self._held) and self._keys.identity(case) in self._held
+    def holds(self, case: Case, depth: str) -> bool:
+        """A result at least so deep, in date or not."""
+        _, outcome = self._held.get(self._keys.identity(case), (None, None)) if self._held else (None, None)
+        return outcome is not None and DEPTHS.index(outcome.depth) >= DEPTHS.index(depth)
 
-    def resumed(self, task: Task, deepest: str) -> Task:
+    def resumed(self, task: Task, deepest: str, is_screened: bool) -> Task:
         """With `earlier` set to the result that stands, unless users' code has changed it.
 
         A shallower scan hides nothing: a deeper result stands or, if it is out of date, is computed as deep again.
@@ -152,6 +154,8 @@ class Earlier:
         (held, outcome), options = self._held[identity], task.options
         depths = DEPTHS[DEPTHS.index(options.depth or deepest) :]
         is_deeper = outcome.depth in depths[1:]
+        if outcome.is_screened and not is_deeper and not is_screened:  # its own build is wanted now
+            return task
         as_made = (replace(task, options=replace(options, depth=depth)) for depth in depths)
         if any(held.fingerprint == self._keys.fingerprint(made, identity) for made in as_made):
             return task if _is_worth_another_try(outcome) and not is_deeper else replace(task, earlier=outcome)

@@ -21,10 +21,11 @@ def execute(
     progress: bool,
     client: Any,
     issues: Sequence[KnownIssue],
+    screen: bool = False,
 ) -> Table:
     from tqdm.auto import tqdm  # imports ipywidgets in a notebook
 
-    scanner = Scanner(work, options, workers, client)
+    scanner = Scanner(work, options, workers, client, screen)
     store = path if isinstance(path, Store) else Store(path, create=True)
     scanner.begin(store, issues)
     interval = redraw_seconds()

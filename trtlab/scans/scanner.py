@@ -1,5 +1,6 @@
 """Driving a scan: tasks out to workers, results into the store."""
 
+import itertools
 import queue
 import threading
 import time
@@ -19,14 +20,16 @@ from trtlab.runs.scan import Scan
 from trtlab.runs.store import Entry, Store
 from trtlab.scans.earlier import Earlier, as_deep_as, check_belongs, may_be_unchanged, seen_from
 from trtlab.scans.keys import Keys
+from trtlab.scans.screening import Screen, check_screen
 from trtlab.scans.surveys import Models
 from trtlab.scans.work import Work
 from trtlab.workers import machine
-from trtlab.workers.backends import Arrivals, Backend, Cluster, Local, Submit
+from trtlab.workers.backends import SCREENED_BATCH, Arrivals, Backend, Cluster, Local, Submit
 
 # Results that arrive within this time share one transaction.
 _COMMIT_SECONDS = 0.05
 _QUEUED_PER_SLOT = 16
+_MAX_SUBMITTED = 1024  # at once, since no result is stored while tasks are made
 
 Receive = Callable[[Task, Answer], None]
 
@@ -44,7 +47,9 @@ class Scanner:
         options: Options,
         workers: int | None = None,
         client: Any = None,
+        screen: bool = False,
     ) -> None:
+        check_screen(screen, options)
         self._work, scope = work, work.scope
         first_op = next(iter(scope.grids), scope.title)
         framework = scope.user_ops[first_op].values.get("stamp", "") if first_op in scope.user_ops else ""
@@ -55,6 +60,8 @@ class Scanner:
         )
         environments = self._backend.environments
         demands = {name: work.values(name) for name in machine.DEMANDS}
+        if screen and options.depth is None and environments[0].deepest == "run":
+            options = replace(options, depth="build")
         self.options = machine.settle(options, environments[0], demands)
         for environment in environments[1:]:
             machine.settle(options, environment, demands)
@@ -67,13 +74,11 @@ class Scanner:
         self._uncommitted: list[Entry] = []
         self._receive: Receive = self._receive_result
         self.cancelled = threading.Event()
-        self.depth = self.options.depth  # of the pass under way
+        self._screen, self._ends_screened = Screen(), screen and self.options.depth == "build"
+        self._settled: dict[bytes, bool] = {}  # whether it failed, for each case that a preview has judged in full
+        self.depth, self.is_screening, self.is_previewing = self.options.depth, False, False  # of the pass under way
         self.done = self.reused = self.failed = 0
         self.pass_started = time.monotonic()
-
-    @property
-    def is_previewing(self) -> bool:
-        return self.depth != self.options.depth
 
     def begin(self, store: Store, issues: Sequence[KnownIssue] = ()) -> None:
         """Claim the file. Raises UsageError if it holds something else."""
@@ -86,18 +91,19 @@ class Scanner:
     def run(self, on_progress: Callable[[], None] = lambda: None, preview: bool = False) -> None:
         """Whatever ends it, the results that arrived are in the store.
 
-        With `preview`, the cases that the file lacks are first judged at depth convert, which is quick.
+        With `preview`, the cases that the file lacks are first judged at depth convert, then screened.
         """
         self._on_progress = on_progress
-        depths = dict.fromkeys(["convert", self.options.depth] if preview else [self.options.depth])
+        passes = self._passes(preview)
         try:
             with self._backend.open(self._arrivals, self.cancelled) as submit:
                 try:
-                    for depth in depths:
+                    for depth, screens in passes:
                         if not self.cancelled.is_set():
-                            self.depth, self.done, self.reused, self.failed = depth, 0, 0, 0
-                            self.pass_started = time.monotonic()
-                            self._pass(self._new_tasks(depth), submit, self._receive_result)
+                            self.depth, self.is_screening = depth, screens
+                            self.is_previewing = (depth, screens) != passes[-1]
+                            self.done, self.reused, self.failed, self.pass_started = 0, 0, 0, time.monotonic()
+                            self._pass(self._new_tasks(), submit, self._receive_result)
                     if not self.cancelled.is_set():
                         self._earlier.retire_replaced()
                         self._pass(self._earlier.rechecks(self.options, self._deepest), submit, self._receive_recheck)
@@ -115,26 +121,40 @@ class Scanner:
             self._earlier.retire_outgrown()
             self._store.finish_scan(self._scan.id)
 
-    def _new_tasks(self, depth: str | None) -> Iterator[Task]:
+    def _passes(self, preview: bool) -> list[tuple[str | None, bool]]:
+        """The depth of each, and whether it screens."""
+        previews = [("convert", False), *[("build", True)] * (self.options.depth == "build")] if preview else []
+        return list(dict.fromkeys([*previews, (self.options.depth, self._ends_screened)]))
+
+    def _new_tasks(self) -> Iterator[Task]:
         for case in self._work.cases():
-            task = self._earlier.resumed(self._work.code.task(case, self.options), self._deepest)
-            if task.earlier and not task.runs_users_code:
+            task = self._work.code.task(case, self.options)
+            task = self._earlier.resumed(task, self._deepest, self._ends_screened)
+            if self._settled and (identity := self._keys.identity(case)) in self._settled:
+                self.done += 1
+                self.failed += self._settled[identity]
+            elif (task.earlier and not task.runs_users_code) or (self.is_previewing and not self._previews(task)):
                 self._receive_result(task, Unchanged())
-            elif not self.is_previewing:
-                yield task
-            elif task.earlier or not self._earlier.holds(case):
-                yield replace(task, options=replace(self.options, depth=depth))
-            else:  # what the file holds is preview enough
-                self._receive_result(task, Unchanged())
+            else:
+                task = replace(task, options=replace(self.options, depth=self.depth)) if self.is_previewing else task
+                yield self._screen.marked(task) if self.is_screening else task
+
+    def _previews(self, task: Task) -> bool:
+        """What the file holds is preview enough, but for a result that users' code may have changed."""
+        if self.is_screening and not self._screen.takes(task):
+            return False
+        return bool(task.earlier) or not self._earlier.holds(task.case, self.depth or "convert")
 
     def _pass(self, tasks: Iterator[Task], submit: Submit, receive: Receive) -> None:
         self._receive = receive
-        pending, committed = 0, 0.0
+        pending, committed, slots = 0, 0.0, self._backend.slots
+        at_once = min(SCREENED_BATCH * slots, _MAX_SUBMITTED) if self.is_screening else 1
+        enough = slots * (2 * SCREENED_BATCH if self.is_screening else _QUEUED_PER_SLOT)
         while not self.cancelled.is_set():
-            following = next(tasks, None) if pending < _QUEUED_PER_SLOT * self._backend.slots else None
+            following = list(itertools.islice(tasks, at_once)) if pending < enough else []
             if following:
                 submit(following)
-                pending += 1
+                pending += len(following)
             elif not pending:
                 break
             with suppress(queue.Empty):
@@ -157,7 +177,9 @@ class Scanner:
                 self._doubt(task, task.earlier)
         else:
             self.failed += answer.failed
-            self._uncommitted.append(self._keys.entry(task, answer))
+            self._uncommitted.append(entry := self._keys.entry(task, answer))
+            if self.is_previewing and self.is_screening and not answer.is_screened:
+                self._settled[entry.identity] = answer.failed
 
     def _receive_recheck(self, task: Task, answer: Answer) -> None:
         if isinstance(answer, Unchanged):

@@ -8,7 +8,7 @@ from trtlab.core.files import PathLike, read_toml, user_path
 from trtlab.core.options import Options
 from trtlab.frontends.registry import get_op
 
-_CALL_KEYS = ("op", "grid", "fixed", "sample", "sample_seed", "workers", "known")
+_CALL_KEYS = ("op", "grid", "fixed", "sample", "sample_seed", "workers", "known", "screen")
 
 
 def _unset(value: Any) -> Any:

@@ -69,5 +69,5 @@ SETTINGS = {
 RESERVED_NAMES = frozenset(
     {*SETTINGS, "input_shape", "tensors", "depth", "edition", "driver", "rtol", "atol", "timeout"}
     | {"grid", "sample", "sample_seed", "path", "workers", "progress", "baseline", "tolerance", "expected"}
-    | {"plugins", "known", "client", "timing_budget"}
+    | {"plugins", "known", "client", "timing_budget", "screen"}
 )

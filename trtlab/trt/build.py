@@ -1,6 +1,7 @@
 """Building a serialized engine."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,22 +29,22 @@ class Engine:
     reused: bool = False
 
 
+@dataclass(frozen=True)
+class InputRange:
+    """Each has the least, the optimal and the greatest."""
+
+    shapes: Sequence[Sequence[int]] | None
+    values: Sequence[Sequence[int]] | None  # of an input that is itself a shape
+
+
 def build(
     tensorrt: TensorRT, conversion: Conversion, program: Program, settings: Settings, timings: Path | None = None
 ) -> Engine:
     """`timings` is a file for classic TensorRT's timing cache. Raises BuildFailed."""
     trt, builder, definition = tensorrt.trt, conversion.builder, conversion.definition
-    config = builder.create_builder_config()
-    if settings.precision != "tf32":
-        config.clear_flag(trt.BuilderFlag.TF32)
-    # No REQUIRE_USER_ALLOCATION: with it, TensorRT-RTX 1.6 segfaults on dynamic shapes, and graphs work without it.
-    if settings.arch and tensorrt.edition == "rtx":
-        target(trt, config, settings.arch)
-    _apply(trt, config, settings.builder)
+    config = configure(tensorrt, builder, settings, input_ranges(definition, program))
     if settings.builder.get("decomposable"):
         _let_attention_decompose(trt, definition)
-    _add_profile(builder, config, definition, program)
-    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     kernels.tag_layers(trt, definition)
     if timings:
         cache = config.create_timing_cache(timings.read_bytes() if timings.exists() else b"")
@@ -58,6 +59,20 @@ def build(
         with suppress(OSError), drafting(timings) as draft:  # a full disk only costs the reuse
             draft.write_bytes(config.get_timing_cache().serialize())
     return Engine(bytes(plan), plan.nbytes, seconds, kernels.from_log(tensorrt.kernel_log))
+
+
+def configure(tensorrt: TensorRT, builder: Any, settings: Settings, ranges: dict[str, InputRange]) -> Any:
+    trt, config = tensorrt.trt, builder.create_builder_config()
+    if settings.precision != "tf32":
+        config.clear_flag(trt.BuilderFlag.TF32)
+    # No REQUIRE_USER_ALLOCATION: with it, TensorRT-RTX 1.6 segfaults on dynamic shapes, and graphs work without it.
+    if settings.arch and tensorrt.edition == "rtx":
+        target(trt, config, settings.arch)
+    _apply(trt, config, settings.builder)
+    if ranges:
+        config.add_optimization_profile(_profile(builder, ranges))
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    return config
 
 
 def target(trt: Any, config: Any, arch: str) -> None:
@@ -82,18 +97,28 @@ def _apply(trt: Any, config: Any, wanted: Config) -> None:
         config.set_flag(getattr(trt.BuilderFlag, flag))
 
 
-def _add_profile(builder: Any, config: Any, definition: Any, program: Program) -> None:
-    profile, needed = builder.create_optimization_profile(), False
-    for tensor in (definition.get_input(index) for index in range(definition.num_inputs)):
+def input_ranges(definition: Any, program: Program) -> dict[str, InputRange]:
+    """Of the inputs that need a profile, by name."""
+    ranges = {}
+    for tensor in map(definition.get_input, range(definition.num_inputs)):
         if tensor.name not in program.main_feed:
             continue
-        value = program.main_feed[tensor.name]
+        values = shapes = None
         if tensor.is_shape_tensor:
             fed = np.array([feed[tensor.name].ravel() for feed in program.feeds.values()]).astype(np.int64)
-            profile.set_shape_input(tensor.name, fed.min(0).tolist(), fed[0].tolist(), fed.max(0).tolist())
-            needed = True
+            values = [fed.min(0).tolist(), fed[0].tolist(), fed.max(0).tolist()]
         if -1 in tuple(tensor.shape):
-            profile.set_shape(tensor.name, *program.profile.get(tensor.name, [value.shape] * 3))
-            needed = True
-    if needed:
-        config.add_optimization_profile(profile)
+            shapes = program.profile.get(tensor.name, [program.main_feed[tensor.name].shape] * 3)
+        if values or shapes:
+            ranges[tensor.name] = InputRange(shapes, values)
+    return ranges
+
+
+def _profile(builder: Any, ranges: dict[str, InputRange]) -> Any:
+    profile = builder.create_optimization_profile()
+    for name, own in ranges.items():
+        if own.values:
+            profile.set_shape_input(name, *own.values)
+        if own.shapes:
+            profile.set_shape(name, *own.shapes)
+    return profile

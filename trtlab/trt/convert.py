@@ -3,12 +3,13 @@
 import copy
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from trtlab.core.errors import Rejected
-from trtlab.core.network import Conversion
+from trtlab.core.network import Conversion, Joinable, Parts, is_side_by_side
 from trtlab.core.program import Program
 from trtlab.core.values import Config
 from trtlab.network.reader import OriginReader, read_network
@@ -31,7 +32,8 @@ def conversion_of(tensorrt: TensorRT, definition: Any, origin: OriginReader | No
 
 def convert_with(function: ConverterFunction, tensorrt: TensorRT, program: Program) -> Conversion:
     """Through a user's function, whose exception is its refusal. Raises Rejected."""
-    definition, inputs = _start(tensorrt, program)
+    definition = _new_definition(tensorrt)
+    inputs = _add_inputs(tensorrt, definition, program)
     try:
         returned = function(definition, inputs, _attrs(program))
     except MemoryError:
@@ -43,19 +45,35 @@ def convert_with(function: ConverterFunction, tensorrt: TensorRT, program: Progr
         raise Rejected(
             f"{type(error).__name__}: {error}" + (f" (TensorRT: {logged})" if logged else ""), trace
         ) from None
-    return _finish(tensorrt, definition, returned, program)
+    return _finish(tensorrt, definition, returned, program, function)
 
 
 def convert_natively(function: ConverterFunction, tensorrt: TensorRT, program: Program) -> Conversion:
     """Through one of trtlab's functions, whose exception is trtlab's bug unless TensorRT refused a layer."""
-    definition, inputs = _start(tensorrt, program)
+    definition = _new_definition(tensorrt)
+    inputs = _add_inputs(tensorrt, definition, program)
     try:
         returned = function(definition, inputs, _attrs(program))
     except Exception:
         if logged := tensorrt.take_errors():
             raise Rejected(logged) from None
         raise
-    return _finish(tensorrt, definition, returned, program)
+    return _finish(tensorrt, definition, returned, program, function)
+
+
+def _join(tensorrt: TensorRT, parts: Parts) -> Any:
+    """Calls each function again. One may reach into what the definition already holds, so the layers are compared."""
+    definition = _new_definition(tensorrt)
+    for prefix, ((function, program), _) in parts.items():
+        first_input, first_layer = definition.num_inputs, definition.num_layers
+        inputs = _add_inputs(tensorrt, definition, program)
+        _mark_outputs(tensorrt, definition, function(definition, inputs, _attrs(program)), program)
+        layers = list(map(definition.get_layer, range(first_layer, definition.num_layers)))
+        outputs = [layer.get_output(index) for layer in layers for index in range(layer.num_outputs)]
+        for named in (*map(definition.get_input, range(first_input, definition.num_inputs)), *layers, *outputs):
+            named.name = prefix + named.name
+    joined = read_network(tensorrt.trt, definition)
+    return definition if is_side_by_side(joined, [network for _, network in parts.values()]) else None
 
 
 class _Inputs(dict[str, Any]):
@@ -74,9 +92,13 @@ def _attrs(program: Program) -> Config:
     return copy.deepcopy(program.attrs | extras)
 
 
-def _start(tensorrt: TensorRT, program: Program) -> tuple[Any, _Inputs]:
+def _new_definition(tensorrt: TensorRT) -> Any:
     release_weights()
-    definition, inputs, quantization = tensorrt.new_network(), _Inputs(), program.quantization
+    return tensorrt.new_network()
+
+
+def _add_inputs(tensorrt: TensorRT, definition: Any, program: Program) -> _Inputs:
+    inputs, quantization = _Inputs(), program.quantization
     for declared in program.inputs:
         shape = [-1 if size is None else size for size in declared.dims]
         tensor = definition.add_input(declared.name, tensorrt_dtype(tensorrt.trt, declared.dtype), shape)
@@ -86,10 +108,17 @@ def _start(tensorrt: TensorRT, program: Program) -> tuple[Any, _Inputs]:
             tensor = Net(definition).dequantized(tensor, quantization.scales[declared.name], quantization.precision)
         inputs[declared.name] = tensor
     inputs.update({name: array.copy() for name, array in program.constants.items()})
-    return definition, inputs
+    return inputs
 
 
-def _finish(tensorrt: TensorRT, definition: Any, returned: Any, program: Program) -> Conversion:
+def _finish(
+    tensorrt: TensorRT, definition: Any, returned: Any, program: Program, function: ConverterFunction
+) -> Conversion:
+    _mark_outputs(tensorrt, definition, returned, program)
+    return replace(conversion_of(tensorrt, definition), joinable=Joinable(_join, None, (function, program)))
+
+
+def _mark_outputs(tensorrt: TensorRT, definition: Any, returned: Any, program: Program) -> None:
     outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
     if not outputs or not all(isinstance(output, tensorrt.trt.ITensor) for output in outputs):
         hint = "; return layer.get_output(0)" if isinstance(returned, tensorrt.trt.ILayer) else ""
@@ -102,4 +131,3 @@ def _finish(tensorrt: TensorRT, definition: Any, returned: Any, program: Program
             tensor = definition.add_identity(tensor).get_output(0)
         tensor.name = f"output_{index}"
         definition.mark_output(tensor)
-    return conversion_of(tensorrt, definition)

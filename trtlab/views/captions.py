@@ -7,12 +7,13 @@ import numpy as np
 
 from trtlab.analysis.causes import Cause, Causes
 from trtlab.core.dtypes import Array
+from trtlab.core.outcome import SCREENED
 from trtlab.runs.table import Table
 from trtlab.views.axes import Axis
 from trtlab.views.cells import FLAGS
 from trtlab.views.heatmap import Cell, LegendEntry, Place
 from trtlab.views.marks import MARKS, mark_of
-from trtlab.views.metrics import CLASS_METRICS, ERROR_METRICS, GPU_METRICS, Metric
+from trtlab.views.metrics import BUILD_METRICS, CLASS_METRICS, ERROR_METRICS, GPU_METRICS, Metric
 from trtlab.views.numbers import number
 
 _TELLING_SHARE = 0.15
@@ -44,6 +45,8 @@ def remarks(table: Table, metric: Metric, cells: dict[Place, Cell], is_ratio: bo
         segment.mark.symbol for cell in cells.values() for segment in cell.segments if segment.value is not None
     )
     lines += [words for flag, (_, _, words) in FLAGS.items() if flag in shown]
+    if metric.name in BUILD_METRICS and any(outcome.is_screened for outcome in table.outcomes):
+        lines.append(SCREENED)
     if metric.name in GPU_METRICS:
         lines += dict.fromkeys(environment.caveat for environment in table.environments if environment.caveat)
     if table.tolerance != 1:

@@ -18,8 +18,8 @@ _NUMERIC = (
     *("error", "max_abs_error", "max_rel_error", "build_time", "engine_size", "compile_time"),
     *("latency", "latency_p95", "latency_spread", "tflops", "gb_per_s", "ort_cpu_time", "kernel_count"),
 )
-# Where a parameter has the name of another column, it gets an underscore. These two take one themselves.
-_YIELDING = ("cause", "pattern")
+# Where a parameter has the name of another column, it gets an underscore. These take one themselves.
+_YIELDING = ("cause", "pattern", "screened")
 
 
 def _hashable(value: Any) -> Any:

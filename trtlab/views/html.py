@@ -122,6 +122,8 @@ def figures_of(outcome: Outcome) -> list[str]:
         figures.append(
             f"built in {number(outcome.build.seconds * 1000)} ms{' (reused)' if outcome.build.reused else ''}"
         )
+    if outcome.is_screened:
+        figures.append("screened: built in a shared engine, with no time, size or kernels of its own")
     if outcome.reference_ms is not None:
         figures.append(f"ONNX Runtime on the CPU {number(outcome.reference_ms * 1000)} µs")
     return figures

@@ -11,7 +11,7 @@ from matplotlib.colors import Colormap, ListedColormap, to_hex
 
 from trtlab.core.dtypes import QUANTIZED
 from trtlab.core.errors import unknown
-from trtlab.core.outcome import COLUMNS
+from trtlab.core.outcome import COLUMNS, SCREENED
 from trtlab.runs.table import Table
 
 
@@ -42,6 +42,7 @@ METRICS = {
 }
 CLASS_METRICS = ("cause", "status")
 ERROR_METRICS = ("error", "max_abs_error")
+BUILD_METRICS = ("build_time", "engine_size", "kernel_count", "ran_quantized")
 GPU_METRICS = ("latency", "tflops", "gb_per_s", "compile_time")
 
 
@@ -68,6 +69,9 @@ def why_none(table: Table, metric: str) -> str | None:
         return None if measured else "No ONNX Runtime CPU time: scan with baseline=True to measure it."
     if table.depths == ["convert"]:
         return f"No {metric.replace('_', ' ')}: at depth convert no engine is built."
+    has_none = all(each.build.seconds is None for each in table.outcomes)
+    if has_none and any(each.is_screened for each in table.outcomes):
+        return f"No {metric.replace('_', ' ')}. {SCREENED}"
     if metric == "ran_quantized" and not any(each.config["precision"] in QUANTIZED for each in table.outcomes):
         return "No case of this run has the precision int8 or fp8."
     return None

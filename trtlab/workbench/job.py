@@ -40,6 +40,7 @@ class Order:
     known: KnownSource | None = None
     before: Table | None = None  # the run that was shown, whose notes and known issues carry over to the same subject
     issues: list[KnownIssue] | None = None  # in place of `known` and of those that would carry over
+    screen: bool = False  # stop once the cases are screened
 
 
 class Job:
@@ -75,7 +76,8 @@ class Job:
         computed = done - scanner.reused
         seconds = (time.monotonic() - scanner.pass_started) / max(computed, 1) * (count - done)
         left = f", {seconds:.0f} s left" if computed > 1 else ""
-        return f"{_DOING[scanner.depth or 'convert']} {self.work.scope.title}: {done:,} of {count:,}{left}"
+        doing = "Screening" if scanner.is_screening else _DOING[scanner.depth or "convert"]
+        return f"{doing} {self.work.scope.title}: {done:,} of {count:,}{left}"
 
     def _run(self) -> None:
         try:
@@ -95,7 +97,7 @@ class Job:
         if issues is None and order.known is not None:
             issues = read_known(order.known, vocabulary_of_work(work))
         before = order.before if order.before and order.before.whole.title == work.scope.title else None
-        scanner = Scanner(work, order.options, order.workers, order.client)
+        scanner = Scanner(work, order.options, order.workers, order.client, order.screen)
         scanner.cancelled = self.cancelled
         if self.cancelled.is_set():
             return "Cancelled before the first case."

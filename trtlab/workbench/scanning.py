@@ -17,6 +17,7 @@ from trtlab.runs.known import KnownIssue
 from trtlab.runs.known_file import read_known
 from trtlab.runs.store import Store
 from trtlab.runs.table import Table
+from trtlab.scans.screening import check_screen
 from trtlab.scans.work import Work
 from trtlab.workbench import keeping
 from trtlab.workbench.job import Job, Order
@@ -41,12 +42,16 @@ class Scanning(Part):
     def __init__(self, on_news: Callable[[], None], options: dict[str, Any]) -> None:
         self._on_news = on_news
         self._workers, self._client, self._known = (options.pop(name, None) for name in ("workers", "client", "known"))
+        self._screen = options.pop("screen", None) or False
         options.pop("progress", None)  # it has a bar of its own
         self._options = take_options(options)
         for name in options:
-            raise unknown("option", name, [*vars(self._options), "workers", "client", "known", "path", "sample"])
+            raise unknown(
+                "option", name, [*vars(self._options), "workers", "client", "known", "screen", "path", "sample"]
+            )
+        check_screen(self._screen, self._options)
         read_known(self._known)  # a mistake shows here, and not at the first scan
-        super().__init__(depth=self._options.depth)
+        super().__init__(depth=self._options.depth or ("build" if self._screen else None))
         self.machine: Environment | None = None
         self.obstacle = ""  # to any scan
         self.job: Job | None = None
@@ -89,7 +94,12 @@ class Scanning(Part):
     @property
     def scan_keywords(self) -> Config:
         known = str(self._known) if isinstance(self._known, Path) else self._known
-        return self.keywords | ({"known": known} if known else {})
+        given = {"known": known, "screen": self._screens}
+        return self.keywords | {name: value for name, value in given.items() if value}
+
+    @property
+    def _screens(self) -> bool:
+        return self._screen and self.depth == "build"
 
     @property
     def is_busy(self) -> bool:
@@ -110,7 +120,7 @@ class Scanning(Part):
     def order(
         self, work: Callable[[Watch], Work], file: Callable[[str], PathLike | Store], shown: Table | None = None
     ) -> Order:
-        return Order(work, file, self.options, self._workers, self._client, self._known, shown)
+        return Order(work, file, self.options, self._workers, self._client, self._known, shown, screen=self._screens)
 
     def start(self, order: Order, make_job: Callable[[Order], Job] = Job) -> None:
         if self.is_busy:

@@ -1,14 +1,17 @@
 """Where tasks run: in this machine's workers, or in those of a Dask cluster's machines."""
 
+import itertools
+import math
 import multiprocessing
 import queue
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,17 +23,19 @@ from trtlab.core.task import Answer, Task, first_outcome
 from trtlab.core.verdict import Verdict
 from trtlab.version import __version__
 from trtlab.workers import machine
-from trtlab.workers.pool import default_workers, run_some, run_task
+from trtlab.workers.pool import default_workers, run_some
 
 Arrivals = queue.SimpleQueue[tuple[Task, Answer | BaseException]]
 
 _CLUSTER_SECONDS = 30
 _MAX_BATCH = 8
+SCREENED_BATCH = 128
+_LEAST_REMOTE_BATCH = 16
 
 
 class Submit(Protocol):
-    def __call__(self, task: Task) -> None:
-        """Start a task. Its outcome, or the exception that ended it, will be put among the arrivals."""
+    def __call__(self, tasks: Sequence[Task]) -> None:
+        """Start some tasks. Each one's outcome, or the exception that ended it, will be put among the arrivals."""
 
 
 class Backend(Protocol):
@@ -45,6 +50,25 @@ def _is_quick(task: Task) -> bool:
     return task.options.depth == "convert" and not task.framework
 
 
+def _batch_size(waiting: deque[Task], idle: int, slots: int) -> int:
+    """Converting takes less time than a call to a worker, so such tasks go in batches, as screened ones must."""
+    if not waiting:
+        return 0
+    if waiting[0].screening:
+        share = min(SCREENED_BATCH, math.ceil(len(waiting) / idle))
+        return len(list(itertools.takewhile(_is_screened, itertools.islice(waiting, share))))
+    share = min(_MAX_BATCH, len(waiting) // slots + 1)
+    return len(list(itertools.takewhile(_is_quick, itertools.islice(waiting, share)))) or 1
+
+
+def _is_screened(task: Task) -> bool:
+    return bool(task.screening)
+
+
+def _unanswered(tasks: Sequence[Task], answers: dict[int, Answer]) -> list[Task]:
+    return [task for position, task in enumerate(tasks) if position not in answers]
+
+
 class Local:
     def __init__(self, options: Options, workers: int | None, count: int, framework: str) -> None:
         if workers is not None:
@@ -57,16 +81,27 @@ class Local:
     @contextmanager
     def open(self, arrivals: Arrivals, cancelled: threading.Event) -> Iterator[Submit]:
         waiting: deque[Task] = deque()
-        lock = threading.Lock()
+        lock, idle = threading.Lock(), self.slots
 
         def take() -> list[Task]:
-            """Converting takes less time than a call to a worker, so such tasks go in batches."""
+            nonlocal idle
             with lock:
-                share = min(_MAX_BATCH, len(waiting) // self.slots + 1)
-                tasks = [waiting.popleft()] if waiting else []
-                while waiting and len(tasks) < share and _is_quick(tasks[0]) and _is_quick(waiting[0]):
-                    tasks.append(waiting.popleft())
+                tasks = [waiting.popleft() for _ in range(_batch_size(waiting, idle, self.slots))]
+                idle -= 1 if tasks else 0
                 return tasks
+
+        def put_back(tasks: list[Task]) -> None:
+            nonlocal idle
+            with lock:
+                waiting.extendleft(reversed(tasks))
+                idle += 1
+            if tasks:
+                wake(idle - 1)
+
+        def wake(count: int) -> None:
+            with suppress(RuntimeError):  # the scan is over
+                for _ in range(count):
+                    threads.submit(work)
 
         def work() -> None:
             while not cancelled.is_set() and (tasks := take()):
@@ -76,17 +111,14 @@ class Local:
                     if not isinstance(error, CancelledError):
                         arrivals.put((tasks[0], error))
                     return
-                with lock:
-                    waiting.extendleft(
-                        reversed([task for position, task in enumerate(tasks) if position not in answers])
-                    )
+                put_back(_unanswered(tasks, answers))
                 for position, answer in answers.items():
                     arrivals.put((tasks[position], answer))
 
-        def submit(task: Task) -> None:
+        def submit(tasks: Sequence[Task]) -> None:
             with lock:
-                waiting.append(replace(task, builds=Path(builds)))
-            threads.submit(work)
+                waiting.extend(replace(task, builds=Path(builds)) for task in tasks)
+            wake(min(len(tasks), self.slots))
 
         with (
             tempfile.TemporaryDirectory(prefix="trtlab-builds-", ignore_cleanup_errors=True) as builds,
@@ -110,13 +142,21 @@ def _versions(environment: Environment) -> str:
     return f"{environment.title} with trtlab {environment.packages['trtlab']}{torch}"
 
 
-def _remote_task(task: Task, versions: str) -> Answer:
+def _remote_tasks(tasks: list[Task], versions: str) -> dict[int, Answer]:
     """A worker may have joined since the scan checked the others."""
+    task = tasks[0]
     found = _remote_environment(task.options.edition, task.options.driver)
     if _versions(found) != versions:
         raise UnavailableError(f"every worker needs {versions}, but one that joined later has {_versions(found)}")
     machine.settle(task.options, found, dict.fromkeys(machine.DEMANDS, ()))
-    return run_task(task)
+    return run_some(tasks, threading.Event())
+
+
+def _remote_batches(tasks: Sequence[Task], slots: int) -> list[list[Task]]:
+    screened = [task for task in tasks if task.screening]
+    size = min(max(math.ceil(len(screened) / slots), _LEAST_REMOTE_BATCH), SCREENED_BATCH)
+    batches = [screened[start : start + size] for start in range(0, len(screened), size)]
+    return batches + [[task] for task in tasks if not task.screening]
 
 
 class Cluster:
@@ -153,24 +193,34 @@ class Cluster:
 
         running = set()
 
-        def finish(task: Task, future: Any) -> None:
+        def answers_of(tasks: list[Task], future: Any) -> dict[int, Answer]:
             try:
-                arrivals.put((task, future.result()))
+                answers: dict[int, Answer] = future.result()
+                return answers
             except KilledWorker:
                 verdict = Verdict(Reason.DIED, Stage.STARTING, "every Dask worker that took this case died")
-                arrivals.put((task, first_outcome(task, self.environments[0], verdict)))
+                return {0: first_outcome(tasks[0], self.environments[0], verdict)} if len(tasks) == 1 else {}
+
+        def finish(tasks: list[Task], future: Any) -> None:
+            try:
+                answers = answers_of(tasks, future)
+                for position, answer in answers.items():
+                    arrivals.put((tasks[position], answer))
+                if not cancelled.is_set():
+                    submit(_unanswered(tasks, answers) if answers else [replace(own, screening="") for own in tasks])
             except BaseException as error:
                 lost = (
                     error if isinstance(error, TrtlabError) else UnavailableError(f"the cluster lost a case: {error!r}")
                 )
                 if not cancelled.is_set():
-                    arrivals.put((task, lost))
+                    arrivals.put((tasks[0], lost))
             running.discard(future)
 
-        def submit(task: Task) -> None:
-            future = self._client.submit(_remote_task, task, _versions(self.environments[0]), pure=False)
-            running.add(future)
-            future.add_done_callback(lambda done: finish(task, done))
+        def submit(tasks: Sequence[Task]) -> None:
+            for batch in _remote_batches(tasks, self.slots):
+                future = self._client.submit(_remote_tasks, batch, _versions(self.environments[0]), pure=False)
+                running.add(future)
+                future.add_done_callback(partial(finish, batch))
 
         try:
             yield submit

@@ -39,6 +39,11 @@ _POLL_SECONDS = 0.05
 _START_SECONDS = 300
 # Cases are the unit of parallelism; threads within one would only contend.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# The builder takes 64 MB for many a small network. glibc would map them anew each time, which triples such a build.
+KEPT_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+_GROUP_TIMEOUT_SHARE = 0.1
+# Up to its build, a screened case goes through just what an ordinary one does.
+_AS_ALONE = (Stage.PREPARING, Stage.REFERENCE, Stage.CONVERTING, Stage.BUILDING)
 
 warnings.filterwarnings("ignore", "A worker (was restarted|stopped) while", module="loky")
 
@@ -50,6 +55,10 @@ def default_workers() -> int:
 def variables() -> dict[str, str]:
     """This process's environment, but for what pytest changes with each test."""
     return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+
+
+# The scans and ops that have lost a worker while screening. Each further loss would take a batch with it.
+_not_screened: set[tuple[str, str]] = set()
 
 
 class _Unfit(Exception):
@@ -69,7 +78,7 @@ class Worker:
         self._setup = inside.Setup(
             Path(self._folder.name), os.getpid(), edition, driver, plugins, bool(framework), gpu_index
         )
-        self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD)
+        self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD | KEPT_HEAP)
         self._started = self._executor.submit(inside.environment, self._setup)
 
     @property
@@ -82,12 +91,22 @@ class Worker:
             raise UnavailableError(f"a worker could not load TensorRT: {reason}") from error
 
     @property
+    def _told(self) -> bytes:
+        return self._stage_file.read_bytes()
+
+    @property
     def _stage(self) -> Stage:
-        return STAGES[self._stage_file.read_bytes()[0]]
+        return STAGES[self._told[0]]
+
+    @property
+    def _position(self) -> int:
+        """Of the task under way, in its batch."""
+        return self._told[1]
 
     def run(self, tasks: Sequence[Task], cancelled: threading.Event) -> dict[int, Answer]:
         """Answers for some of the tasks, by position. Raises CancelledError once `cancelled` is set."""
-        environment, timeout, spent = self.environment, tasks[0].options.timeout, 0.0
+        environment, timeout = self.environment, tasks[0].options.timeout
+        step, spent = (0, False), 0.0
         try:
             future = self._executor.submit(inside.serve, pickle.dumps((self._setup, tasks)))
         except BrokenProcessPool:
@@ -98,14 +117,18 @@ class Worker:
                 break
             if cancelled.is_set():
                 raise CancelledError
-            stage = self._stage
-            spent += 0 if stage in UNTIMED_STAGES else time.monotonic() - began
-            if spent > timeout:
+            stage, position = self._stage, self._position
+            is_group = stage is Stage.SCREENING
+            if (position, is_group) != step:  # each case of a batch has the whole timeout
+                step, spent = (position, is_group), 0.0
+            elif stage not in UNTIMED_STAGES:
+                spent += time.monotonic() - began
+            if spent > (max(timeout * _GROUP_TIMEOUT_SHARE, 1) if is_group else timeout):
                 return self._lost(
                     tasks, Verdict(Reason.TOO_SLOW, stage, f"no result after {timeout:g} s, while {stage}")
                 )
         try:
-            answers: list[Answer] = pickle.loads(future.result())
+            answers: dict[int, Answer] = pickle.loads(future.result())
         except OutOfDate:
             raise _Unfit from None
         except BrokenProcessPool as error:
@@ -113,12 +136,12 @@ class Worker:
                 raise _Unfit from None
             return self._lost(tasks, self._death(error))
         self._cases += len(answers)
-        if inside.spoils_the_worker(answers[-1]) or self._cases >= RECYCLE_AFTER_CASES:
+        if any(map(inside.spoils_the_worker, answers.values())) or self._cases >= RECYCLE_AFTER_CASES:
             self.stop()
         # One object serves all of a worker's results.
         return {
             position: replace(answer, environment=environment) if isinstance(answer, Outcome) else answer
-            for position, answer in enumerate(answers)
+            for position, answer in answers.items()
         }
 
     def do_errand(
@@ -151,7 +174,7 @@ class Worker:
 
     @property
     def _words(self) -> str:
-        return self._stage_file.read_bytes()[2:].decode(errors="ignore").strip("\0 ")
+        return self._told[2:].decode(errors="ignore").strip("\0 ")
 
     def _death(self, error: Exception, doing: str = "") -> Verdict:
         code = re.search(r"\{(\w+\(-?\d+\))\}", str(error))
@@ -162,7 +185,12 @@ class Worker:
 
     def _lost(self, tasks: Sequence[Task], verdict: Verdict) -> dict[int, Answer]:
         """Blames the task that was under way. The others of its batch are simply not answered."""
-        position = min(self._stage_file.read_bytes()[1], len(tasks) - 1)
+        position = min(self._position, len(tasks) - 1)
+        if tasks[position].screening:
+            _not_screened.add((tasks[position].screening, tasks[position].case.op))
+            if verdict.stage not in _AS_ALONE:  # whoever is to blame will show alone
+                self.stop()
+                return {}
         outcome = first_outcome(tasks[position], self.environment, verdict)
         if stack := inside.stack_dump(self._log):
             outcome = replace(outcome, evidence={"traceback": stack})
@@ -243,7 +271,14 @@ def run_some(tasks: Sequence[Task], cancelled: threading.Event) -> dict[int, Ans
     pool = pool_for(options.edition, options.driver, options.libraries, tasks[0].framework)
     while True:
         with suppress(_Unfit), pool.lease() as worker:
-            return worker.run(tasks, cancelled)
+            if answers := worker.run(_still_screened(tasks) if tasks[0].screening else tasks, cancelled):
+                return answers
+
+
+def _still_screened(tasks: Sequence[Task]) -> list[Task]:
+    """The first tasks that may be, or else the very first as an ordinary one."""
+    screened = itertools.takewhile(lambda task: (task.screening, task.case.op) not in _not_screened, tasks)
+    return list(screened) or [replace(tasks[0], screening="")]
 
 
 def run_errand(kind: tuple[str, str, tuple[str, ...]], *arguments: Any) -> Any:

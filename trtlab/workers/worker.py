@@ -8,7 +8,7 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -23,7 +23,8 @@ from trtlab.core.task import Answer, Task
 from trtlab.frontends.torch.front_end import load as load_torch
 from trtlab.frontends.torch.install import versions as torch_versions
 from trtlab.models.errand import Errand
-from trtlab.stages import run_case
+from trtlab.screening.batch import Batch
+from trtlab.stages import Defer, run_case
 from trtlab.trt.bench import Bench
 from trtlab.trt.driver import open_driver
 from trtlab.trt.edition import load
@@ -31,7 +32,7 @@ from trtlab.trt.probe import probe
 from trtlab.workers.shipping import imports
 
 _ORPHAN_GRACE_SECONDS = 5
-_BATCH_SECONDS = 0.03
+_BATCH_SECONDS, _SCREENING_SECONDS = 0.03, 0.5
 TOLD_BYTES = 256  # a stage, a place in a batch, then an errand's words
 
 
@@ -82,19 +83,39 @@ def _follow(parent: int) -> None:
 
 
 def serve(request: bytes) -> bytes:
-    """Answers for the first tasks of a batch: one at least, and more while they are quick.
+    """Answers for the first tasks of a batch, by position: one at least, and more while they are quick.
 
     Both ways go through plain pickle, which is quicker than the cloudpickle that loky would use.
     """
     setup, tasks = pickle.loads(request)
-    answers: list[Answer] = []
-    deadline = time.monotonic() + _BATCH_SECONDS
-    for position, task in enumerate(tasks):
-        _attach(setup)[1] = position
-        answers.append(run(setup, task))
-        if time.monotonic() > deadline or spoils_the_worker(answers[-1]):
+    return pickle.dumps(_screen(setup, tasks) if tasks[0].screening else _judge_in_turn(setup, tasks))
+
+
+def _judge_in_turn(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
+    answers, deadline = {}, time.monotonic() + _BATCH_SECONDS
+    for position in range(len(tasks)):
+        answers[position] = _judge(setup, tasks, position)
+        if time.monotonic() > deadline or spoils_the_worker(answers[position]):
             break
-    return pickle.dumps(answers)
+    return answers
+
+
+def _screen(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
+    def announce(position: int) -> None:
+        _attach(setup)[1] = position
+        _report(setup, tasks[position], Stage.SCREENING)
+
+    environment(setup)
+    try:
+        announce(0)
+        batch = Batch(tasks, load(setup.edition), partial(_judge, setup, tasks), announce)
+        deadline = time.monotonic() + _SCREENING_SECONDS
+        for position in range(len(tasks)):
+            if spoils_the_worker(batch.add(position)) or time.monotonic() > deadline:
+                break
+        return batch.finish()
+    finally:
+        _report(setup, tasks[0], Stage.STARTING)
 
 
 def spoils_the_worker(answer: Answer) -> bool:
@@ -102,25 +123,27 @@ def spoils_the_worker(answer: Answer) -> bool:
     return isinstance(answer, Outcome) and answer.status in (Status.RUN_FAILED, Status.CRASHED)
 
 
-def run(setup: Setup, task: Task) -> Answer:
+def _report(setup: Setup, task: Task, stage: Stage) -> None:
+    _attach(setup)[0] = STAGES.index(stage)
+    if stage in UNTIMED_STAGES:
+        faulthandler.cancel_dump_traceback_later()
+    elif stage in (Stage.PREPARING, Stage.BUILDING, Stage.SCREENING, Stage.LOADING):
+        # A hang that holds the GIL stops `_follow` too. This timer needs no GIL.
+        faulthandler.dump_traceback_later(task.options.timeout + _ORPHAN_GRACE_SECONDS, exit=True)
+
+
+def _judge(setup: Setup, tasks: Sequence[Task], position: int, defer: Defer | None = None) -> Answer:
     """Raises UsageError or OutOfDate."""
+    task = tasks[position]
+    report = partial(_report, setup, task)
     environment(setup)
-    told = _attach(setup)
+    _attach(setup)[1] = position
     os.ftruncate(2, 0)
-
-    def report(stage: Stage) -> None:
-        told[0] = STAGES.index(stage)
-        if stage in UNTIMED_STAGES:
-            faulthandler.cancel_dump_traceback_later()
-        elif stage in (Stage.PREPARING, Stage.BUILDING, Stage.LOADING):
-            # A hang that holds the GIL stops `_follow` too. This timer needs no GIL.
-            faulthandler.dump_traceback_later(task.options.timeout + _ORPHAN_GRACE_SECONDS, exit=True)
-
     try:
         for parcel in filter(None, (task.user_op, task.converter)):
             report(Stage.PREPARING)
             parcel.open()
-        return run_case(task, _bench(setup, report))
+        return run_case(task, _bench(setup, report), defer)
     finally:
         report(Stage.STARTING)
         if task.runs_users_code:

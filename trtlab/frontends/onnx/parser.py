@@ -8,6 +8,7 @@ from trtlab.core.errors import Rejected
 from trtlab.core.network import Conversion
 from trtlab.core.program import Program
 from trtlab.frontends.onnx.graph import custom_ops
+from trtlab.frontends.onnx.joining import joinable
 from trtlab.frontends.onnx.rewrites import rewrite
 from trtlab.frontends.onnx.tidying import tidied
 from trtlab.trt.convert import conversion_of
@@ -33,7 +34,7 @@ def parse(tensorrt: TensorRT, program: Program) -> Conversion:
         refusal.by_node = {node: joined(own) for node, own in reasons.items() if node}
         raise refusal
     _restore_input_names(definition, program)
-    return conversion_of(tensorrt, definition, _origin)
+    return replace(conversion_of(tensorrt, definition, _origin), joinable=joinable(program.source))
 
 
 def parse_fixed(tensorrt: TensorRT, program: Program) -> Conversion:

@@ -1,0 +1,70 @@
+"""The atlas screened and not, op by op in one run: the time of each, and whether any verdict differs."""
+
+import argparse
+import itertools
+import json
+import sys
+import time
+
+import trtlab
+from trtlab.scans.surveys import ATLAS_SAMPLE, atlas_ops
+
+# With --variants, each op's default grid is also crossed with these.
+VARIANTS = {
+    "precision": ["fp32", "tf32", "fp16", "bf16", "int8", "fp8"],
+    "dynamic": [False, True],
+}
+
+
+def scan(op, arguments, screen):
+    options = {"sample": arguments.sample, "sample_seed": arguments.seed, "depth": "build", "progress": False}
+    began = time.perf_counter()
+    if arguments.variants:
+        archs = ["sm75", "sm80", "sm86", "sm89", "sm120", "sm121"]
+        run = trtlab.scan(op, trtlab.default_grid(op) | VARIANTS | {"arch": archs}, screen=screen, **options)
+    else:
+        run = trtlab.atlas([op], screen=screen, **options)
+    return run, time.perf_counter() - began
+
+
+def verdicts(run):
+    """A message may hold the builder's running numbers, which a signature leaves out."""
+    return {
+        json.dumps(outcome.config, sort_keys=True): (outcome.status, outcome.verdict.signature, outcome.error)
+        for outcome in run._table.outcomes
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ops", nargs="*")
+    parser.add_argument("--sample", type=int, default=ATLAS_SAMPLE)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--variants", action="store_true", help="across dynamic shapes, every precision and arch")
+    arguments = parser.parse_args()
+    trtlab.atlas(["Relu", "Conv"], sample=20, progress=False)  # warm workers
+    seconds, cases, screened, refused, differing = {}, 0, 0, 0, 0
+    for op, order in zip(atlas_ops(arguments.ops), itertools.cycle([(False, True), (True, False)])):
+        runs = {screen: scan(op, arguments, screen) for screen in order}
+        (ordinary, slow), (run, quick) = runs[False], runs[True]
+        expected, found = verdicts(ordinary), verdicts(run)
+        for config in expected.keys() | found.keys():
+            if repr(expected.get(config)) != repr(found.get(config)):
+                differing += 1
+                print(f"DIFFERS {op} {config}: {expected.get(config)} alone, {found.get(config)} screened")
+        seconds[op] = (slow, quick)
+        shared, failed = run.frame.screened.sum(), (ordinary.frame.status == "build_failed").sum()
+        cases, screened, refused = cases + len(run), screened + shared, refused + failed
+        print(
+            f"{op}: {len(run)} cases, {shared} screened, {failed} don't build, {slow:.2f} s, {quick:.2f} s", flush=True
+        )
+    slow, quick = map(sum, zip(*seconds.values(), strict=True))
+    print(f"{cases} cases, {screened} screened, {refused} don't build, {differing} verdicts differ")
+    print(f"ordinary {slow:.0f} s, screened {quick:.0f} s: {slow / quick:.2f}x")
+    worst = sorted(seconds, key=lambda op: seconds[op][0] / seconds[op][1])[:8]
+    print("least gain:", ", ".join(f"{op} {seconds[op][0] / seconds[op][1]:.2f}x" for op in worst))
+    return 1 if differing else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

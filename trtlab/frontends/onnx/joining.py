@@ -1,0 +1,26 @@
+"""Many ONNX programs side by side in one definition. The parser fills only an empty one, so the graphs are joined."""
+
+from typing import Any
+
+import onnx
+
+from trtlab.core.network import Joinable, Parts
+from trtlab.trt.edition import TensorRT
+
+
+def joinable(model: onnx.ModelProto) -> Joinable | None:
+    if model.functions:  # two models may give one name to different functions
+        return None
+    opsets = tuple((opset.domain, opset.version) for opset in model.opset_import)
+    return Joinable(_join, (model.ir_version, opsets), model)
+
+
+def _join(tensorrt: TensorRT, parts: Parts) -> Any:
+    models = {prefix: model for prefix, (model, _) in parts.items()}
+    first = next(iter(models.values()))
+    joined = onnx.ModelProto(ir_version=first.ir_version, opset_import=first.opset_import)
+    for prefix, model in models.items():
+        joined.graph.MergeFrom(onnx.compose.add_prefix_graph(model.graph, prefix))
+    definition = tensorrt.new_network()
+    parser = tensorrt.trt.OnnxParser(definition, tensorrt.logger)
+    return definition if parser.parse(joined.SerializeToString()) else None

@@ -1,0 +1,34 @@
+"""Which of a scan's tasks may share their engines."""
+
+import uuid
+from dataclasses import replace
+
+from trtlab.core.errors import UsageError
+from trtlab.core.options import Options
+from trtlab.core.task import Task
+
+_MAX_CASE_BYTES = 2**20  # a batch is sent whole, and a large case's build is mostly its own cost
+
+
+def check_screen(screen: object, options: Options) -> None:
+    if not isinstance(screen, bool):
+        raise UsageError(f"screen must be True or False, not {screen!r}")
+    if screen and options.depth == "run":
+        raise UsageError("screen is for depth build: an engine that is run must be one case's own")
+
+
+class Screen:
+    """Of one scan."""
+
+    def __init__(self) -> None:
+        self._name = uuid.uuid4().hex
+
+    def takes(self, task: Task) -> bool:
+        """Classic TensorRT's time goes into trying each layer's kernels, and Torch-TensorRT makes its own network."""
+        if task.options.depth != "build" or task.options.edition != "rtx" or task.framework:
+            return False
+        case = task.case
+        return len(case.subject.model or b"") + sum(array.nbytes for array in case.tensors.values()) <= _MAX_CASE_BYTES
+
+    def marked(self, task: Task) -> Task:
+        return replace(task, screening=self._name) if self.takes(task) else task

@@ -1,0 +1,1 @@
+"""Learning which cases build, from engines that many of them share. This runs in a worker."""

@@ -1,0 +1,156 @@
+"""A batch of cases, each judged alone but for its build."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
+
+from trtlab.core.network import Conversion
+from trtlab.core.outcome import Outcome
+from trtlab.core.program import Program
+from trtlab.core.status import Reason
+from trtlab.core.task import Answer, Task
+from trtlab.screening.experience import Experience, Traits, traits_of
+from trtlab.stages import Defer
+from trtlab.trt import joint_builds
+from trtlab.trt.edition import TensorRT
+from trtlab.trt.shared_builds import build_key
+
+_fixed_seconds = cache(joint_builds.fixed_seconds)
+
+
+@dataclass
+class _Memory:
+    """Of one scan, so that no scan depends on those before it."""
+
+    experiences: dict[str, Experience]  # by op
+    built: set[str] = field(default_factory=set)  # the keys of networks
+
+
+@lru_cache(maxsize=4)
+def _memory_of(scan: str, tensorrt: TensorRT) -> _Memory:
+    return _Memory(defaultdict(partial(Experience, _fixed_seconds(tensorrt))))
+
+
+@dataclass(eq=False)
+class _Candidate:
+    """A case that has reached its build."""
+
+    position: int
+    experience: Experience
+    traits: Traits
+    key: str | None
+    member: joint_builds.Member | None  # None: it is built alone
+
+
+class Batch:
+    """`judge` runs the task at a position. `announce` is told the position of a group's first case before its build."""
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        tensorrt: TensorRT,
+        judge: Callable[[int, Defer | None], Answer],
+        announce: Callable[[int], None],
+    ) -> None:
+        self._tasks, self._tensorrt, self._judge, self._announce = tasks, tensorrt, judge, announce
+        self._memory = _memory_of(tasks[0].screening, tensorrt)
+        self._answers: dict[int, Answer] = {}
+        self._waiting: dict[Hashable, list[_Candidate]] = defaultdict(list)
+
+    def add(self, position: int) -> Answer:
+        """The answer holds only if the case builds, which `finish` settles."""
+        met: list[_Candidate] = []
+
+        def defer(conversion: Conversion, program: Program) -> bool:
+            key = build_key(conversion.network, program, self._tasks[position].case.settings, None)
+            key = None if self._tasks[position].converter else key  # a function can set what the reader does not see
+            if key in self._memory.built:
+                return True
+            met.append(self._candidate(position, conversion, program, key))
+            return met[0].member is not None
+
+        began = time.perf_counter()
+        answer = self._answers[position] = self._judge(position, defer)
+        for candidate in met:
+            if candidate.member:
+                self._wait((self._tasks[position].case.op, candidate.member.kind), candidate)
+            else:
+                self._learn(candidate, answer, time.perf_counter() - began)
+        return answer
+
+    def finish(self) -> dict[int, Answer]:
+        while self._waiting:
+            self._settle(self._waiting.popitem()[1])
+        return self._answers
+
+    def _candidate(self, position: int, conversion: Conversion, program: Program, key: str | None) -> _Candidate:
+        case = self._tasks[position].case
+        experience, traits = self._memory.experiences[case.op], traits_of(conversion.network)
+        is_promising = experience.group_size > 1 and not experience.suspects(traits)
+        member = joint_builds.member_of(conversion, program, case.settings) if is_promising else None
+        return _Candidate(position, experience, traits, key, member)
+
+    def _wait(self, kind: Hashable, candidate: _Candidate) -> None:
+        self._waiting[kind].append(candidate)
+        if len(self._waiting[kind]) >= candidate.experience.group_size:
+            self._settle(self._waiting.pop(kind))
+
+    def _settle(self, candidates: list[_Candidate]) -> None:
+        """Each failure that is found changes which of the others are still worth grouping."""
+        experience = candidates[0].experience
+        while candidates:
+            suspect = next((candidate for candidate in candidates if experience.suspects(candidate.traits)), None)
+            group = [suspect] if suspect else candidates[: experience.group_size]
+            if len(group) == 1:
+                self._build_alone(group[0])
+                settled = group
+            else:
+                settled = group if self._builds(group) else self._find_culprit(group)
+            candidates = [candidate for candidate in candidates if candidate not in settled]
+
+    def _find_culprit(self, group: list[_Candidate]) -> list[_Candidate]:
+        """Halves a group that failed, down to one case, while that pays. Returns the cases that it has settled."""
+        settled: list[_Candidate] = []
+        while len(group) > 2 and group[0].experience.group_size > 1:
+            first, second = group[: len(group) // 2 + len(group) % 2], group[len(group) // 2 + len(group) % 2 :]
+            if self._builds(first):
+                settled, group = settled + first, second
+            else:
+                group = first
+        for candidate in group:
+            settled.append(candidate)
+            if not self._build_alone(candidate):
+                break
+        return settled
+
+    def _builds(self, group: list[_Candidate]) -> bool:
+        self._announce(group[0].position)
+        # Identical networks need one member between them.
+        members = {candidate.key or candidate: candidate.member for candidate in group if candidate.member}
+        began = time.perf_counter()
+        is_built = joint_builds.builds_together(self._tensorrt, list(members.values()))
+        seconds, experience = time.perf_counter() - began, group[0].experience
+        if is_built:
+            experience.note_built([candidate.traits for candidate in group], seconds)
+            self._memory.built.update(candidate.key for candidate in group if candidate.key)
+        else:
+            experience.note_failed_group(seconds)
+        return is_built
+
+    def _build_alone(self, candidate: _Candidate) -> bool:
+        """The whole case again, exactly as an ordinary scan judges it."""
+        began = time.perf_counter()
+        answer = self._answers[candidate.position] = self._judge(candidate.position, None)
+        return self._learn(candidate, answer, time.perf_counter() - began)
+
+    def _learn(self, candidate: _Candidate, answer: Answer, seconds: float) -> bool:
+        """From a case's own build. Returns whether it built."""
+        if not isinstance(answer, Outcome):
+            return False
+        if answer.verdict.reason is Reason.BUILDER_REFUSED:
+            candidate.experience.note_failed_alone(candidate.traits, seconds)
+        elif answer.build.seconds is not None:
+            candidate.experience.note_built([candidate.traits], answer.build.seconds)
+        return answer.build.seconds is not None

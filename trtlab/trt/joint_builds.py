@@ -1,0 +1,79 @@
+"""One engine for the networks of many cases, which share no tensor. It tells only that all of them build."""
+
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtlab.core.case import Settings
+from trtlab.core.network import Conversion, Joinable, Network
+from trtlab.core.program import Program
+from trtlab.trt.build import InputRange, configure, input_ranges
+from trtlab.trt.edition import TensorRT
+
+_MAX_WEIGHT_BYTES = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    kind: Hashable  # equal for those that can share an engine
+    joinable: Joinable
+    network: Network
+    ranges: dict[str, InputRange]
+    settings: Settings
+
+
+def member_of(conversion: Conversion, program: Program, settings: Settings) -> Member | None:
+    """None where a shared engine would not prove that the case builds alone, or would take much memory."""
+    network, joinable = conversion.network, conversion.joinable
+    # A limit on the workspace, for one, is not the same limit for many.
+    if joinable is None or settings.builder or conversion.warnings or _weight_bytes(network) > _MAX_WEIGHT_BYTES:
+        return None
+    ranges = input_ranges(conversion.definition, program)
+    kind = (joinable.join, joinable.kind, settings.precision == "tf32", settings.arch, bool(ranges))
+    return Member(kind, joinable, network, ranges, settings)
+
+
+def _weight_bytes(network: Network) -> int:
+    values = (value for layer in network.layers for value in layer.params.values())
+    return sum(value.nbytes for value in values if isinstance(value, np.ndarray))
+
+
+def builds_together(tensorrt: TensorRT, members: Sequence[Member]) -> bool:
+    """False blames no member: each is then judged by a smaller group, and in the end alone."""
+    by_prefix = {f"case{number}/": member for number, member in enumerate(members)}
+    ranges = {prefix + name: own for prefix, member in by_prefix.items() for name, own in member.ranges.items()}
+    parts = {prefix: (member.joinable.source, member.network) for prefix, member in by_prefix.items()}
+    try:
+        definition = members[0].joinable.join(tensorrt, parts)
+        if definition is None or _counts(members) != (
+            definition.num_inputs,
+            definition.num_layers,
+            definition.num_outputs,
+        ):
+            return False
+        config = configure(tensorrt, tensorrt.builder, members[0].settings, ranges)
+        return tensorrt.builder.build_serialized_network(definition, config) is not None
+    except (Exception, SystemExit):  # a user's converter may raise anything; alone, it is reported
+        return False
+    finally:
+        tensorrt.take_errors()
+
+
+def _counts(members: Sequence[Member]) -> tuple[int, ...]:
+    each = [(len(own.network.inputs), len(own.network.layers), len(own.network.outputs)) for own in members]
+    return tuple(map(sum, zip(*each, strict=True)))
+
+
+def fixed_seconds(tensorrt: TensorRT) -> float:
+    """What the builder takes for one trivial layer."""
+    trt, builder, times = tensorrt.trt, tensorrt.builder, []
+    for _ in range(2):  # a process's first build is slower
+        definition = tensorrt.new_network()
+        layer = definition.add_activation(definition.add_input("x", trt.float32, (1,)), trt.ActivationType.RELU)
+        definition.mark_output(layer.get_output(0))
+        began = time.perf_counter()
+        builder.build_serialized_network(definition, builder.create_builder_config())
+        times.append(time.perf_counter() - began)
+    return min(times)
