@@ -19,6 +19,7 @@ from trtlab.core.errors import CaseEnded, InvalidCase, UsageError, WorkerLost
 from trtlab.core.files import PathLike
 from trtlab.core.options import Options
 from trtlab.core.values import percent
+from trtlab.frontends.onnx.parser import opset_notes
 from trtlab.frontends.onnx.tidying import flaws_of, tidied
 from trtlab.models.blockers import BlockerOrder, Blockers, find_blockers
 from trtlab.models.cutting import Serving
@@ -150,9 +151,11 @@ class Examiner:
         found += structure.nans_of_the_truth(graph, survey, {name for own in traces.by_point for name in own.with_nan})
         found += structure.round_trips(graph, survey)
         found += summing_up.gaps(graph, survey, traces, found)
-        notes = [*subject.plan.notes, *subject.lifted.notes, *traces.notes]
-        notes += ["At depth convert, no engine was built."] * (options.depth == "convert")
-        notes += [_LAYERS_ONLY] * (options.depth != "run" and bool(limits))
+        notes = [*opset_notes(subject.model), *subject.plan.notes, *subject.lifted.notes, *traces.notes]
+        if options.depth == "convert":
+            notes.append("At depth convert, no engine was built.")
+        if options.depth != "run" and limits:
+            notes.append(_LAYERS_ONLY)
         return Examination(
             tuple(with_advice(summing_up.ordered(found, graph), subject.model, options.edition)),
             tuple(summing_up.output_errors(graph, traces, limits)),

@@ -40,6 +40,7 @@ class CaseEnded(TrtlabError):
     """A stage can take a case no further. That is the case's result, and no error of the call."""
 
     reason: Reason
+    notes: tuple[str, ...] = ()
 
     def __init__(self, message: str, traceback: str = "", evidence: dict[str, Any] | None = None) -> None:
         super().__init__(message)

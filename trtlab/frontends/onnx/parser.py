@@ -4,6 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
+import onnx
+
 from trtlab.core.errors import Rejected
 from trtlab.core.network import Conversion
 from trtlab.core.program import Program
@@ -18,6 +20,7 @@ from trtlab.trt.edition import TensorRT, clean_message, joined
 _CONDITION = re.compile(r'^Assertion failed: .*?: (?=[\w-]+ )|^.* && "(?=.*"$)|"$')
 _ORIGIN = re.compile(r"\[ONNX Layer: (.*?)\](?=$|\x1f)", re.DOTALL)
 _MAX_NAMED = 5
+_DOCUMENTED_OPSETS = range(9, 25)  # as of TensorRT 11.2
 
 
 def parse(tensorrt: TensorRT, program: Program) -> Conversion:
@@ -32,9 +35,11 @@ def parse(tensorrt: TensorRT, program: Program) -> Conversion:
             message = f"{', '.join(custom)} is not a standard ONNX operator and needs a TensorRT plugin ({message})"
         refusal = Rejected(message)
         refusal.by_node = {node: joined(own) for node, own in reasons.items() if node}
+        refusal.notes = opset_notes(program.source)
         raise refusal
     _restore_input_names(definition, program)
-    return replace(conversion_of(tensorrt, definition, _origin), joinable=joinable(program.source))
+    conversion = conversion_of(tensorrt, definition, _origin)
+    return replace(conversion, notes=opset_notes(program.source), joinable=joinable(program.source))
 
 
 def parse_fixed(tensorrt: TensorRT, program: Program) -> Conversion:
@@ -42,7 +47,19 @@ def parse_fixed(tensorrt: TensorRT, program: Program) -> Conversion:
     model = tidied(program.source)
     done = rewrite(model, is_refused=lambda node: True)
     notes = (*map(str, done.changes), *(f"To rewrite {node}, {need}." for node, need in done.needs.items()))
-    return replace(parse(tensorrt, replace(program, source=model)), notes=notes)
+    conversion = parse(tensorrt, replace(program, source=model))
+    return replace(conversion, notes=notes + conversion.notes)
+
+
+def opset_notes(model: onnx.ModelProto) -> tuple[str, ...]:
+    """The parser takes any opset without a word."""
+    first, last = _DOCUMENTED_OPSETS[0], _DOCUMENTED_OPSETS[-1]
+    return tuple(
+        f"Opset {opset.version} is beyond the {first} to {last} that TensorRT's parser supports, "
+        "so it may ignore what is particular to that opset."
+        for opset in model.opset_import
+        if opset.domain in ("", "ai.onnx") and opset.version not in _DOCUMENTED_OPSETS
+    )
 
 
 def _origin(metadata: str) -> str | None:
