@@ -24,10 +24,10 @@ class Comparison:
 
     @property
     def worst(self) -> tuple[int, ...]:
-        return tuple(int(each) for each in np.unravel_index(self.ratios.argmax(), self.ratios.shape))
+        return tuple(int(index) for index in np.unravel_index(self.ratios.argmax(), self.ratios.shape))
 
     def describe(self, limit: float) -> str:
-        expected, actual = (_number(each[self.worst]) for each in (self.expected, self.actual))
+        expected, actual = (_number(array[self.worst]) for array in (self.expected, self.actual))
         size = f" ({self.ratio:.3g} times the tolerance)" if np.isfinite(self.ratio) else ""
         return (
             f"{int((self.ratios > limit).sum())} of {self.ratios.size} values are wrong; "

@@ -24,7 +24,7 @@ def _crop(array: Array, centre: tuple[int, ...]) -> dict[str, Any]:
     window = np.asarray(array[tuple(slice(start, start + n) for start, n in zip(origin, lengths, strict=True))])
     values = window.astype(np.float64 if is_float(array.dtype) else np.int64).ravel().tolist()
     if is_float(array.dtype):
-        values = [float(f"{each:.9g}") for each in values]
+        values = [float(f"{value:.9g}") for value in values]
     return {"shape": list(array.shape), "origin": origin, "window": lengths, "values": values}
 
 
@@ -54,4 +54,4 @@ def of_arrays(expected: list[Array], actual: list[Array]) -> dict[str, Any]:
     differing = (i for i, (a, b) in enumerate(zip(expected, actual, strict=False)) if a.shape != b.shape)
     index = next(differing, 0)
     sides = {"expected": expected, "actual": actual}
-    return {name: _crop(each[index], (0,) * each[index].ndim) for name, each in sides.items() if each}
+    return {name: _crop(arrays[index], (0,) * arrays[index].ndim) for name, arrays in sides.items() if arrays}

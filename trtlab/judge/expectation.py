@@ -30,8 +30,8 @@ class Expectation:
         if any(needs_term_sizes(error, self.options.atol) for error in errors):
             # Measured against the reference's own outputs, or an error in given ones would widen their tolerance.
             with suppress(InvalidCase, NoReference):
-                own = reference.run(self.feed) if self.is_given else self.outputs
-                measured = term_sizes(reference.run, self.feed, own, any(error.may_jump for error in errors))
+                unnudged = reference.run(self.feed) if self.is_given else self.outputs
+                measured = term_sizes(reference.run, self.feed, unnudged, any(error.may_jump for error in errors))
                 if [size.shape for size in measured] == [output.shape for output in self.outputs]:
                     sizes = measured
         return sizes

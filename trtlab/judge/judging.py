@@ -103,7 +103,9 @@ class Judge:
             return None
         lenient = copy.copy(self)
         lenient._program = program = replace(self._program, outputs=outputs)
-        lenient._expectations = {point: replace(own, program=program) for point, own in self._expectations.items()}
+        lenient._expectations = {
+            point: replace(expectation, program=program) for point, expectation in self._expectations.items()
+        }
         return lenient
 
     @property

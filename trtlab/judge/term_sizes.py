@@ -63,8 +63,8 @@ def _movements(
     run: Callable[[Feed], list[Array]], feed: Feed, before: list[Array], weights: list[Array], step: float
 ) -> list[Array]:
     nudged = {
-        name: np.asarray(array * (1 + step * own)).astype(array.dtype)
-        for (name, array), own in zip(_floats(feed).items(), weights, strict=True)
+        name: np.asarray(array * (1 + step * weight)).astype(array.dtype)
+        for (name, array), weight in zip(_floats(feed).items(), weights, strict=True)
     }
     return [_movement(old, new, abs(step)) for old, new in zip(before, run(feed | nudged), strict=False)]
 

@@ -86,14 +86,14 @@ def bounds_for(
     floor = _floor(dtype)
     if atol is not None:
         return replace(Bounds.all(Tolerance(rtol, atol)), drift=Tolerance(drift, drift * widest))
-    own_typical: Array | float = typical
+    peer_typical: Array | float = typical
     size = widest
     if typical > _FAR and (sizes < typical_size / _FAR).any() and (terms := reach()) is not None:
-        own_typical, own_size = _medians_among_peers(magnitudes, sizes, np.maximum(sizes, terms))
-        own_typical = np.maximum(own_typical, 1.0) if error.unit_sized else own_typical
-        size = size_given(own_size)
+        peer_typical, peer_size = _medians_among_peers(magnitudes, sizes, np.maximum(sizes, terms))
+        peer_typical = np.maximum(peer_typical, 1.0) if error.unit_sized else peer_typical
+        size = size_given(peer_size)
     # Outputs that are all zero have no size, so they are held to what a value near 1 is.
-    ceiling = MAX_SHARE * np.maximum(own_typical, magnitudes) if typical else base
+    ceiling = MAX_SHARE * np.maximum(peer_typical, magnitudes) if typical else base
     return Bounds(
         passing=Tolerance(rtol, np.minimum(base * size, ceiling) + floor),
         # Constants are not nudged, so a value that looks unrelated to the huge ones may still have cancelled them.
@@ -106,13 +106,13 @@ def bounds_for(
 def _medians_among_peers(magnitudes: Array, sizes: Array, reach: Array) -> tuple[Array, Array]:
     """For each value, the median magnitude and size without the huge values that it is unrelated to, such as a mask."""
     magnitude, size = _typical(magnitudes), _typical(sizes)
-    own_magnitude, own_size = np.full(sizes.shape, magnitude), np.full(sizes.shape, size)
+    peer_magnitude, peer_size = np.full(sizes.shape, magnitude), np.full(sizes.shape, size)
     while size > _FAR and (peers := reach < size / _FAR).any():
         # Peers that are all zero are held to what a value near 1 is.
         size = _typical(sizes[peers]) or 1.0
         magnitude = min(magnitude, _typical(magnitudes[peers]) or size)
-        own_magnitude[peers], own_size[peers] = magnitude, size
-    return own_magnitude, own_size
+        peer_magnitude[peers], peer_size[peers] = magnitude, size
+    return peer_magnitude, peer_size
 
 
 def _one_step(precision: str, scale: float, rtol: float | None, atol: float | None) -> Tolerance:

@@ -68,7 +68,7 @@ class _Evaluator:
         return [layer for layer in self._network.layers if layer.type == layer_type and owner_of(layer) == owner]
 
     def always_runs(self, layer: Layer) -> bool:
-        has_branches = any(each.type == "CONDITION" for each in self._network.layers)
+        has_branches = any(other.type == "CONDITION" for other in self._network.layers)
         return not has_branches and not any(self._enclosing[index] for index in layer.inputs if index is not None)
 
     def _home(self, index: int, frame: _Frame) -> _Frame:
@@ -125,9 +125,9 @@ class _Evaluator:
         inputs = [None if index is None else self._home(index, frame).values[index] for index in layer.inputs]
         inherited = [self._gap(index, frame) for index in layer.inputs]
         gaps.require_sizes(layer, inherited)
-        outputs, own = self.apply(layer, inputs)
+        outputs, undefined = self.apply(layer, inputs)
         for index, array in zip(layer.outputs, outputs, strict=True):
-            new = gaps.gap_at(own, own.places, array.shape) if own else None
+            new = gaps.gap_at(undefined, undefined.places, array.shape) if undefined else None
             if gap := gaps.merged(gaps.passed_on(layer, inputs, inherited, array.shape), new):
                 frame.gaps[index] = gap
         self._store(layer, outputs, frame)
@@ -157,7 +157,7 @@ class _Evaluator:
         if semantics is None:
             raise Undefined(f"the evaluator does not cover {layer.type} layers")
         if layer.type in COMPUTING:
-            inputs = [each if each is None else _widen(each, layer) for each in inputs]
+            inputs = [array if array is None else _widen(array, layer) for array in inputs]
         undefined = None
         infos = [self._network.tensors[index] for index in layer.outputs]
         try:
@@ -181,7 +181,7 @@ class _Evaluator:
         return arrays, undefined
 
     def _run_loop(self, name: str, outer: _Frame) -> None:
-        limits = {each.params["kind"]: each.inputs[0] for each in self._members("TRIP_LIMIT", name)}
+        limits = {limit.params["kind"]: limit.inputs[0] for limit in self._members("TRIP_LIMIT", name)}
         outputs, recurrences = (
             self._members("LOOP_OUTPUT", name),
             self._members("RECURRENCE", name),
@@ -195,9 +195,9 @@ class _Evaluator:
 
         for iterator in self._members("ITERATOR", name):
             crossing(iterator.inputs[0], outer)
-        state = {each.outputs[0]: crossing(each.inputs[0], outer) for each in recurrences}
+        state = {layer.outputs[0]: crossing(layer.inputs[0], outer) for layer in recurrences}
         count = int(self.decisive(limits["COUNT"], outer)) if "COUNT" in limits else MAX_LOOP_TRIPS + 1
-        gathered: dict[Layer, list[Array]] = {each: [] for each in outputs if each.params["kind"] != "LAST_VALUE"}
+        gathered: dict[Layer, list[Array]] = {layer: [] for layer in outputs if layer.params["kind"] != "LAST_VALUE"}
         for trip in range(count):
             frame = _Frame(name, outer, state | self._iterated(name, trip, outer))
             if "WHILE" in limits and not self.decisive(limits["WHILE"], frame):
@@ -206,7 +206,7 @@ class _Evaluator:
                 raise Undefined(f"a loop makes more than {MAX_LOOP_TRIPS:,} trips")
             for layer, values in gathered.items():
                 values.append(crossing(layer.inputs[0], frame))
-            state = {each.outputs[0]: crossing(each.inputs[1], frame) for each in recurrences}
+            state = {layer.outputs[0]: crossing(layer.inputs[1], frame) for layer in recurrences}
         last = _Frame(name, outer, state)
         for layer in outputs:
             if layer in gathered:

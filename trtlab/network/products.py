@@ -56,7 +56,8 @@ class Workload:
         if layer.type == "EINSUM":
             terms = layer.params["equation"].replace(" ", "").partition("->")[0].split(",")
             shapes = (self._shape(index) for index in layer.inputs)
-            sizes = dict(pair for own in zip(terms, shapes, strict=True) for pair in zip(*own, strict=False))
+            operands = zip(terms, shapes, strict=True)
+            sizes = {letter: size for term, shape in operands for letter, size in zip(term, shape, strict=False)}
             return math.prod(sizes.values()) if len(terms) == 2 and "." not in "".join(terms) else 0
         kernel = layer.params["kernel_size_nd"]
         sliding, other = (result, first) if layer.type == "CONVOLUTION" else (first, result)

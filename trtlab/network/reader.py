@@ -144,7 +144,7 @@ class _Reader:
         if kind == "ATTENTION_OUTPUT":
             tensors, settings = self._attention(layer.attention)
             params |= settings
-        inputs = tuple(None if each is None else self._index(each) for each in tensors)
+        inputs = tuple(None if tensor is None else self._index(tensor) for tensor in tensors)
         outputs = tuple(self._index(layer.get_output(i)) for i in range(layer.num_outputs))
         if kind == "SHUFFLE":
             self._trim_permutations(params, inputs[0] or 0, outputs[0])

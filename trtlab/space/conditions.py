@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import Any
 
 from trtlab.core.errors import UsageError
@@ -78,8 +79,8 @@ class Clause:
 
     def holds_at(self, value: Any, *other: Any) -> bool:
         if self.sign in _COMPARISONS:
-            own, bounds = numbers_in(value), numbers_in(other[0] if other else self.value)
-            pairs = zip(own, bounds, strict=True) if len(own) == len(bounds) else ((a, b) for a in own for b in bounds)
+            numbers, bounds = numbers_in(value), numbers_in(other[0] if other else self.value)
+            pairs = zip(numbers, bounds, strict=True) if len(numbers) == len(bounds) else product(numbers, bounds)
             holds = any(_COMPARISONS[self.sign](*pair) for pair in pairs)
         elif self.sign == "is":
             holds = TRAITS[self.value](numbers_in(value))

@@ -68,7 +68,7 @@ def _list_of(convert: Callable[[Any], Any]) -> Callable[[Any], list[Any]]:
     def convert_all(value: Any) -> list[Any]:
         if not isinstance(value, list):
             raise TypeError
-        return [convert(each) for each in value]
+        return [convert(item) for item in value]
 
     return convert_all
 
@@ -77,7 +77,7 @@ def _dict_of(convert: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
     def convert_all(value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise TypeError
-        return {_text(key): convert(each) for key, each in value.items()}
+        return {_text(key): convert(item) for key, item in value.items()}
 
     return convert_all
 
@@ -130,7 +130,7 @@ class Param:
 
     def over(self, values: Sequence[Any]) -> "Param":
         """The same parameter as an axis."""
-        return replace(self, values=tuple(self.parse("a declared value", each) for each in values))
+        return replace(self, values=tuple(self.parse("a declared value", value) for value in values))
 
 
 _LIKE_FIRST: Any = object()
@@ -143,8 +143,8 @@ def axis(*values: Any, default: Any = _LIKE_FIRST, role: Role = "attribute", doc
     """
     listed = plain(values)
     default = listed[0] if default is _LIKE_FIRST else plain(default)
-    given = [each for each in [*listed, default] if each is not None]
-    choices = tuple(dict.fromkeys(each for each in given if isinstance(each, str)))
+    given = [value for value in [*listed, default] if value is not None]
+    choices = tuple(dict.fromkeys(value for value in given if isinstance(value, str)))
     param = Param(_type_of(given, role), default, (), choices, role, None in listed, doc)
     return param.over(listed if len(listed) > 1 else ())
 
@@ -156,7 +156,7 @@ def size(*values: Any, doc: str = "") -> Param:
 
 def _type_of(values: list[Any], role: Role) -> ValueType:
     is_list = isinstance(values[0], list)
-    items = [item for each in values for item in each] if is_list else values
+    items = [item for value in values for item in value] if is_list else values
     if any(isinstance(item, str) for item in items):
         return TEXTS if is_list else TEXT
     if any(isinstance(item, float) for item in items):

@@ -42,13 +42,13 @@ class _Sampler:
         self._sizes = sizes
         self._rng = random.Random(seed)
         self._check = is_valid
-        self._is_valid = lru_cache(maxsize=2**16)(self._count_miss)
+        self._is_valid = lru_cache(maxsize=2**16)(self._check_and_count)
         self._misses = 0  # invalid points since the last new valid one
         self._axes = [axis for axis, size in enumerate(sizes) if size > 1]
         self._covered: set[Pair] = set()
         self._chosen: list[Point] = []
 
-    def _count_miss(self, point: Point) -> bool:
+    def _check_and_count(self, point: Point) -> bool:
         is_valid = self._check(point)
         self._misses = 0 if is_valid else self._misses + 1
         return is_valid
@@ -78,7 +78,7 @@ class _Sampler:
     def _pairs(self) -> Iterator[Pair]:
         """Every pair of values; the longest axes first, since they decide how many points it takes."""
         sizes = self._sizes
-        for a, b in sorted(itertools.combinations(self._axes, 2), key=lambda each: -sizes[each[0]] * sizes[each[1]]):
+        for a, b in sorted(itertools.combinations(self._axes, 2), key=lambda axes: -sizes[axes[0]] * sizes[axes[1]]):
             first, second = (self._rng.sample(range(sizes[axis]), sizes[axis]) for axis in (a, b))
             # By diagonals, so that even a small sample meets every value of both axes.
             for shift in range(min(sizes[a], sizes[b])):

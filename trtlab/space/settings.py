@@ -20,7 +20,7 @@ def _dynamic(value: Any) -> Any:
         raise TypeError
     profiles = {}
     for name, shapes in value.items():
-        low, best, high = (SHAPE.convert(each) for each in shapes)
+        low, best, high = (SHAPE.convert(shape) for shape in shapes)
         if not all(a <= b <= c for a, b, c in zip(low, best, high, strict=True)):
             raise TypeError
         profiles[str(name)] = [low, best, high]
@@ -41,7 +41,7 @@ def _builder(value: Any) -> dict[str, Any]:
     settings = {name: value_type.convert(value[name]) for name, value_type in types.items() if name in value}
     if settings.get("optimization_level", 0) > 5:
         raise UsageError("optimization_level must be from 0 to 5")
-    return settings | ({"flags": sorted(each.upper() for each in settings["flags"])} if "flags" in settings else {})
+    return settings | ({"flags": sorted(flag.upper() for flag in settings["flags"])} if "flags" in settings else {})
 
 
 BUILDER = ValueType('a dict such as {"optimization_level": 3, "workspace": 2**30, "flags": ["STRICT_NANS"]}', _builder)

@@ -24,9 +24,9 @@ def literal(node: ast.expr, words: tuple[str, ...] = ()) -> Any:
             raise ValueError
         return base**exponent
     if isinstance(node, ast.List | ast.Tuple):
-        return [literal(each, words) for each in node.elts]
+        return [literal(item, words) for item in node.elts]
     if isinstance(node, ast.Dict):
-        return {literal(key): literal(each) for key, each in zip(node.keys, node.values, strict=True) if key}
+        return {literal(key): literal(item) for key, item in zip(node.keys, node.values, strict=True) if key}
     return plain(ast.literal_eval(node))
 
 
@@ -51,7 +51,7 @@ def typed_values(text: str, param: Param) -> list[Any]:
     try:
         tree = ast.parse(f"[{text.strip()}]", mode="eval").body
         items = tree.elts if isinstance(tree, ast.List) else []
-        values = [value for each in items for value in (_range(each) or [literal(each, param.choices)])]
+        values = [value for item in items for value in (_range(item) or [literal(item, param.choices)])]
     except UsageError:
         raise
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError):
@@ -60,14 +60,14 @@ def typed_values(text: str, param: Param) -> list[Any]:
         raise UsageError(
             f"can't read {text.strip()!r:.80}: give {param.value_type.expected}, or several with commas between"
         )
-    if param.value_type in LIST_TYPES and not any(isinstance(each, list) or each is None for each in values):
+    if param.value_type in LIST_TYPES and not any(isinstance(value, list) or value is None for value in values):
         raise UsageError(f"put a list in brackets, as in [{text.strip():.60}]")
     return values
 
 
 def typed_ranges(text: str) -> dict[str, list[int]] | None:
     """From `batch=1:16, sequence=8:128:256`."""
-    pairs = [each.rpartition("=") for each in text.split(",") if each.strip()]
+    pairs = [part.rpartition("=") for part in text.split(",") if part.strip()]
     ranges = {name.strip(): [size.strip() for size in sizes.split(":")] for name, _, sizes in pairs}
     if not all(name and all(map(str.isdecimal, sizes)) for name, sizes in ranges.items()):
         raise UsageError(f"can't read {text!r:.80}: give sizes as batch=4, or batch=1:16, sequence=8:128:256")
@@ -78,7 +78,7 @@ def typed_ranges(text: str) -> dict[str, list[int]] | None:
 
 def typed_sizes(text: str) -> dict[str, int] | None:
     """From `batch=1, sequence=128`."""
-    pairs = [each.rpartition("=") for each in text.split(",") if each.strip()]
+    pairs = [part.rpartition("=") for part in text.split(",") if part.strip()]
     if not all(name.strip() and size.strip().isdecimal() for name, _, size in pairs):
         raise UsageError(f"can't read {text!r:.80}: give sizes as batch=1, sequence=128")
     return {name.strip(): int(size) for name, _, size in pairs} or None

@@ -52,7 +52,7 @@ def _trtexec(ranges: dict[str, tuple[Shape, ...]], files: dict[str, str], settin
     if files:
         words.append("--loadInputs=" + ",".join(f"'{name}':{file}" for name, file in files.items()))
     for point, flag in enumerate(("minShapes", "optShapes", "maxShapes", "shapes") if ranges else ()):
-        shapes = (f"'{name}':{'x'.join(map(str, own[point]))}" for name, own in ranges.items())
+        shapes = (f"'{name}':{'x'.join(map(str, sizes[point]))}" for name, sizes in ranges.items())
         words.append(f"--{flag}={','.join(shapes)}")
     if "optimization_level" in settings.builder:
         words.append(f"--builderOptimizationLevel={settings.builder['optimization_level']}")
@@ -67,7 +67,7 @@ def _polygraphy(ranges: dict[str, tuple[Shape, ...]], tolerance: float, settings
     for point, word in enumerate(_POINTS if ranges else ()):
         words += [
             f"--trt-{word}-shapes",
-            *(f"{name}:[{','.join(map(str, own[point]))}]" for name, own in ranges.items()),
+            *(f"{name}:[{','.join(map(str, sizes[point]))}]" for name, sizes in ranges.items()),
         ]
     if "optimization_level" in settings.builder:
         words += ["--builder-optimization-level", str(settings.builder["optimization_level"])]

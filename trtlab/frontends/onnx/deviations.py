@@ -41,17 +41,17 @@ class Reach:
 
 
 def of_onnx_runtime(model: onnx.ModelProto, feed: Feed) -> Reach | None:
-    settings, opset = feed | _small_constants(model.graph), opset_of(model)
-    return _reach(model.graph, lambda node: _deviation(node, opset, settings))
+    values, opset = feed | _small_constants(model.graph), opset_of(model)
+    return _reach(model.graph, lambda node: _deviation(node, opset, values))
 
 
 def _reach(graph: onnx.GraphProto, reason_of: Callable[[onnx.NodeProto], str | None]) -> Reach | None:
     reasons: list[str] = []
     reached: set[str] = set()
     for node in graph.node:
-        own = list(filter(None, map(reason_of, (node, *(inner for body in bodies(node) for inner in body.node)))))
-        reasons += own
-        if own or reached.intersection(sources_of(node)):
+        found = list(filter(None, map(reason_of, (node, *(inner for body in bodies(node) for inner in body.node)))))
+        reasons += found
+        if found or reached.intersection(sources_of(node)):
             reached.update(node.output)
     outputs = [index for index, output in enumerate(graph.output) if output.name in reached]
     return Reach("; ".join(dict.fromkeys(reasons)), outputs) if outputs else None
@@ -135,7 +135,9 @@ def settled(reach: Reach, model: onnx.ModelProto, runtime: list[Array], second: 
 
 
 def _has_dims(array: Array, dims: tuple[int | None, ...]) -> bool:
-    return array.ndim == len(dims) and all(size in (None, own) for size, own in zip(dims, array.shape, strict=True))
+    return array.ndim == len(dims) and all(
+        size in (None, actual) for size, actual in zip(dims, array.shape, strict=True)
+    )
 
 
 def on_non_finite_inputs(model: onnx.ModelProto) -> Reach | None:

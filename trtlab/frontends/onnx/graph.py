@@ -102,17 +102,21 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
     def plain(value: Any) -> Any:
         if isinstance(value, list):
-            return [plain(each) for each in value]
+            return [plain(item) for item in value]
         if isinstance(value, float):
             return float(str(np.float32(value)))
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     kinds = onnx.AttributeProto
     simple = (kinds.INT, kinds.INTS, kinds.FLOAT, kinds.FLOATS, kinds.STRING, kinds.STRINGS)
-    return {each.name: plain(helper.get_attribute_value(each)) for each in node.attribute if each.type in simple}
+    return {
+        attribute.name: plain(helper.get_attribute_value(attribute))
+        for attribute in node.attribute
+        if attribute.type in simple
+    }
 
 
 def custom_ops(model: onnx.ModelProto) -> list[str]:
     """The operators of a model that are neither ONNX's nor its own functions."""
-    own = {"", "ai.onnx", *(function.domain for function in model.functions)}
-    return sorted({f"{node.domain}.{node.op_type}" for node in all_nodes(model.graph) if node.domain not in own})
+    domains = {"", "ai.onnx", *(function.domain for function in model.functions)}
+    return sorted({f"{node.domain}.{node.op_type}" for node in all_nodes(model.graph) if node.domain not in domains})

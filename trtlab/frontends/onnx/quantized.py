@@ -25,8 +25,8 @@ _OUTPUT_HEADROOM = 1.25
 
 def _scale(arrays: list[Array], precision: str, axis: int | None = None) -> Array:
     """Maps the largest finite magnitude to the type's highest value."""
-    others = None if axis is None else tuple(each for each in range(arrays[0].ndim) if each != axis)
-    peak = np.max([np.abs(np.where(np.isfinite(each), each, 0)).max(others, initial=0) for each in arrays], axis=0)
+    others = None if axis is None else tuple(other for other in range(arrays[0].ndim) if other != axis)
+    peak = np.max([np.abs(np.where(np.isfinite(array), array, 0)).max(others, initial=0) for array in arrays], axis=0)
     return np.asarray(np.where(peak > 0, peak, 1) / _HIGHEST[precision], np.float32)
 
 
@@ -37,7 +37,7 @@ def _steps(values: Array, scale: Array, precision: str) -> Array:
 
 def _channel_axis(node: onnx.NodeProto, rank: int) -> int | None:
     """The axis of a node's second input that runs over output channels, if the node is a product."""
-    transposed = any(each.name == "transB" and each.i for each in node.attribute)
+    transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
     return {"Conv": 0, "ConvTranspose": 1, "MatMul": rank - 1, "Gemm": 0 if transposed else 1}.get(node.op_type)
 
 
@@ -60,11 +60,11 @@ class _Rewriter:
 
     def before(self, name: str, scale: Array, axis: int | None, arrives_quantized: bool = False) -> None:
         for node in self._graph.node:
-            node.input[:] = [f"{name}/rounded" if each == name else each for each in node.input]
+            node.input[:] = [f"{name}/rounded" if source == name else source for source in node.input]
         quantize, dequantize = self._nodes(name, name, f"{name}/rounded", scale, axis)
         if arrives_quantized:
             dequantize.input[0] = name
-            declared = next(each for each in self._graph.input if each.name == name)
+            declared = next(value for value in self._graph.input if value.name == name)
             declared.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(self._dtype)
         self._graph.node.insert(0, dequantize)
         if not arrives_quantized:

@@ -17,7 +17,7 @@ def inferred_skeleton(model: onnx.ModelProto) -> onnx.GraphProto:
     small = [tensor for tensor in graph.initializer if math.prod(tensor.dims) <= _LONGEST_SETTING]
     weights = {tensor.name: tensor for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]
-    inputs += [helper.make_tensor_value_info(name, own.data_type, own.dims) for name, own in weights.items()]
+    inputs += [helper.make_tensor_value_info(name, tensor.data_type, tensor.dims) for name, tensor in weights.items()]
     skeleton = helper.make_model(
         helper.make_graph(graph.node, "skeleton", inputs, [], small),
         opset_imports=model.opset_import,
@@ -30,6 +30,8 @@ def inferred_skeleton(model: onnx.ModelProto) -> onnx.GraphProto:
 
 def declared_values(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
     """By name, for one scope."""
-    weights = [helper.make_tensor_value_info(own.name, own.data_type, own.dims) for own in graph.initializer]
+    weights = [
+        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims) for tensor in graph.initializer
+    ]
     values = (*weights, *graph.output, *graph.input, *graph.value_info)
     return {value.name: value for value in values if value.type.WhichOneof("value")}

@@ -43,7 +43,7 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
             given = {attribute.name for attribute in node.attribute}
             node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
     for entry in (entry for function in model.functions for entry in function.opset_import):
-        if all(own.domain != entry.domain for own in model.opset_import):
+        if all(imported.domain != entry.domain for imported in model.opset_import):
             model.opset_import.append(entry)
     try:
         return onnx.inliner.inline_local_functions(onnx.shape_inference.infer_shapes(model), convert_version=True)

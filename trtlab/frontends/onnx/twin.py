@@ -93,7 +93,7 @@ def _sequence_first(graph: onnx.GraphProto, position: int) -> None:
     ONNX Runtime refuses that layout, and ONNX's evaluator would ignore the node's clip and activations.
     """
     node = graph.node[position]
-    layout = next((each for each in node.attribute if each.name == "layout"), None)
+    layout = next((attribute for attribute in node.attribute if attribute.name == "layout"), None)
     if node.op_type not in ("RNN", "GRU", "LSTM") or layout is None or not layout.i:
         return
     layout.i = 0

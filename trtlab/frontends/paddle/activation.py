@@ -21,12 +21,12 @@ _PARAMETERS: dict[str, dict[str, float]] = {
     "stanh": {"scale_a": 0.67, "scale_b": 1.7159},
     "thresholded_relu": {"threshold": 1.0},
 }
-_ALL_PARAMETERS = {name for each in _PARAMETERS.values() for name in each}
+_ALL_PARAMETERS = {name for defaults in _PARAMETERS.values() for name in defaults}
 
 
 def _attrs(c: Config) -> Config:
-    own = _PARAMETERS.get(c["kind"], {})
-    return {"kind": c["kind"]} | {name: default if c[name] is None else c[name] for name, default in own.items()}
+    defaults = _PARAMETERS.get(c["kind"], {})
+    return {"kind": c["kind"]} | {name: default if c[name] is None else c[name] for name, default in defaults.items()}
 
 
 def _scaled(g: Graph, x: str, factor: float) -> str:

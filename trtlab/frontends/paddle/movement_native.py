@@ -15,7 +15,7 @@ def pad(network: Any, inputs: dict[str, Any], attrs: Config) -> ITensor:
     net, x = Net(network), inputs["x"]
     before, after = attrs["paddings"][0::2], attrs["paddings"][1::2]
     sizes = [net.compute("SUM", size, a + b) for size, a, b in zip(net.sizes(x), before, after, strict=True)]
-    layer = net.slice_layer(x, [-each for each in before], sizes)
+    layer = net.slice_layer(x, [-count for count in before], sizes)
     layer.mode = net.trt.SampleMode.FILL
     layer.set_input(4, net.constant(attrs["pad_value"], dtype_of(x)))
     return layer.get_output(0)

@@ -37,12 +37,12 @@ def _elementwise_rule(c: Config, shapes: Shapes) -> None:
 
 
 def _lower_elementwise(g: Graph, c: Config) -> str:
-    rank = max(len(dims) for dims in g.dims.values())
+    full_rank = max(len(dims) for dims in g.dims.values())
     operands = []
     for name in ("x", "y"):
-        own = len(g.dims[name])
-        trailing = rank - own - _start(c, rank, own) if own < rank else 0
-        operands.append(g.with_axes("Unsqueeze", name, range(own, own + trailing)) if trailing else name)
+        rank = len(g.dims[name])
+        trailing = full_rank - rank - _start(c, full_rank, rank) if rank < full_rank else 0
+        operands.append(g.with_axes("Unsqueeze", name, range(rank, rank + trailing)) if trailing else name)
     return g.node(c["kind"].capitalize(), *operands)
 
 

@@ -20,7 +20,7 @@ _OPERATIONS = {
 
 def elementwise(network: Any, inputs: dict[str, Any], attrs: Config) -> ITensor:
     net = Net(network)
-    rank = max(len(each.shape) for each in inputs.values())
+    rank = max(len(tensor.shape) for tensor in inputs.values())
 
     def at_full_rank(tensor: ITensor) -> ITensor:
         missing = rank - len(tensor.shape)

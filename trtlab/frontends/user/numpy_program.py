@@ -60,17 +60,17 @@ def numpy_program(op: Op, case: Case, function: Callable[..., Any]) -> Program:
         examples = case.expected or reference.run(feed)
     except NoReference:
         examples = []
-    own = next(iter(feed.values())).dtype
-    precision = {FLOAT16: "fp16", BFLOAT16: "bf16"}.get(own, "tf32" if precision == "tf32" else "fp32")
+    input_type = next(iter(feed.values())).dtype
+    precision = {FLOAT16: "fp16", BFLOAT16: "bf16"}.get(input_type, "tf32" if precision == "tf32" else "fp32")
     # The function may do anything, so it is taken to add up its largest input, and to have jumps.
     floats = ErrorModel(precision, terms=max(2, *(array.size for array in feed.values())), may_jump=True)
-    outputs = [_output(example.dtype, own, floats, is_given=bool(case.expected)) for example in examples]
+    outputs = [_output(example.dtype, input_type, floats, is_given=bool(case.expected)) for example in examples]
     inputs = [Input(name, array.dtype, layout.dims(name)) for name, array in feed.items()]
     return Program(None, inputs, outputs, data.feeds, reference, data.profile, data.constants, attrs, notes=data.notes)
 
 
-def _output(returned: DType, own: DType, floats: ErrorModel, is_given: bool) -> Output:
+def _output(returned: DType, input_type: DType, floats: ErrorModel, is_given: bool) -> Output:
     """NumPy's choice of width says nothing of the op's, so only a float result of a float input has a set type."""
     if is_float(returned):
-        return Output(own if is_float(own) else None, floats)
-    return Output(None, floats if is_given and is_float(own) else ErrorModel("exact"))
+        return Output(input_type if is_float(input_type) else None, floats)
+    return Output(None, floats if is_given and is_float(input_type) else ErrorModel("exact"))

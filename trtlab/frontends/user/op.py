@@ -48,7 +48,7 @@ class UserOp:
     def _lower(self, graph: Any, config: Config) -> list[str]:
         if self.lower is None:
             return []
-        returned = _users(self.lower, graph, self._attrs(config))
+        returned = _call_users_code(self.lower, graph, self._attrs(config))
         outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
         if not outputs or not all(isinstance(output, str) for output in outputs):
             raise UsageError(f"the lowering of {self.name} must return what graph.node gave, not {returned!r:.60}")
@@ -59,18 +59,18 @@ class UserOp:
 
     def _operands(self, config: Config) -> dict[str, Operand]:
         if callable(self.inputs):
-            shapes = _users(self.inputs, self._attrs(config) | {"input_shape": tuple(config["input_shape"])})
+            shapes = _call_users_code(self.inputs, self._attrs(config) | {"input_shape": tuple(config["input_shape"])})
         else:
             shapes = dict.fromkeys(self.inputs, config["input_shape"])
         return {name: Operand(tuple(shape), name in self.constants) for name, shape in shapes.items()}
 
     def _rule(self, config: Config, shapes: Shapes) -> None:
-        answer = _users(self.valid, shapes, self._attrs(config)) if self.valid else None
+        answer = _call_users_code(self.valid, shapes, self._attrs(config)) if self.valid else None
         if answer is not None and (isinstance(answer, str) or not answer):
             raise InvalidCase(answer or f"the validity rule of {self.name} refuses it")
 
 
-def _users(function: Callable[..., Any], *arguments: Any) -> Any:
+def _call_users_code(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except TrtlabError:
@@ -82,6 +82,6 @@ def _users(function: Callable[..., Any], *arguments: Any) -> Any:
 def _param(name: str, values: Any) -> Param:
     if not name.isidentifier() or name == "op" or (name in RESERVED_NAMES and name != "input_shape"):
         raise UsageError(f"{name!r} can't name an attribute; where trtlab uses the name itself, add an underscore")
-    if not isinstance(values, list) or all(each is None for each in values):
+    if not isinstance(values, list) or all(value is None for value in values):
         raise UsageError(f"the axis {name} must be a list of values, the default first")
     return size(*values) if name == "input_shape" else axis(*values)

@@ -21,7 +21,7 @@ def attention(args: Arguments) -> Array:
     require_fit(query.shape[1] % key.shape[1] == 0, "the key's heads don't divide the query's")
     require_fit(query.shape[-1] == key.shape[-1] and key.shape[:-1] == value.shape[:-1], "query, key and value differ")
     require_broadcast(query.shape[:1], key.shape[:1])
-    key, value = (each.repeat(query.shape[1] // each.shape[1], 1) for each in (key, value))
+    key, value = (array.repeat(query.shape[1] // array.shape[1], 1) for array in (key, value))
     scores = query @ key.swapaxes(-1, -2)
     rows, columns = np.indices(scores.shape[-2:], sparse=True)
     used = scores.shape[-1] if lengths is None else lengths.reshape(-1, 1, 1, 1)
@@ -45,7 +45,7 @@ def rotary_embedding(args: Arguments) -> Array:
     half = (args["rotary_embedding_dim"] or x.shape[-1]) // 2
     if positions is not None and ((positions < 0) | (positions >= len(args.inputs[1]))).any():
         raise Undefined("a position lies outside the rotary embedding's cache")
-    cos, sin = ((each if positions is None else each[positions])[:, None, :, :half] for each in args.inputs[1:3])
+    cos, sin = ((cache if positions is None else cache[positions])[:, None, :, :half] for cache in args.inputs[1:3])
     require_broadcast((*x.shape[:-1], half), cos.shape, sin.shape)
     if args["interleaved"]:
         first, second = slice(0, 2 * half, 2), slice(1, 2 * half, 2)

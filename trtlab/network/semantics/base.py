@@ -106,7 +106,7 @@ def axes_of(mask: int) -> tuple[int, ...]:
 
 def along(values: Array, axis: int, rank: int) -> Array:
     """A vector shaped to broadcast along one axis."""
-    return np.reshape(values, [-1 if each == axis % rank else 1 for each in range(rank)])
+    return np.reshape(values, [-1 if other == axis % rank else 1 for other in range(rank)])
 
 
 def no_nan(what: str, *arrays: Array) -> None:

@@ -31,7 +31,7 @@ def nms(args: Arguments) -> tuple[Array, Array]:
             others = kept.setdefault(label, [])
             if table[box, label] <= least_score or len(others) >= per_class:
                 continue
-            low, high = (each[batch] if boxes.ndim == 3 else each[batch, :, label] for each in (lows, highs))
+            low, high = (corners[batch] if boxes.ndim == 3 else corners[batch, :, label] for corners in (lows, highs))
             if (_overlap(low, high, box, others) <= most_overlap).all():
                 others.append(box)
                 selected.append((batch, label, box))

@@ -23,7 +23,7 @@ def shuffle(args: Arguments) -> Array:
     x = args.x.transpose(args["first_transpose"])
     sizes = args.input(1, args["reshape_dims"])
     if sizes is not None:
-        sizes = [int(each) for each in sizes]
+        sizes = [int(size) for size in sizes]
         if args["zero_is_placeholder"]:
             sizes = [size or _copied_size(x, axis, len(sizes)) for axis, size in enumerate(sizes)]
         given = math.prod(size for size in sizes if size != -1)
@@ -69,7 +69,7 @@ def _slice_axis(x: Array, axis: int, positions: Array, mode: str, fill: Array) -
     if not outside.any():
         return x.take(positions, axis)
     if mode == "FILL":
-        one = [1 if each == axis % x.ndim else size for each, size in enumerate(x.shape)]
+        one = [1 if other == axis % x.ndim else size for other, size in enumerate(x.shape)]
         extended = np.concatenate([x, np.broadcast_to(fill, one)], axis)
         return extended.take(np.where(outside, length, positions), axis)
     if mode == "STRICT_BOUNDS" or not length:
@@ -107,7 +107,7 @@ def padding(args: Arguments) -> Array:
 def fill(args: Arguments) -> Array:
     if args["operation"] != "LINSPACE":
         raise Undefined("the network draws random numbers")
-    sizes = [int(each) for each in args.input(0, args["shape"])]
+    sizes = [int(size) for size in args.input(0, args["shape"])]
     if min(sizes, default=0) < 0:
         raise LayerError(f"a fill has the negative size {min(sizes)}")
     steps = np.broadcast_to(args.input(2, args["beta"]), len(sizes))

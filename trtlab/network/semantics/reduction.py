@@ -90,7 +90,7 @@ def normalization(args: Arguments) -> Array:
         # Channels split into (group, member), and a group's members are normalised together.
         x = x.reshape(shape[0], groups, shape[1] // groups, *shape[2:])
         axes = (2, *(axis + 1 for axis in axes if axis > 1))
-        scale, bias = (each.repeat(shape[1] // each.shape[1], 1) for each in (scale, bias))
+        scale, bias = (array.repeat(shape[1] // array.shape[1], 1) for array in (scale, bias))
     require_broadcast(shape, scale.shape, bias.shape)
     count = math.prod(x.shape[axis] for axis in axes)
     centred = x - x.sum(axes, keepdims=True) / count

@@ -85,11 +85,11 @@ def _input_types(name: str, opset: int) -> list[_Types]:
 
 
 def _dtype(config: Config, types: _Types, operand: Operand) -> DType:
-    own = element_type(config)
+    case_type = element_type(config)
     if types.is_main and (types.takes("float32") or config["input_dtype"]):
-        return own
+        return case_type
     holds_integers = operand.value is not None and not is_float(operand.value.dtype) and types.takes("int64")
-    floats = (own.name, "float32") if is_float(own) and not holds_integers else ()
+    floats = (case_type.name, "float32") if is_float(case_type) and not holds_integers else ()
     for candidate in (*floats, *_FALLBACK_TYPES):
         if types.takes(candidate):
             return np.dtype(candidate)

@@ -16,7 +16,8 @@ from trtlab.frontends.onnx.rewrites.site import Rule, Scope, Site, Unfixable
 from trtlab.frontends.onnx.skeleton import declared_values, inferred_skeleton
 from trtlab.frontends.onnx.tidying import names_in, prune, replace_nodes
 
-RULES = [rule for own in (windowed, reducing, pointwise, moving, quantizing, sequences, defined) for rule in own.RULES]
+_FAMILIES = (windowed, reducing, pointwise, moving, quantizing, sequences, defined)
+RULES = [rule for family in _FAMILIES for rule in family.RULES]
 REWRITTEN_OPS = frozenset(op for rule in RULES for op in rule.ops)
 LAST_RESORT_OPS = frozenset(op for rule in RULES if rule.is_last_resort for op in rule.ops)
 
@@ -109,7 +110,8 @@ def _connect(site: Site, outputs: Sequence[str], rule: Rule) -> None:
         if old:
             renamed[new if new in made and new not in renamed else site.node("Identity", new)] = old
     for node in site.nodes:
-        node.input[:], node.output[:] = ([renamed.get(name, name) for name in own] for own in (node.input, node.output))
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        node.output[:] = [renamed.get(name, name) for name in node.output]
         node.doc_string = f"{original.doc_string} {_mark(rule)}".strip()
         if next(iter(renamed.values()), None) in node.output:
             node.name = original.name

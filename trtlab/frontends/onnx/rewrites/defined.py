@@ -12,8 +12,9 @@ def _expanded(site: Site) -> list[str]:
     node = site.original
     inputs = [helper.make_value_info(name, site.type_of(name)) for name in dict.fromkeys(filter(None, node.input))]
     call = helper.make_node(site.op, node.input, [name and site.new_name("output") for name in node.output])
-    defaults = (own.default_value for own in onnx.defs.get_schema(site.op, site.opset).attributes.values())
-    call.attribute.extend([*node.attribute, *(own for own in defaults if own.type and own.name not in site.attrs)])
+    defaults = (attribute.default_value for attribute in onnx.defs.get_schema(site.op, site.opset).attributes.values())
+    omitted = [default for default in defaults if default.type and default.name not in site.attrs]
+    call.attribute.extend([*node.attribute, *omitted])
     outputs = [helper.make_empty_tensor_value_info(name) for name in call.output if name]
     alone = helper.make_model(
         helper.make_graph([call], "node", inputs, outputs),
@@ -27,7 +28,8 @@ def _expanded(site: Site) -> list[str]:
     for inner in graph.node:
         renamed |= {name: site.new_name(name) for name in inner.output if name not in renamed}
         inner.name = site.new_name(inner.op_type)
-        inner.input[:], inner.output[:] = ([renamed[name] for name in own] for own in (inner.input, inner.output))
+        inner.input[:] = [renamed[name] for name in inner.input]
+        inner.output[:] = [renamed[name] for name in inner.output]
         site.nodes.append(inner)
     return list(call.output)
 

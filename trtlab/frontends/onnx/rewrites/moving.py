@@ -75,9 +75,9 @@ def _resampled(site: Site, data: str, axis: int, count: int, scale: float) -> st
         site.node(
             "Mul",
             site.node("Gather", data, site.constant(places.clip(0, length - 1)), axis=axis),
-            site.constant(own.reshape(along), site.wide),
+            site.constant(factors.reshape(along), site.wide),
         )
-        for places, own in zip(taps, weights, strict=True)
+        for places, factors in zip(taps, weights, strict=True)
     ]
     return reduce(lambda first, second: site.node("Add", first, second), terms)
 

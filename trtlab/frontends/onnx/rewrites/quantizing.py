@@ -62,9 +62,9 @@ def _as_int8(site: Site) -> str | None:
         return site.again(site.constant(weights.astype(np.int16) - _MIDDLE, _INT8), site.input(1), zeros)
     if source is None or source.op_type != "QuantizeLinear" or not _is_shifted_int8(site, source):
         return None
-    own_zeros = site.constant(np.zeros(site.needed_value(source.input[2]).shape), _INT8)
+    source_zeros = site.constant(np.zeros(site.needed_value(source.input[2]).shape), _INT8)
     attributes = attributes_of(source) | {"output_dtype": None}
-    return site.again(site.node("QuantizeLinear", *source.input[:2], own_zeros, **attributes), site.input(1), zeros)
+    return site.again(site.node("QuantizeLinear", *source.input[:2], source_zeros, **attributes), site.input(1), zeros)
 
 
 def _dequantize(site: Site) -> str | None:

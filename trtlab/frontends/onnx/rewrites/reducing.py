@@ -67,7 +67,7 @@ def _moments(site: Site, x: str, axes: Sequence[int]) -> tuple[str, str, str]:
     return mean, centred, site.with_axes("ReduceMean", site.node("Mul", centred, centred), axes)
 
 
-def _deviation(site: Site, variance: str) -> str:
+def _standard_deviation(site: Site, variance: str) -> str:
     return site.node("Sqrt", site.node("Add", variance, site.constant(site.attrs.get("epsilon", 1e-5), site.wide)))
 
 
@@ -78,7 +78,7 @@ def _one_group(site: Site) -> str | None:
     _, centred, variance = _moments(site, site.widened(site.x), range(1, rank))
     by_channel = site.constant([-1] + [1] * (rank - 2))
     scale, bias = (site.node("Reshape", site.widened(site.input(slot)), by_channel) for slot in (1, 2))
-    scaled = site.node("Mul", site.node("Div", centred, _deviation(site, variance)), scale)
+    scaled = site.node("Mul", site.node("Div", centred, _standard_deviation(site, variance)), scale)
     return site.narrowed(site.node("Add", scaled, bias))
 
 
@@ -90,7 +90,7 @@ def _layer_statistics(site: Site) -> list[str] | None:
         return [y]
     rank = site.rank(site.x)
     mean, _, variance = _moments(site, site.widened(site.x), range(site.attrs.get("axis", -1) % rank, rank))
-    statistics = [mean, site.node("Reciprocal", _deviation(site, variance))]
+    statistics = [mean, site.node("Reciprocal", _standard_deviation(site, variance))]
     stash_type = site.attrs.get("stash_type", 1)
     if stash_type != 1 or site.wide != FLOAT32:
         statistics = [site.node("Cast", name, to=stash_type) for name in statistics]
