@@ -133,19 +133,15 @@ class Param:
         return replace(self, values=tuple(self.parse("a declared value", value) for value in values))
 
 
-_LIKE_FIRST: Any = object()
-
-
-def axis(*values: Any, default: Any = _LIKE_FIRST, role: Role = "attribute", doc: str = "") -> Param:
-    """Declare a parameter by the values worth scanning. The first is the default unless one is given.
+def axis(*values: Any, role: Role = "attribute", doc: str = "") -> Param:
+    """Declare a parameter by the values worth scanning. The first is the default.
 
     Its type is that of the values, and strings are the only choices.
     """
     listed = plain(values)
-    default = listed[0] if default is _LIKE_FIRST else plain(default)
-    given = [value for value in [*listed, default] if value is not None]
+    given = [value for value in listed if value is not None]
     choices = tuple(dict.fromkeys(value for value in given if isinstance(value, str)))
-    param = Param(_type_of(given, role), default, (), choices, role, None in listed, doc)
+    param = Param(_type_of(given, role), listed[0], (), choices, role, None in listed, doc)
     return param.over(listed if len(listed) > 1 else ())
 
 

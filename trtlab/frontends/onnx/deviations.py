@@ -14,8 +14,9 @@ from onnx import helper, numpy_helper
 
 from trtlab.core.dtypes import Array, Dims, Feed
 from trtlab.core.program import Deviation
-from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies, dims_of, sources_of
+from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies, dims_of, has_dims, sources_of
 from trtlab.frontends.onnx.inference import opset_of
+from trtlab.frontends.onnx.tidying import copy_of
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _RECURRENT = ("RNN", "GRU", "LSTM")
@@ -91,8 +92,7 @@ def with_explicit_padding(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto
 
     ONNX's evaluator is no second opinion on that padding, as it often gets it wrong too.
     """
-    sized = onnx.ModelProto()
-    sized.CopyFrom(model)
+    sized = copy_of(model)
     for value in sized.graph.input:
         if value.name in feed:
             value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, feed[value.name].shape))
@@ -126,18 +126,12 @@ def settled(reach: Reach, model: onnx.ModelProto, runtime: list[Array], second: 
     outputs: dict[int, Array] = {}
     for index in reach.outputs:
         inferred = dims_of(model.graph.output[index])
-        if inferred is not None and not _has_dims(runtime[index], inferred):
+        if inferred is not None and not has_dims(runtime[index], inferred):
             shapes[index] = inferred
-        if second and _has_dims(second[index], shapes.get(index, second[index].shape)):
+        if second and has_dims(second[index], shapes.get(index, second[index].shape)):
             shapes[index], outputs[index] = second[index].shape, second[index]
     is_alone = sum(node.op_type != "Constant" for node in all_nodes(model.graph)) == 1
     yield Deviation(reach.reason, shapes, outputs, is_whole_program=is_alone)
-
-
-def _has_dims(array: Array, dims: tuple[int | None, ...]) -> bool:
-    return array.ndim == len(dims) and all(
-        size in (None, actual) for size, actual in zip(dims, array.shape, strict=True)
-    )
 
 
 def on_non_finite_inputs(model: onnx.ModelProto) -> Reach | None:

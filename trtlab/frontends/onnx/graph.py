@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from trtlab.core.dtypes import INT64, Dims, DType
+from trtlab.core.dtypes import INT64, Array, Dims, DType
 from trtlab.core.errors import require
 
 IR_VERSION = 10
@@ -89,6 +89,11 @@ def dims_of(value: onnx.ValueInfoProto) -> Dims | None:
     return tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim
     )
+
+
+def has_dims(array: Array, dims: Dims) -> bool:
+    """None stands for any size."""
+    return array.ndim == len(dims) and all(size in (None, found) for size, found in zip(dims, array.shape, strict=True))
 
 
 def runtime_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:

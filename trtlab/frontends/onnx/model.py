@@ -15,7 +15,7 @@ from trtlab.core.errors import InvalidCase, UsageError, require, unknown
 from trtlab.core.program import ModelRules, Program
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.drawn_inputs import domain_of_input
-from trtlab.frontends.onnx.graph import IR_VERSION, dims_of, runtime_inputs
+from trtlab.frontends.onnx.graph import IR_VERSION, dims_of, has_dims, runtime_inputs
 from trtlab.frontends.onnx.inference import Unsound, infer, infer_leniently
 from trtlab.frontends.onnx.lifted import context_of
 from trtlab.frontends.onnx.program import onnx_program
@@ -76,10 +76,7 @@ def check_names(model: onnx.ModelProto, config: Config, tensors: Mapping[str, Ar
         if name not in inputs:
             raise unknown("model input", name, inputs)
         dims = dims_of(inputs[name])
-        fits = dims is None or (
-            len(dims) == array.ndim and all(a in (None, b) for a, b in zip(dims, array.shape, strict=True))
-        )
-        if not fits:
+        if dims is not None and not has_dims(array, dims):
             raise UsageError(f"the model's input {name} has shape {dims}, but the given tensor has {array.shape}")
         if code := inputs[name].type.tensor_type.elem_type:
             try:
@@ -109,7 +106,7 @@ class Inputs:
         self._assumed: dict[str, int] = {}
         self._shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
         self._shapes |= {value.name: self._shape(value) for value in inputs}
-        self.feed = {value.name: self.draw(value) for value in inputs}
+        self.feed = {value.name: self._draw(value) for value in inputs}
         self.sizes = {
             symbol: self._shapes[value.name][axis] for value in inputs for axis, symbol in symbols_of(value).items()
         }
@@ -131,7 +128,7 @@ class Inputs:
         check_size(value.name, tuple(shape))
         return tuple(shape)
 
-    def draw(self, value: onnx.ValueInfoProto) -> Array:
+    def _draw(self, value: onnx.ValueInfoProto) -> Array:
         name, dtype = value.name, np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
         require(dtype.kind not in "OUc", f"the input {name} is not of a real number type")
         domain = domain_of_input(self._graph, name, dtype, self._shapes)

@@ -13,6 +13,7 @@ from trtlab.core.values import Config
 from trtlab.frontends.onnx.inference import infer
 from trtlab.frontends.onnx.program import onnx_program
 from trtlab.frontends.onnx.reference import OnnxReference
+from trtlab.frontends.onnx.tidying import copy_of
 from trtlab.space.layout import Data
 
 Scales = dict[str, Array]
@@ -43,8 +44,7 @@ def _channel_axis(node: onnx.NodeProto, rank: int) -> int | None:
 
 class _Rewriter:
     def __init__(self, model: onnx.ModelProto, dtype: DType) -> None:
-        self.model = onnx.ModelProto()
-        self.model.CopyFrom(model)
+        self.model = copy_of(model)
         self._graph, self._dtype = self.model.graph, dtype
 
     def _nodes(self, name: str, source: str, result: str, scale: Array, axis: int | None) -> list[onnx.NodeProto]:

@@ -5,7 +5,7 @@ import math
 import onnx
 from onnx import helper
 
-from trtlab.frontends.onnx.graph import IR_VERSION, all_graphs
+from trtlab.frontends.onnx.graph import IR_VERSION, all_graphs, runtime_inputs
 from trtlab.frontends.onnx.inference import with_explicit_defaults
 
 _LONGEST_SETTING = 1024  # inference reads the values of shapes and axes
@@ -16,7 +16,7 @@ def inferred_skeleton(model: onnx.ModelProto) -> onnx.GraphProto:
     graph = model.graph
     small = [tensor for tensor in graph.initializer if math.prod(tensor.dims) <= _LONGEST_SETTING]
     weights = {tensor.name: tensor for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
+    inputs = runtime_inputs(graph)
     inputs += [helper.make_tensor_value_info(name, tensor.data_type, tensor.dims) for name, tensor in weights.items()]
     skeleton = helper.make_model(
         helper.make_graph(graph.node, "skeleton", inputs, [], small),

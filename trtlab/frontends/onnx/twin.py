@@ -7,6 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from trtlab.core.dtypes import DType
 from trtlab.frontends.onnx.graph import all_graphs
 from trtlab.frontends.onnx.inference import opset_of, with_explicit_defaults
+from trtlab.frontends.onnx.tidying import copy_of
 
 HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _TYPE_ATTRIBUTES = (
@@ -66,8 +67,7 @@ def _round_only(graph: onnx.GraphProto, position: int, dtype: DType, may_overflo
 
 def twin_of(model: onnx.ModelProto, dtype: DType, keeps_casts: bool = True) -> onnx.ModelProto:
     """The model as ONNX Runtime can run it, computing in float32 or float64."""
-    twin = onnx.ModelProto()
-    twin.CopyFrom(with_explicit_defaults(model))
+    twin = copy_of(with_explicit_defaults(model))
     for graph in all_graphs(twin.graph):
         for position in reversed(range(len(graph.node))):
             _state_stash_type(graph.node[position], opset_of(model))

@@ -22,16 +22,16 @@ from trtlab.frontends.onnx.operators.declaration import (
     main_shape,
 )
 from trtlab.space.data import Operand
-from trtlab.space.op import Shapes, checked_axis
+from trtlab.space.op import Shapes, always_valid, checked_axis
 
 _END = 2**63 - 1  # how exporters spell "to the end"
 _OUTPUT_TYPES = [None, "float32", "float16", "int32", "int64", "bool"]
 
 
-def _moving(shapes: list[Any] = ANY_RANK, rule: Any = None, **axes: list[Any]) -> Declaration:
+def _moving(shapes: list[Any] = ANY_RANK, rule: Any = always_valid, **axes: list[Any]) -> Declaration:
     """An op that only moves values, so that large integers must come through whole."""
     axes = {**axes, "input_dtype": ANY_TYPE, "distribution": ["signed", "large"]}
-    return Declaration(shapes, axes, rule=rule) if rule else Declaration(shapes, axes)
+    return Declaration(shapes, axes, rule=rule)
 
 
 def _reshape_rule(c: Config, shapes: Shapes) -> None:

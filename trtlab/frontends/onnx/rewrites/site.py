@@ -136,13 +136,13 @@ class Site:
     def narrowed(self, name: str) -> str:
         return self.cast(name, self.dtype(self.x)) if self.is_of(FLOAT16, BFLOAT16) else name
 
-    def with_axes(self, op_type: str, data: str, axes: Sequence[int], **attributes: Any) -> str:
+    def with_axes(self, op_type: str, data: str, axes: Sequence[int]) -> str:
         """For an operator whose `axes` is an attribute in old opsets and an input in new ones."""
         if "axes" in onnx.defs.get_schema(op_type, self.opset).attributes:
-            return self.node(op_type, data, axes=list(axes), **attributes)
-        return self.node(op_type, data, self.constant(axes), **attributes)
+            return self.node(op_type, data, axes=list(axes))
+        return self.node(op_type, data, self.constant(axes))
 
-    def slice(self, data: str, axis: int, start: int, end: int = TO_THE_END, step: int = 1) -> str:
+    def slice(self, data: str, axis: int, start: int, end: int, step: int = 1) -> str:
         if self.opset < 10:
             raise Unfixable("the model's opset must be 10 or later")
         return self.node("Slice", data, *(self.constant([setting]) for setting in (start, end, axis, step)))
