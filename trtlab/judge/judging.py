@@ -95,10 +95,9 @@ class Judge:
     def allowing_tf32(self, positions: Sequence[int]) -> "Judge | None":
         """One that holds these outputs to TF32's tolerance; None if none of them is held to fp32's."""
         outputs = list(self._program.outputs)
-        for index in (
-            index for index in positions if index < len(outputs) and outputs[index].error.precision == "fp32"
-        ):
-            outputs[index] = replace(outputs[index], error=replace(outputs[index].error, precision="tf32"))
+        for index in positions:
+            if index < len(outputs) and outputs[index].error.precision == "fp32":
+                outputs[index] = replace(outputs[index], error=replace(outputs[index].error, precision="tf32"))
         if outputs == self._program.outputs:
             return None
         lenient = copy.copy(self)
@@ -161,8 +160,10 @@ class Judge:
     def _unfit_to_serve(self, measured: Measurement) -> Judgement | None:
         """For a model or its node, infinity or NaN is no pass even where the types leave no other answer."""
         rules = self._program.model_rules
+        if rules is None:
+            return None
         for index, (wanted, got) in enumerate(zip(measured.expected, measured.actual, strict=True)):
-            if rules is None or not is_float(got.dtype):
+            if not is_float(got.dtype):
                 continue
             drift = drift_of(wanted, got)
             if drift.infinities and not rules.may_overflow:

@@ -182,10 +182,7 @@ class _Evaluator:
 
     def _run_loop(self, name: str, outer: _Frame) -> None:
         limits = {limit.params["kind"]: limit.inputs[0] for limit in self._members("TRIP_LIMIT", name)}
-        outputs, recurrences = (
-            self._members("LOOP_OUTPUT", name),
-            self._members("RECURRENCE", name),
-        )
+        outputs, recurrences = self._members("LOOP_OUTPUT", name), self._members("RECURRENCE", name)
         met: list[Gap] = []  # one that crosses the loop's boundary leaves all of its outputs undefined
 
         def crossing(index: int | None, frame: _Frame) -> Array:

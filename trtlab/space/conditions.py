@@ -32,6 +32,7 @@ TRAITS: dict[str, Callable[[list[Any]], bool]] = {
     "even": lambda numbers: bool(numbers) and all(number % 2 == 0 for number in numbers),
     "uneven": lambda numbers: len(set(numbers)) > 1,
 }
+_STATES = ("set", *TRAITS)  # after `is`, these words are no values
 _MAX_LENGTH = 10_000
 
 
@@ -115,9 +116,7 @@ def _spelt(value: Any) -> str:
         return f"[{(', ' if value and isinstance(value[0], str | None) else ',').join(map(_spelt, value))}]"
     if isinstance(value, str):
         is_plain = value.isascii() and value.isidentifier() and not keyword.iskeyword(value)
-        return (
-            value if is_plain and literal(ast.Name(value)) == value and value not in ("set", *TRAITS) else repr(value)
-        )
+        return value if is_plain and literal(ast.Name(value)) == value and value not in _STATES else repr(value)
     return repr(value) if isinstance(value, dict) else label(value)
 
 
@@ -199,10 +198,7 @@ def _clause(node: ast.expr) -> Clause:
             return Clause(clause.name, clause.sign, clause.value, not clause.is_negated)
         case ast.BinOp(ast.Name(name), ast.Mod(), divisor):
             return Clause(name, "not divisible by", _bound(divisor))
-        case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as sign], [ast.Name(word)]) if word in (
-            "set",
-            *TRAITS,
-        ):
+        case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as sign], [ast.Name(word)]) if word in _STATES:
             is_negated = isinstance(sign, ast.IsNot)
             return (
                 Clause(name, "==" if is_negated else "!=", None)

@@ -36,13 +36,16 @@ class _Axis:
 
 
 def _sizes(config: Config) -> list[int]:
-    _kernel_name(config)
+    _kernel_name(config)  # only an op with a window has spatial sizes
     shape = config["input_shape"]
     return shape[1:-1] if config.get("data_format") == "NHWC" else shape[2:]
 
 
 def _kernel_name(config: Config) -> str:
-    return next((name for name in _KERNELS if name in config), None) or config[_KERNELS[0]]
+    for name in _KERNELS:
+        if name in config:
+            return name
+    raise KeyError
 
 
 def _kernel(config: Config) -> list[int]:

@@ -28,7 +28,8 @@ def commands(
     if any(onnx.helper.tensor_dtype_to_np_dtype(code).kind == "V" for code in types if code):
         return f"{trtexec}\n# Polygraphy can't feed or compare types that NumPy lacks, such as bf16.\n"
     precisions = [output.error.precision for output in program.outputs]
-    precisions += ["tf32"] * (edition == "rtx" and has_products(model.graph))  # it is always on there
+    if edition == "rtx" and has_products(model.graph):
+        precisions.append("tf32")  # it is always on there
     tolerance = _LOOSENESS * max((BASE.get(precision, 0) for precision in precisions), default=0)
     choice = "POLYGRAPHY_USE_TENSORRT_RTX=1 " if edition == "rtx" else ""
     return f"{trtexec}\n{choice}{shlex.join(_polygraphy(ranges, tolerance, settings))}\n"
@@ -48,7 +49,9 @@ def _ranges(model: onnx.ModelProto, program: Program, shape_inputs: Collection[s
 
 def _trtexec(ranges: dict[str, tuple[Shape, ...]], files: dict[str, str], settings: Settings) -> list[str]:
     # --stronglyTyped is needed by TensorRT 10, and accepted by 11.
-    words = ["trtexec", "--onnx=model.onnx", "--stronglyTyped", *["--noTF32"] * (settings.precision != "tf32")]
+    words = ["trtexec", "--onnx=model.onnx", "--stronglyTyped"]
+    if settings.precision != "tf32":
+        words.append("--noTF32")
     if files:
         words.append("--loadInputs=" + ",".join(f"'{name}':{file}" for name, file in files.items()))
     for point, flag in enumerate(("minShapes", "optShapes", "maxShapes", "shapes") if ranges else ()):
@@ -63,7 +66,9 @@ def _trtexec(ranges: dict[str, tuple[Shape, ...]], files: dict[str, str], settin
 
 def _polygraphy(ranges: dict[str, tuple[Shape, ...]], tolerance: float, settings: Settings) -> list[str]:
     words = ["polygraphy", "run", "model.onnx", "--trt", "--onnxrt", "--strongly-typed", "--load-inputs", "inputs.json"]
-    words += ["--tf32"] * (settings.precision == "tf32") + ["--rtol", f"{tolerance:g}", "--atol", f"{tolerance:g}"]
+    if settings.precision == "tf32":
+        words.append("--tf32")
+    words += ["--rtol", f"{tolerance:g}", "--atol", f"{tolerance:g}"]
     for point, word in enumerate(_POINTS if ranges else ()):
         words += [
             f"--trt-{word}-shapes",

@@ -43,10 +43,7 @@ MODEL_SETTINGS = {
 def model_config(keywords: Mapping[str, Any]) -> Config:
     for name in keywords.keys() - MODEL_SETTINGS.keys():
         raise unknown("setting for a model", name, MODEL_SETTINGS)
-    if str(keywords.get("precision", "fp32")).lower() in set(SETTINGS["precision"].choices) - {
-        "fp32",
-        "tf32",
-    }:
+    if str(keywords.get("precision", "fp32")).lower() in set(SETTINGS["precision"].choices) - {"fp32", "tf32"}:
         raise UsageError("a model is judged in the types that it was saved with; precision only turns tf32 on")
     return {name: param.parse(name, keywords.get(name, param.default)) for name, param in MODEL_SETTINGS.items()}
 

@@ -25,10 +25,8 @@ def _mul_operands(c: Config) -> dict[str, Operand]:
 def _mul_rule(c: Config, shapes: Shapes) -> None:
     _check_fold("x_num_col_dims", c["x_num_col_dims"], shapes["x"])
     _check_fold("y_num_col_dims", c["y_num_col_dims"], shapes["y"])
-    columns, rows = (
-        math.prod(shapes["x"][c["x_num_col_dims"] :]),
-        math.prod(shapes["y"][: c["y_num_col_dims"]]),
-    )
+    columns = math.prod(shapes["x"][c["x_num_col_dims"] :])
+    rows = math.prod(shapes["y"][: c["y_num_col_dims"]])
     require(columns == rows, f"x folds to {columns} columns but y to {rows} rows")
 
 

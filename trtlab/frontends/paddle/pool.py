@@ -69,7 +69,12 @@ def _lower_adaptive(g: Graph, c: Config) -> str:
 def _idle(c: Config) -> list[str]:
     if c["global_pooling"] or c["adaptive"]:
         return ["strides", "paddings", "padding_algorithm", "exclusive", "ceil_mode"]
-    return ["exclusive"] * (c["pooling_type"] == "max") + ["paddings"] * (c["padding_algorithm"] != "EXPLICIT")
+    idle = []
+    if c["pooling_type"] == "max":
+        idle.append("exclusive")
+    if c["padding_algorithm"] != "EXPLICIT":
+        idle.append("paddings")
+    return idle
 
 
 def _note(c: Config, _: Shapes) -> str | None:

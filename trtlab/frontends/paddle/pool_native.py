@@ -19,9 +19,8 @@ def _bin(net: Net, attrs: Config, axis: int, length: Size, index: int) -> tuple[
         first = index * attrs["strides"][axis - 2]
         return first, net.compute("MIN", length, first + bins)
     rounded_up = net.compute("SUM", net.compute("PROD", length, index + 1), bins - 1)
-    return net.compute("FLOOR_DIV", net.compute("PROD", length, index), bins), net.compute(
-        "FLOOR_DIV", rounded_up, bins
-    )
+    first = net.compute("FLOOR_DIV", net.compute("PROD", length, index), bins)
+    return first, net.compute("FLOOR_DIV", rounded_up, bins)
 
 
 def _adaptive(net: Net, x: ITensor, attrs: Config, axis: int) -> ITensor:
