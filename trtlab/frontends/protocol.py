@@ -1,4 +1,4 @@
-"""What trtlab asks of a front end. Nothing outside this package knows which one a case is from."""
+"""What trtlab asks of a front end."""
 
 from collections.abc import Callable, Iterator
 from typing import Protocol
