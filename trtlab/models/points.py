@@ -1,7 +1,7 @@
 """The inputs at which a model is tried: the user's own, and the corners of the shapes that will be served."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -39,17 +39,11 @@ class Point:
         sizes = ", ".join(f"{symbol}={size}" for symbol, size in self.sizes.items())
         return f"{self.name} ({sizes})" if self.name and sizes else self.name or sizes or "its one shape"
 
-    @property
-    def elements(self) -> int:
-        return sum(array.size for array in self.feed.values())
-
 
 @dataclass(frozen=True)
 class Plan:
     points: list[Point]  # the user's own first
-    ranges: dict[str, Range]
-    assumed: list[str]  # the symbols that the user did not name
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 def ranges_of(dims: Any) -> dict[str, Range]:
@@ -142,7 +136,7 @@ def plan(
         odd = {symbol: min((low + 1) | 1, high) if axes[symbol] else low for symbol, (low, _, high) in every.items()}
         if all(point.sizes != odd for point in points):
             points.append(replace(_made_up(model, sets, odd), is_between=True))
-    return Plan(points, every, assumed, notes + _notes(every, assumed, points))
+    return Plan(points, notes + _notes(every, assumed, points))
 
 
 def _made_up(model: onnx.ModelProto, sets: Sequence[dict[str, Array]], sizes: Sizes) -> Point:

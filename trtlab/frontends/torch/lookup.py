@@ -29,7 +29,3 @@ def find_function(name: str) -> tuple[str, Callable[..., Any]] | None:
 def _is_pytorchs(function: Any) -> bool:
     """Its modules also hold what they import."""
     return (getattr(function, "__module__", None) or "torch").startswith("torch")
-
-
-def function_names() -> list[str]:
-    return [name for home in (torch.nn.functional, torch) for name in dir(home) if not name.startswith("_")]

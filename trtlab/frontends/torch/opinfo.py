@@ -69,16 +69,19 @@ def _words(call: Call) -> str:
 
 
 @cache
-def samples(name: str, dtype: str = "float32") -> dict[str, Call]:
+def samples(name: str) -> dict[str, Call]:
     """By a description of each. A function that takes no floats is sampled on the first type that it does take."""
     found = find_function(name)
+    if found is None:
+        return {}
+    spelling, function = found
     calls: dict[str, Call] = {}
-    for info in _infos().get(name, ()) if found else ():
-        wanted = (getattr(torch, dtype), *((torch.int64, torch.bool) if dtype == "float32" else ()))
-        for own in [own for own in wanted if info.supports_dtype(own, "cpu")][:1]:
+    for info in _infos().get(name, ()):
+        supported = [dtype for dtype in (torch.float32, torch.int64, torch.bool) if info.supports_dtype(dtype, "cpu")]
+        for dtype in supported[:1]:
             with warnings.catch_warnings(), torch.random.fork_rng([]):
                 warnings.simplefilter("ignore")
-                drawn = list(itertools.islice(info.sample_inputs("cpu", own), _MAX_SAMPLES))
+                drawn = list(itertools.islice(info.sample_inputs("cpu", dtype), _MAX_SAMPLES))
             for sample in drawn:
                 operands = _Operands()
                 try:
@@ -86,7 +89,7 @@ def samples(name: str, dtype: str = "float32") -> dict[str, Call]:
                     keywords = {key: operands.taken_from(value) for key, value in sample.kwargs.items()}
                 except InvalidCase:
                     continue
-                if found and operands.found:
-                    call = Call(found[1], found[0], operands.found, arguments, keywords)
+                if operands.found:
+                    call = Call(function, spelling, operands.found, arguments, keywords)
                     calls.setdefault(_words(call), call)
     return calls

@@ -77,8 +77,8 @@ class EagerReference(Reference):
         """Raises InvalidCase."""
         self._module, self._main = module, main
         self._unseen: set[str] = set()  # the inputs and buffers that it writes to, and does not return
-        self.own_outputs = self._in_own_types(main)
-        self._has_halves = any(array.dtype.itemsize == 2 for array in (*main.values(), *(self.own_outputs or ())))
+        outputs = self._in_own_types(main)
+        self._has_halves = any(array.dtype.itemsize == 2 for array in (*main.values(), *(outputs or ())))
         self._has_halves |= any(tensor.dtype in HALVES for tensor in module.state_dict().values())
 
     def _call(self, feed: Feed, convert: Callable[[Array], Array] = np.asarray, mode: Any = None) -> list[Array]:
@@ -107,7 +107,7 @@ class EagerReference(Reference):
     def _in_own_types(self, feed: Feed) -> list[Array] | None:
         """None where only the CPU lacks a 16-bit kernel."""
         try:
-            return self._call(feed, np.asarray)
+            return self._call(feed)
         except InvalidCase as error:
             if "not implemented for 'Half'" in str(error) or "not implemented for 'BFloat16'" in str(error):
                 return None
