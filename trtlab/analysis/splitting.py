@@ -25,6 +25,8 @@ _CASES_FOR_TWO_TERMS = 4  # fewer fit some pair of terms by chance
 _BITS_PER_TERM = 5
 _KINSHIP = 0.4
 _ALIKE = 0.3  # the share of their cases that two parts must have alike
+_VAGUE_PATTERNS = (Pattern.OTHER, Pattern.EDGES, Pattern.PERMUTED)
+PATTERNS_WITH_A_FIGURE = (Pattern.SCALED, Pattern.OFFSET)
 
 
 def look_of(outcome: Outcome) -> str:
@@ -122,8 +124,8 @@ class Splitter:
         pattern = self._outcomes(own)[0].pattern
         others = Counter(outcome.pattern for outcome in self._outcomes(rest))
         alike = others[pattern]
-        if pattern not in (Pattern.SCALED, Pattern.OFFSET):
-            alike += sum(others[vague] for vague in (Pattern.OTHER, Pattern.EDGES, Pattern.PERMUTED))
+        if pattern not in PATTERNS_WITH_A_FIGURE:
+            alike += sum(others[vague] for vague in _VAGUE_PATTERNS)
         return 2 * alike < others.total()
 
     def _exact_rule(self, cases: int, others: int) -> Rule | None:
@@ -204,13 +206,9 @@ def _evidence(outcome: Outcome) -> tuple[object, ...]:
 def _exact_symptom(outcome: Outcome) -> object:
     """None for one that says little: "all zeros" is what many faults come to in some corner."""
     symptom = outcome.verdict.symptom
-    if (
-        symptom is None
-        or symptom.pattern in (Pattern.OTHER, Pattern.EDGES, Pattern.PERMUTED)
-        or symptom.detail == "all zeros"
-    ):
+    if symptom is None or symptom.pattern in _VAGUE_PATTERNS or symptom.detail == "all zeros":
         return None
-    return symptom if symptom.pattern in (Pattern.SCALED, Pattern.OFFSET) else symptom.pattern
+    return symptom if symptom.pattern in PATTERNS_WITH_A_FIGURE else symptom.pattern
 
 
 def _overlap(first: Counter[str], second: Counter[str]) -> float:

@@ -5,7 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
-from trtlab.analysis.splitting import look_of
+from trtlab.analysis.splitting import PATTERNS_WITH_A_FIGURE, look_of
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Pattern, Reason
 
@@ -53,7 +53,7 @@ def title_of(outcomes: Sequence[Outcome]) -> str:
     verdict = outcomes[0].verdict
     if verdict.symptom:
         alike = [outcome.verdict.symptom for outcome in outcomes if outcome.pattern == verdict.symptom.pattern]
-        has_one_figure = verdict.symptom.pattern in (Pattern.SCALED, Pattern.OFFSET) and len(set(alike)) == 1
+        has_one_figure = verdict.symptom.pattern in PATTERNS_WITH_A_FIGURE and len(set(alike)) == 1
         title = f"Values {verdict.symptom.detail}" if has_one_figure else _OF_PATTERN[verdict.symptom.pattern]
         return f"{title}, from the engine only" if outcomes[0].blame == "builder" else title
     if verdict.reason is Reason.OUTPUT_SHAPE:

@@ -10,7 +10,7 @@ from trtlab.core.dtypes import FLOAT16
 from trtlab.core.values import percent
 from trtlab.frontends.onnx.graph import sources_of
 from trtlab.judge.drift import Drift
-from trtlab.models.flow import upstream
+from trtlab.models.flow import readers_of, upstream
 from trtlab.models.survey import Survey
 from trtlab.models.tracing import Trace
 
@@ -28,18 +28,15 @@ class Onsets:
         self._graph, self._survey, self._trace, self._limits, self._blamed = graph, survey, trace, limits, blamed
         self._drifts = trace.tensors
         self._producers = {name: node for node in graph.node for name in node.output}
-        self._readers: dict[str, list[onnx.NodeProto]] = {}
-        for node in graph.node:
-            for name in sources_of(node):
-                self._readers.setdefault(name, []).append(node)
+        self._readers = readers_of(graph)
         self._failing = [name for name, drift in trace.outputs.items() if drift.exceeds(limits[name])]
-        self._suspect = upstream(graph, self._failing, lambda node: True)
+        self._suspect = upstream(graph, self._failing)
 
     def findings(self) -> list[Finding]:
         found = [finding for name in self._producers for finding in self._at(name)]
         for output in self._failing:
             causes = self._blamed | {finding.node for finding in found if finding.fails}
-            before = upstream(self._graph, [output], lambda node: True) & self._producers.keys()
+            before = upstream(self._graph, [output]) & self._producers.keys()
             if not any(self._producers[name].name in causes for name in before):
                 found.append(self._behind(output, before))
         return found
@@ -93,7 +90,7 @@ class Onsets:
     def _is_first_non_finite(self, name: str, inputs: list[str]) -> bool:
         if not all(self._drifts.get(source, Drift(nans=1)).is_finite for source in inputs):
             return False
-        earlier = upstream(self._graph, [name], lambda node: True) - {name}
+        earlier = upstream(self._graph, [name]) - {name}
         return all(self._drifts[tensor].is_finite for tensor in earlier & self._drifts.keys())
 
     def _harms(self, name: str) -> bool:
@@ -118,11 +115,14 @@ class Onsets:
         if flushed := self._first_flushed(name):
             return self._underflow(flushed, f"so {node.name} gives values that are {what}")
         message = f"{drift.nans or drift.infinities:,} of its values are {what}, and the truth's are not"
-        earlier = upstream(self._graph, [name], lambda node: True)
-        masks = [own.name for own in self._graph.node if own.name in self._survey.overflows and earlier & {*own.output}]
-        if masks:
+        if masks := self._overflowing(upstream(self._graph, [name])):
             message += f"; {masks[-1]} has turned a huge mask value into infinity"
         return self._finding(FindingKind.NAN if drift.nans else FindingKind.OVERFLOW, name, message)
+
+    def _overflowing(self, tensors: set[str]) -> list[str]:
+        """The nodes that give one of these tensors and overflowed in the survey, in the graph's order."""
+        overflows = self._survey.overflows
+        return [node.name for node in self._graph.node if node.name in overflows and tensors & {*node.output}]
 
     def _first_flushed(self, name: str) -> str | None:
         """Where the zeros come from that this tensor divides by, or has itself."""
@@ -147,9 +147,7 @@ class Onsets:
         effect = f"the output {output} {how if drift.is_finite else 'is not finite, and the truth is'}"
         if output in self._trace.misshapen:
             return Finding(FindingKind.WRONG, None, f"the output {output}: {self._trace.misshapen[output]}")
-        overflowing = [
-            node.name for node in self._graph.node if node.name in self._survey.overflows and before & {*node.output}
-        ]
+        overflowing = self._overflowing(before)
         if not drift.is_finite and overflowing:
             return Finding(FindingKind.OVERFLOW, overflowing[0], f"a huge constant becomes infinite, so {effect}")
         steps, name = [], output

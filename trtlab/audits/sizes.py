@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import onnx
 
 from trtlab.core.audit import Finding, FindingKind
-from trtlab.frontends.onnx.graph import runtime_inputs
-from trtlab.models.flow import WINDOWED, data_of, downstream, sizing_inputs, upstream
+from trtlab.models.flow import WINDOWED, data_of, downstream, runtime_data, sizing_inputs, upstream
 from trtlab.models.points import Point
 from trtlab.models.survey import Survey
 
@@ -36,7 +35,7 @@ def _steered_by_chance(graph: onnx.GraphProto, point: Point) -> set[str]:
     """The nodes whose indices, lengths or sizes follow from values that were drawn, or cut to size."""
     data = data_of(graph, point.invented)
     sized = [name for node in graph.node if sizing_inputs(node) & data for name in node.output]
-    reached = downstream(graph, sized, lambda node: True)
+    reached = downstream(graph, sized)
     indexing = {
         node.name
         for node in graph.node
@@ -48,7 +47,7 @@ def _steered_by_chance(graph: onnx.GraphProto, point: Point) -> set[str]:
 
 def _has_a_size_baked_in(graph: onnx.GraphProto, node: onnx.NodeProto, survey: Survey) -> bool:
     """As opposed to needing a least size, or inputs whose sizes suit each other."""
-    data = data_of(graph, [value.name for value in runtime_inputs(graph)])
+    data = runtime_data(graph)
     constants = [name for name in node.input if name and name not in data]
     is_fixed = any(name not in survey.tensors or survey.tensors[name].is_steady for name in constants)
     has_a_fixed_shape = any(seen.dims and None not in seen.dims for seen in map(survey.tensors.get, node.input) if seen)
@@ -72,5 +71,5 @@ def undeclared_shapes(graph: onnx.GraphProto, survey: Survey, points: list[Point
 
 def _sizer(graph: onnx.GraphProto, output: str) -> str | None:
     """The last node on the way whose settings decide its size."""
-    before = upstream(graph, [output], lambda node: True)
+    before = upstream(graph, [output])
     return next((node.name for node in graph.node[::-1] if sizing_inputs(node) and before & {*node.output}), None)

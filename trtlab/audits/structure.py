@@ -12,7 +12,7 @@ from trtlab.frontends.onnx.error_models import PRODUCT_OPS
 from trtlab.frontends.onnx.graph import attributes_of, bodies, sources_of
 from trtlab.frontends.onnx.twin import HALVES
 from trtlab.judge.drift import MAX_ERRORS
-from trtlab.models.flow import MOVES, upstream
+from trtlab.models.flow import MOVES, readers_of, upstream
 from trtlab.models.points import Point
 from trtlab.models.survey import Survey, peak_of
 
@@ -32,7 +32,7 @@ def overflowing_inputs(graph: onnx.GraphProto, points: list[Point], sets: list[d
 def nans_of_the_truth(graph: onnx.GraphProto, survey: Survey, outputs: Iterable[str]) -> Iterator[Finding]:
     """Where the NaN starts that these outputs hold in the truth as well."""
     for output in outputs:
-        before = upstream(graph, [output], lambda node: True)
+        before = upstream(graph, [output])
         holding = {name for name in before & survey.tensors.keys() if survey.tensors[name].has_nan}
         first = next((node.name for node in graph.node if holding.intersection(node.output)), None)
         yield Finding(
@@ -43,10 +43,7 @@ def nans_of_the_truth(graph: onnx.GraphProto, survey: Survey, outputs: Iterable[
 def round_trips(graph: onnx.GraphProto, survey: Survey) -> Iterator[Finding]:
     """Casts to 16 bits whose result is only moved about before it is cast back."""
     outputs = {value.name for value in graph.output}
-    readers: dict[str, list[onnx.NodeProto]] = {}
-    for node in graph.node:
-        for name in sources_of(node):
-            readers.setdefault(name, []).append(node)
+    readers = readers_of(graph)
 
     def casts_back(name: str) -> list[str] | None:
         """None where something computes on the tensor."""
@@ -73,7 +70,7 @@ def round_trips(graph: onnx.GraphProto, survey: Survey) -> Iterator[Finding]:
 
 def limit_of(graph: onnx.GraphProto, survey: Survey, output: str, has_tf32: bool) -> float:
     """The error that an output may have, by the coarsest type on the way to it."""
-    before = upstream(graph, [output], lambda node: True)
+    before = upstream(graph, [output])
     nodes = [node for node in graph.node if before.intersection(node.output)]
     inner = [body for node in nodes for body in bodies(node)]
     nodes += [node for body in inner for node in body.node]

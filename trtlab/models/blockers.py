@@ -9,11 +9,11 @@ from trtlab.core.audit import Finding, FindingKind
 from trtlab.core.case import Settings
 from trtlab.core.errors import BuildFailed, Rejected
 from trtlab.core.verdict import signature_of
-from trtlab.frontends.onnx.graph import bodies, runtime_inputs
+from trtlab.frontends.onnx.graph import bodies
 from trtlab.frontends.onnx.parser import parse
 from trtlab.models.cutting import Serving, cut
 from trtlab.models.errand import Errand, unshelved
-from trtlab.models.flow import data_of, sizing_inputs, upstream
+from trtlab.models.flow import runtime_data, sizing_inputs, upstream
 
 SIZE_FROM_DATA = "a size is computed from data"
 _MAX_ROUNDS = 30
@@ -94,7 +94,7 @@ class _Search:
         graph, cuts = self._model.graph, self._found.cuts
         outputs = [output for node in graph.node if node.name == name for output in node.output]
         before = upstream(graph, outputs, lambda node: node.name not in cuts)
-        data = data_of(graph, [value.name for value in runtime_inputs(graph)])
+        data = runtime_data(graph)
         sized = (node for node in graph.node if node.name not in cuts and before.intersection(node.output))
         sizes = data.intersection(size for node in sized for size in sizing_inputs(node))
         small = {size for size in sizes if (seen := self._order.serving.survey.tensors.get(size)) and seen.values}

@@ -12,9 +12,9 @@ from trtlab.core.program import Input, ModelRules, NoReference, Program, Referen
 from trtlab.frontends.onnx.graph import IR_VERSION, dims_of, runtime_inputs, sources_of
 from trtlab.frontends.onnx.model import drop_repeated_outputs, forget_shapes
 from trtlab.frontends.onnx.tidying import copy_of, prune, replace_nodes
-from trtlab.models.flow import data_of
-from trtlab.models.points import CORNERS, Point
-from trtlab.models.survey import Seen, Survey
+from trtlab.models.flow import runtime_data
+from trtlab.models.points import CORNERS, Point, corner_places
+from trtlab.models.survey import Survey
 
 
 def cut(model: onnx.ModelProto, nodes: Collection[str], survey: Survey) -> onnx.ModelProto:
@@ -25,7 +25,7 @@ def cut(model: onnx.ModelProto, nodes: Collection[str], survey: Survey) -> onnx.
     model = copy_of(model)
     graph = model.graph
     model.ir_version = min(max(model.ir_version, 4), IR_VERSION)
-    data = data_of(graph, [value.name for value in runtime_inputs(graph)])
+    data = runtime_data(graph)
     symbols = {
         sizes: value.type.tensor_type.shape.dim[axis].dim_param
         for value in runtime_inputs(graph)
@@ -45,19 +45,14 @@ def cut(model: onnx.ModelProto, nodes: Collection[str], survey: Survey) -> onnx.
                 graph.initializer.append(numpy_helper.from_array(next(iter(seen.values.values())), name))
             else:
                 code = helper.np_dtype_to_tensor_dtype(seen.dtype)
-                graph.input.append(helper.make_tensor_value_info(name, code, _named_dims(seen, symbols)))
+                # The builder knew which sizes are equal, and some of its passes fail without that.
+                graph.input.append(helper.make_tensor_value_info(name, code, seen.named_dims(symbols)))
     if len(kept) < len(graph.node):
         replace_nodes(graph, kept)
         _end_at(graph, [name for name in loose if name in data and name in survey.tensors], survey)
     forget_shapes(graph)
     drop_repeated_outputs(graph)
     return model
-
-
-def _named_dims(seen: Seen, symbols: dict[tuple[int, ...], str]) -> list[int | str]:
-    """The builder knew which sizes are equal, and some of its passes fail without that."""
-    by_axis = zip(*seen.shapes.values(), strict=True)
-    return [own[0] if len(set(own)) == 1 else symbols.get(own) or "size_" + "_".join(map(str, own)) for own in by_axis]
 
 
 def _end_at(graph: onnx.GraphProto, tensors: list[str], survey: Survey) -> None:
@@ -93,7 +88,7 @@ class Serving:
     def program(self, model: onnx.ModelProto) -> Program:
         """With the whole profile or, where that can't hold for a broken or cut model, with one point's shapes."""
         inputs = runtime_inputs(model.graph)
-        corners = {corner: place for place, point in enumerate(self.points) for corner in point.corners}
+        corners = corner_places(self.points)
         places = [corners[corner] for corner in CORNERS]
         if not set(places) <= set(self.usable) or not all(self._grows(value.name, places) for value in inputs):
             places = [self.survey.best] * len(CORNERS)

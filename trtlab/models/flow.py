@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from trtlab.frontends.onnx.graph import sources_of
+from trtlab.frontends.onnx.graph import runtime_inputs, sources_of
 from trtlab.frontends.onnx.reference import RANDOM
 from trtlab.frontends.onnx.twin import HALVES
 from trtlab.judge.drift import MASK_LEVEL
@@ -35,7 +35,11 @@ _SIZING_SLOTS = {
 NodeTest = Callable[[onnx.NodeProto], bool]
 
 
-def downstream(graph: onnx.GraphProto, tensors: Iterable[str], passes: NodeTest) -> set[str]:
+def _any_node(node: onnx.NodeProto) -> bool:
+    return True
+
+
+def downstream(graph: onnx.GraphProto, tensors: Iterable[str], passes: NodeTest = _any_node) -> set[str]:
     """The tensors, and all that follows from them through nodes that pass the test."""
     reached = set(tensors)
     for node in graph.node:
@@ -44,7 +48,7 @@ def downstream(graph: onnx.GraphProto, tensors: Iterable[str], passes: NodeTest)
     return reached
 
 
-def upstream(graph: onnx.GraphProto, tensors: Iterable[str], passes: NodeTest) -> set[str]:
+def upstream(graph: onnx.GraphProto, tensors: Iterable[str], passes: NodeTest = _any_node) -> set[str]:
     """The tensors, and all that they come from through nodes that pass the test."""
     reached = set(tensors)
     for node in reversed(graph.node):
@@ -57,6 +61,20 @@ def data_of(graph: onnx.GraphProto, inputs: Iterable[str]) -> set[str]:
     """The tensors that depend on the values of these inputs or on chance, and not just on weights and shapes."""
     drawn = [name for node in graph.node if node.op_type in RANDOM for name in node.output]
     return downstream(graph, [*inputs, *drawn], lambda node: node.op_type not in SHAPE_ONLY)
+
+
+def runtime_data(graph: onnx.GraphProto) -> set[str]:
+    """`data_of` all of the graph's runtime inputs."""
+    return data_of(graph, [value.name for value in runtime_inputs(graph)])
+
+
+def readers_of(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
+    """For each tensor that is read, the nodes that read it."""
+    readers: dict[str, list[onnx.NodeProto]] = {}
+    for node in graph.node:
+        for name in sources_of(node):
+            readers.setdefault(name, []).append(node)
+    return readers
 
 
 def sizing_inputs(node: onnx.NodeProto) -> set[str]:

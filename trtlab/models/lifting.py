@@ -16,7 +16,7 @@ from trtlab.frontends.onnx.lifted import Context, set_context
 from trtlab.models.errand import Errand, unshelved
 from trtlab.models.flow import data_of
 from trtlab.models.node_runner import NodeRunner
-from trtlab.models.points import CORNERS, Point
+from trtlab.models.points import CORNERS, Point, corner_places
 from trtlab.models.stepping import Step, Stepper
 from trtlab.models.survey import Survey, survey
 
@@ -134,22 +134,20 @@ class _Lifter:
                 )
 
     def _symbols(self, name: str, shape: Shape, scope: "_Scope") -> list[int | str]:
-        """Sizes that are equal at every point share a name."""
         seen = self._survey.tensors.get(name) if scope.place is not None else None
         if seen is None or seen.dims is None:
             return list(shape)
-        by_axis = zip(*seen.shapes.values(), strict=True)
-        return [sizes[0] if len(set(sizes)) == 1 else "size_" + "_".join(map(str, sizes)) for sizes in by_axis]
+        return seen.named_dims({})
 
     def _profile(
         self, values: dict[str, Array], symbols: dict[str, list[int | str]], scope: "_Scope"
     ) -> dict[str, tuple[Shape, Shape, Shape]]:
         """Empty where a constant follows from the sizes, since the node then fits just its own."""
-        tensors, points = self._survey.tensors, self._order.points
+        tensors = self._survey.tensors
         constants = [tensors[name] for name in values if name not in symbols and name in tensors]
         if not self._order.is_profile or scope.place is None or not all(seen.is_steady for seen in constants):
             return {}
-        corners = {corner: place for place, point in enumerate(points) for corner in point.corners}
+        corners = corner_places(self._order.points)
         profile = {}
         for name in (name for name, dims in symbols.items() if any(isinstance(size, str) for size in dims)):
             shapes = tensors[name].shapes

@@ -46,6 +46,11 @@ class Plan:
     notes: list[str]
 
 
+def corner_places(points: Sequence[Point]) -> dict[str, int]:
+    """For each corner of the profile, the place of the point that stands for it."""
+    return {corner: place for place, point in enumerate(points) for corner in point.corners}
+
+
 def ranges_of(dims: Any) -> dict[str, Range]:
     """Raises UsageError. With `(min, max)`, the engine is tuned for the max."""
     if not isinstance(dims, Mapping | None):

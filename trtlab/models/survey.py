@@ -1,5 +1,6 @@
 """One pass over a model at each point, for the facts that lifting, cutting and casting need."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,6 +39,13 @@ class Seen:
         if len(set(map(len, self.shapes.values()))) > 1:
             return None
         return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*self.shapes.values(), strict=True))
+
+    def named_dims(self, symbols: Mapping[tuple[int, ...], str]) -> list[int | str]:
+        """Sizes that are equal at every point share a name: the one in `symbols`, or else one made of the sizes."""
+        return [
+            sizes[0] if len(set(sizes)) == 1 else symbols.get(sizes) or "size_" + "_".join(map(str, sizes))
+            for sizes in zip(*self.shapes.values(), strict=True)
+        ]
 
     @property
     def is_steady(self) -> bool:
