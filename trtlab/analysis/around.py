@@ -28,12 +28,9 @@ def node_keywords(outcome: Outcome) -> Config:
         name = f"x{index - len(formals) + 1}" if is_variadic and index >= len(formals) - 1 else formals[index].name
         if given is None:
             continue
-        if (
-            "value" in given
-            and param_name(name.lower()) in op.params
-            and op.params[param_name(name.lower())].role == "input"
-        ):
-            keywords[param_name(name.lower())] = given["value"] if given["shape"] != [0] else None
+        keyword = param_name(name.lower())
+        if "value" in given and keyword in op.params and op.params[keyword].role == "input":
+            keywords[keyword] = given["value"] if given["shape"] != [0] else None
         elif index:
             shapes[name] = given["shape"]
         if not index:

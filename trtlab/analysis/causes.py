@@ -262,7 +262,8 @@ class _Subject:
         if single.precision >= 0.9:
             return None
         rules = branches(self._terms, cases, passing, MAX_TERMS)
-        is_short = sum(len(rule.terms) for rule in rules) <= MAX_TERMS + (single.precision < 0.5)
+        most_terms = MAX_TERMS + 1 if single.precision < 0.5 else MAX_TERMS
+        is_short = sum(len(rule.terms) for rule in rules) <= most_terms
         is_better = 4 * sum(rule.misses for rule in rules) < single.misses
         return rules if is_short and is_better and sum(rule.hits for rule in rules) == cases.bit_count() else None
 

@@ -78,13 +78,9 @@ def _error_change(old: Outcome, new: Outcome) -> str | None:
     if old.error is None or new.error is None or (old.depth == "run") != (new.depth == "run"):
         return None
     low, high = sorted((old.error, new.error))
-    return (
-        None
-        if high <= max(_ERROR_FACTOR * low, _ERROR_FLOOR)
-        else "error up"
-        if new.error > old.error
-        else "error down"
-    )
+    if high <= max(_ERROR_FACTOR * low, _ERROR_FLOOR):
+        return None
+    return "error up" if new.error > old.error else "error down"
 
 
 def _nodes(outcome: Outcome | None) -> list[tuple[str, str]]:

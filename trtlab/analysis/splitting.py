@@ -71,7 +71,8 @@ class Splitter:
         for rule in rules:
             own = self._failing & rule.mask
             for other in rules:
-                own &= ~other.mask if other is not rule else own
+                if other is not rule:
+                    own &= ~other.mask
             parts.append(_Part(own, rule))
         # A rule that has no case to itself keeps those that no earlier rule covers.
         taken = 0

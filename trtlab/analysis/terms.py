@@ -163,7 +163,8 @@ class Cases:
         for result in np.unique(self._results):
             codes = np.unique(column.codes[self._results == result])
             numbers = [number for code in codes for number in numbers_in(column.values[code])]
-            points |= {min(numbers), max(numbers)} if numbers else set()
+            if numbers:
+                points |= {min(numbers), max(numbers)}
         ordered = sorted({number for value in column.values for number in numbers_in(value)})
         places = [index + step for index, number in enumerate(ordered) if number in points for step in (-1, 0, 1)]
         places += range(0, len(ordered), -(-len(ordered) // _MAX_CUTS))

@@ -81,7 +81,7 @@ def fix(
         watch.tell("rewriting")
         try:
             model = tidied(original)
-            changes = [Change(None, None, "Expanded the local functions.")] * bool(original.functions)
+            changes = [Change(None, None, "Expanded the local functions.")] if original.functions else []
             changes += rewrite(model, refused.__contains__).changes
             casting = Casting()
             if precision:

@@ -72,7 +72,8 @@ def source(value: Any, prefix: str = "", depth: int = 0, suffix: str = "") -> st
         return line
     pieces = [""]
     for character in value:
-        pieces += [""] if len(_atom(pieces[-1] + character)) > room or pieces[-1].endswith("\n") else []
+        if len(_atom(pieces[-1] + character)) > room or pieces[-1].endswith("\n"):
+            pieces.append("")
         pieces[-1] += character
     return "\n".join([f"{indent}{prefix}(", *(indent + _INDENT + _atom(each) for each in pieces), f"{indent}){suffix}"])
 

@@ -121,7 +121,8 @@ def _follow_overflow(found: Survey, place: int, step: Step, infinite: dict[str, 
         if not inherited:
             return
         if isinstance(value, list) or not is_float(value.dtype) or np.isfinite(value).all():
-            found.harmful |= set() if node.op_type in _ABSORB_A_MASK else inherited
+            if node.op_type not in _ABSORB_A_MASK:
+                found.harmful |= inherited
         elif (np.isnan(value) | (value == np.inf)).any():
             found.harmful |= inherited
         else:

@@ -125,10 +125,8 @@ class _Tracer:
 
     def _feed(self, point: Point, network: Network) -> Feed | None:
         """With the truth in place of each node that was cut out."""
-        feed, infos = (
-            dict(point.feed),
-            {network.tensors[index].name: network.tensors[index] for index in network.inputs},
-        )
+        feed = dict(point.feed)
+        infos = {network.tensors[index].name: network.tensors[index] for index in network.inputs}
         if missing := infos.keys() - feed.keys():
             for step in self._own.at(point).steps():
                 self._errand.tell(f"computing what is left out at {point}: {step.node.name}")

@@ -89,7 +89,8 @@ class Net:
     def product(self, sizes: Sequence[Size]) -> Size:
         result = math.prod(size for size in sizes if isinstance(size, int))
         for size in sizes:
-            result = result if isinstance(size, int) else self.compute("PROD", result, size)
+            if not isinstance(size, int):
+                result = self.compute("PROD", result, size)
         return result
 
     def vector(self, sizes: Sequence[Size]) -> ITensor:

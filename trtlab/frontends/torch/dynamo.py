@@ -89,7 +89,8 @@ class _Part(torch.nn.Module):
     def _watch(self, node: Any) -> Any:
         is_op = node.op == "call_function" and node.target is not operator.getitem
         step = _step(node) if is_op else {}
-        self._steps += [step] if is_op else []
+        if is_op:
+            self._steps.append(step)
         try:
             result = self._run_node(node)
         finally:

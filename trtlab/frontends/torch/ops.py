@@ -84,7 +84,8 @@ def declared_op(name: str, family: str, declaration: Declaration) -> Op:
     def idle(config: Config) -> list[str]:
         is_scalar = config.get("other", config.get("exponent")) is not None
         has_floats = config["input_dtype"] in (None, "float32") or name.startswith("torch.embedding")
-        return ["precision"] * (not has_floats) + ["other_dtype"] * is_scalar
+        names = [] if has_floats else ["precision"]
+        return [*names, "other_dtype"] if is_scalar else names
 
     return _op(name, f"PyTorch's {name.removeprefix('torch.')}", params, family, operands=operands, idle=idle)
 

@@ -34,7 +34,7 @@ def _distinct(config: Config, shape: list[int], dim: int) -> Operand:
     def domain(values: Array, rng: Rng) -> Array:
         whole = [limit if axis == dim % values.ndim else size for axis, size in enumerate(values.shape)]
         chosen = rng.random(whole).argsort(dim).take(np.arange(values.shape[dim]) % limit, dim)
-        return chosen - limit * bool(config.get("negative_indices"))
+        return chosen - limit if config.get("negative_indices") else chosen
 
     return Operand(tuple(shape), config["constant_indices"], domain, INT64)
 
