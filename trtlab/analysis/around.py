@@ -58,6 +58,7 @@ def grid_around(op_name: str, keywords: Config) -> dict[str, list[Any]]:
     axes = {name: list(param.values) for name, param in op.params.items() if param.role == "attribute" and param.values}
     axes["opset"] = [op.defaults["opset"]]
     grid = {
-        name: [keywords.get(name), *(v for v in values if v != keywords.get(name))] for name, values in axes.items()
+        name: [keywords.get(name), *(value for value in values if value != keywords.get(name))]
+        for name, values in axes.items()
     }
     return {name: values for name, values in grid.items() if len(values) > 1}

@@ -121,12 +121,12 @@ def grouped(table: Table, outcomes: Iterable[Outcome]) -> list[tuple[Cause | Non
     """Some of a run's cases by cause, the smallest first. Those that did not fail go by op, converter and status."""
     causes, wanted = causes_of(table), {outcome.id: outcome for outcome in outcomes}
     groups: list[tuple[Cause | None, list[Outcome]]] = [
-        (cause, own) for cause in causes if (own := [outcome for outcome in cause.cases if outcome.id in wanted])
+        (cause, cases) for cause in causes if (cases := [outcome for outcome in cause.cases if outcome.id in wanted])
     ]
     rest: dict[tuple[str, ...], list[Outcome]] = {}
     for outcome in sorted((outcome for outcome in wanted.values() if outcome.id not in causes.by_case), key=_plainness):
         rest.setdefault((outcome.op, outcome.config["converter"], outcome.status), []).append(outcome)
-    return groups + [(None, own) for own in rest.values()]
+    return groups + [(None, cases) for cases in rest.values()]
 
 
 def issue_of(cause: Cause) -> KnownIssue:

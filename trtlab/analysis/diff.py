@@ -93,11 +93,12 @@ class _FailingNodes:
     """A grid's new case was just not sampled before, but a model's new node is a change to the model."""
 
     def __init__(self, old: Table, new: Table) -> None:
-        self._failed, fail = (
-            {node for each in run.outcomes if each.status in FAILURES for node in _nodes(each)} for run in (old, new)
+        self._failed, failing = (
+            {node for outcome in run.outcomes if outcome.status in FAILURES for node in _nodes(outcome)}
+            for run in (old, new)
         )
-        self._fine = {node for each in old.outcomes for node in _nodes(each)} - self._failed
-        self._ops_with_more = Counter(op for op, _ in fail) - Counter(op for op, _ in self._failed)
+        self._fine = {node for outcome in old.outcomes for node in _nodes(outcome)} - self._failed
+        self._ops_with_more = Counter(op for op, _ in failing) - Counter(op for op, _ in self._failed)
 
     def kind(self, old: Outcome | None, new: Outcome | None) -> str | None:
         if new is None or new.status not in FAILURES or not _nodes(new):
@@ -130,7 +131,7 @@ def _kind(old: Outcome | None, new: Outcome | None) -> str:
 def changes_between(old: Table, new: Table) -> list[Change]:
     nodes = _FailingNodes(old, new)
     changes = (Change(nodes.kind(*pair) or _kind(*pair), *pair) for pair in pairs_of(old.outcomes, new.outcomes))
-    return sorted(changes, key=lambda each: CHANGES.index(each.kind))
+    return sorted(changes, key=lambda change: CHANGES.index(change.kind))
 
 
 @dataclass(frozen=True)
@@ -151,16 +152,16 @@ def fates_of(old: Causes, new: Causes, changes: list[Change]) -> list[Fate]:
     }
     fates = []
     for cause in new:
-        own = Counter(kinds["new"][outcome.id] for outcome in cause.cases)
-        if not own.keys() & set(_FAILS_AS_BEFORE):
-            fates.append(Fate("new", cause, "new" if own.keys() - {"only in new"} else "only in new"))
+        counts = Counter(kinds["new"][outcome.id] for outcome in cause.cases)
+        if not counts.keys() & set(_FAILS_AS_BEFORE):
+            fates.append(Fate("new", cause, "new" if counts.keys() - {"only in new"} else "only in new"))
     for cause in old:
-        own = Counter(
+        counts = Counter(
             "still failing" if (kind := kinds["old"][outcome.id]) in _FAILS_AS_BEFORE else kind
             for outcome in cause.cases
         )
-        parts = [f"{count:,} {kind}" for kind, count in own.most_common()]
-        fates.append(Fate("old", cause, next(iter(own)) if len(own) == 1 else ", ".join(parts)))
+        parts = [f"{count:,} {kind}" for kind, count in counts.most_common()]
+        fates.append(Fate("old", cause, next(iter(counts)) if len(counts) == 1 else ", ".join(parts)))
     return fates
 
 
@@ -228,6 +229,6 @@ class Comparison:
 
     def rows_of(self, fate: Fate) -> list[int]:
         """The ids in `table` of a cause's cases."""
-        own = {outcome.id for outcome in fate.cause.cases}
+        ids = {outcome.id for outcome in fate.cause.cases}
         sides = (getattr(change, fate.run) for change in self.changes)
-        return [row for row, outcome in enumerate(sides, 1) if outcome and outcome.id in own]
+        return [row for row, outcome in enumerate(sides, 1) if outcome and outcome.id in ids]

@@ -67,9 +67,9 @@ class Review:
             if latest_mark(self.on_cause(cause)) in _MARKS_OF_KNOWN
         ]
         for outcome in self._table.outcomes:
-            own = self._on_case.get(outcome.id, [])
-            if outcome.id in self._causes.by_case and latest_mark(own) in _MARKS_OF_KNOWN:
-                issues.append(_with_words(issue_of_case(outcome, self._table.axes), own))
+            notes = self._on_case.get(outcome.id, [])
+            if outcome.id in self._causes.by_case and latest_mark(notes) in _MARKS_OF_KNOWN:
+                issues.append(_with_words(issue_of_case(outcome, self._table.axes), notes))
         return issues
 
 
@@ -82,12 +82,12 @@ def _cause_of(note: Note, table: Table) -> Cause | None:
     if note.cause is None:
         return None
     causes, case = causes_of(table), table.by_identity.get(note.identity)
-    own = causes.by_case.get(case.id) if case else None
+    of_its_case = causes.by_case.get(case.id) if case else None
     alike = [cause for cause in causes if note.cause.startswith(f"{cause.kind}: ")]
     titled = [cause for cause in alike if note.cause.startswith(f"{cause.kind}: {cause.title} (")]
     same = [cause for cause in titled if cause.words == note.cause]
-    if own in same or (own in alike and not same):
-        return own
+    if of_its_case in same or (of_its_case in alike and not same):
+        return of_its_case
     return next(iter(same), titled[0] if len(titled) == 1 else None)
 
 

@@ -23,7 +23,7 @@ _KEPT = ("converter", "arch")
 
 def _weight(value: Any) -> float:
     if isinstance(value, list):
-        return sum(2 + _weight(each) for each in value)
+        return sum(2 + _weight(item) for item in value)
     if isinstance(value, int | float) and abs(value) < 2**62:
         return abs(value) + (0 if value == int(value) else 1) + (0.5 if value < 0 else 0)
     return 1
@@ -38,7 +38,7 @@ def _smaller(value: Any) -> Iterator[Any]:
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield value[:index] + value[index + 1 :]
-            yield from ([*value[:index], each, *value[index + 1 :]] for each in _smaller(item))
+            yield from ([*value[:index], smaller, *value[index + 1 :]] for smaller in _smaller(item))
     elif isinstance(value, float):
         yield from (0.0, 1.0)
     elif isinstance(value, int) and not isinstance(value, bool):
@@ -97,10 +97,10 @@ def shrink(
             now = best.config[name]
             tries = [param.default, *param.values, *(_smaller(now) if param.role != "setting" else ())]
             # An empty tensor would fail for reasons of its own, or hide the fault.
-            tries = [each for each in tries if param.role != "size" or not isinstance(each, list) or 0 not in each]
-            tries = [each for each in tries if each is not None or name != "input_shape"]  # unset is no smaller
-            simpler = [each for each in tries if complexity(name, param, each) < complexity(name, param, now)]
-            for value in sorted(simpler, key=lambda each: complexity(name, param, each)):
+            tries = [value for value in tries if param.role != "size" or not isinstance(value, list) or 0 not in value]
+            tries = [value for value in tries if value is not None or name != "input_shape"]  # unset is no smaller
+            simpler = [value for value in tries if complexity(name, param, value) < complexity(name, param, now)]
+            for value in sorted(simpler, key=lambda value: complexity(name, param, value)):
                 outcome = search.attempt(best.config, {name: value})
                 if outcome and _shows_the_same_fault(outcome, failure, cause, others):
                     best, improved = outcome, True
@@ -111,7 +111,7 @@ def shrink(
 def _nudged(value: Any) -> Iterator[Any]:
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from ([*value[:index], each, *value[index + 1 :]] for each in _nudged(item))
+            yield from ([*value[:index], nudged, *value[index + 1 :]] for nudged in _nudged(item))
     elif isinstance(value, int) and not isinstance(value, bool):
         yield from (value - 1, value + 1)
 
@@ -121,12 +121,17 @@ def nearest_passing(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) ->
     search, params = _Search(op, judge), _changeable(op, failure.config, pinned)
     config = failure.config
     # Other data is no fix, and a changed attribute tells more than a changed size.
-    names = sorted(params.keys() - {"data_seed", "distribution"}, key=lambda n: (params[n].role != "attribute", n))
-    steps = [(name, each) for name in names if params[name].role != "setting" for each in _nudged(config[name])]
+    names = sorted(
+        params.keys() - {"data_seed", "distribution"}, key=lambda name: (params[name].role != "attribute", name)
+    )
+    steps = [(name, value) for name in names if params[name].role != "setting" for value in _nudged(config[name])]
     steps += [
-        (name, each) for name in names for each in (params[name].default, *params[name].values) if each != config[name]
+        (name, value)
+        for name in names
+        for value in (params[name].default, *params[name].values)
+        if value != config[name]
     ]
-    pairs = (dict(each) for each in itertools.combinations(steps, 2) if each[0][0] != each[1][0])
+    pairs = (dict(pair) for pair in itertools.combinations(steps, 2) if pair[0][0] != pair[1][0])
     for changes in itertools.chain(({name: value} for name, value in steps), itertools.islice(pairs, 5000)):
         outcome = search.attempt(config, changes)
         if outcome and outcome.status == "passed":

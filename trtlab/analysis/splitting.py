@@ -69,11 +69,11 @@ class Splitter:
         """A case that several rules cover, or none, goes to the one whose own cases it is most like."""
         parts = []
         for rule in rules:
-            own = self._failing & rule.mask
+            exclusive = self._failing & rule.mask
             for other in rules:
                 if other is not rule:
-                    own &= ~other.mask
-            parts.append(_Part(own, rule))
+                    exclusive &= ~other.mask
+            parts.append(_Part(exclusive, rule))
         # A rule that has no case to itself keeps those that no earlier rule covers.
         taken = 0
         for part in parts:
@@ -103,26 +103,26 @@ class Splitter:
                 by_symptom[symptom] = by_symptom.get(symptom, 0) | 1 << index
                 telling |= 1 << index
         by_symptom.pop(None, None)
-        for own in sorted(by_symptom.values(), key=int.bit_count, reverse=True)[:3]:
-            rest, vague = telling & ~own, part.cases & ~telling
-            if not rest or not self._differ_in_kind(own, rest):
+        for showing in sorted(by_symptom.values(), key=int.bit_count, reverse=True)[:3]:
+            rest, vague = telling & ~showing, part.cases & ~telling
+            if not rest or not self._differ_in_kind(showing, rest):
                 continue
-            if rule := self._exact_rule(own, rest):
-                own |= vague & rule.mask
-            elif rule := self._exact_rule(rest, own):
-                own |= vague & ~rule.mask
+            if rule := self._exact_rule(showing, rest):
+                showing |= vague & rule.mask
+            elif rule := self._exact_rule(rest, showing):
+                showing |= vague & ~rule.mask
             else:
                 continue
-            rest = part.cases & ~own
+            rest = part.cases & ~showing
             return [
-                _Part(own, part.rule, part.apart_from | rest),
-                *self._split_by_symptom(_Part(rest, part.rule, part.apart_from | own)),
+                _Part(showing, part.rule, part.apart_from | rest),
+                *self._split_by_symptom(_Part(rest, part.rule, part.apart_from | showing)),
             ]
         return [part]
 
-    def _differ_in_kind(self, own: int, rest: int) -> bool:
+    def _differ_in_kind(self, showing: int, rest: int) -> bool:
         """A fault that scales by one factor here and by others there, or moves values less neatly, is still one."""
-        pattern = self._outcomes(own)[0].pattern
+        pattern = self._outcomes(showing)[0].pattern
         others = Counter(outcome.pattern for outcome in self._outcomes(rest))
         alike = others[pattern]
         if pattern not in PATTERNS_WITH_A_FIGURE:
@@ -220,5 +220,10 @@ def _overlap(first: Counter[str], second: Counter[str]) -> float:
 
 def _differ_in_one_value(first: Rule, second: Rule) -> bool:
     clauses = [{str(term.clause): term.clause for term in rule.terms} for rule in (first, second)]
-    own = [[clause for text, clause in side.items() if text not in other] for side, other in (clauses, clauses[::-1])]
-    return all(len(side) == 1 and side[0].sign in ("==", "in") for side in own) and own[0][0].name == own[1][0].name
+    unshared = [
+        [clause for text, clause in side.items() if text not in other] for side, other in (clauses, clauses[::-1])
+    ]
+    return (
+        all(len(side) == 1 and side[0].sign in ("==", "in") for side in unshared)
+        and unshared[0][0].name == unshared[1][0].name
+    )

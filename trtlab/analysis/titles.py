@@ -14,8 +14,8 @@ _LAYER_NAME = re.compile(r"\[\w+\]-\[\S+\]-\[\S+\]: ")  # Torch-TensorRT's would
 _WEIGHTS: dict[str, float] = {
     "": 0,
     Pattern.OTHER: 0.5,
-    Pattern.EDGES: 0.3,
-}  # in a small tensor, everything is at an edge
+    Pattern.EDGES: 0.3,  # in a small tensor, everything is at an edge
+}
 _OF_PATTERN = {
     Pattern.SCALED: "Values scaled",
     Pattern.OFFSET: "Values off by a constant",

@@ -124,7 +124,7 @@ def _for_a_refusal(finding: Finding, node: onnx.NodeProto, edition: str | None) 
             "TensorRT builds both branches for every size in the profile, and needs equal shapes from them. "
             "PyTorch writes such an If for squeeze(dim) on a dynamic size: use indexing or reshape in its place."
         )
-    has_reduction = op.startswith("Scatter") and any(own.name == "reduction" for own in node.attribute)
+    has_reduction = op.startswith("Scatter") and any(attribute.name == "reduction" for attribute in node.attribute)
     is_rtx_alone = edition == "rtx" and (op in _ONLY_IN_CLASSIC or (has_reduction and op == "ScatterElements"))
     by_message = (advice for pattern, advice in _BY_MESSAGE.items() if re.search(pattern, finding.message, re.I))
     return " ".join(filter(None, [_RTX_ALONE if is_rtx_alone else "", _BY_OP.get(op) or next(by_message, "")]))

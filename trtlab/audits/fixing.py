@@ -96,8 +96,14 @@ def fix(
         _sign(model)
         table = audit(replace(request, model=model, title=title, against=request.model))
         failures = [finding for finding in Standing(table).findings if finding.fails]
-        blocked = {own.node for own in failures if own.node and own.kind in BLOCKERS and own.op in LAST_RESORT_OPS}
-        suspects = {own.node for own in failures if own.kind not in (FindingKind.SHAPE, FindingKind.MALFORMED)}
+        blocked = {
+            finding.node
+            for finding in failures
+            if finding.node and finding.kind in BLOCKERS and finding.op in LAST_RESORT_OPS
+        }
+        suspects = {
+            finding.node for finding in failures if finding.kind not in (FindingKind.SHAPE, FindingKind.MALFORMED)
+        }
         too_narrow = casting.narrow.intersection(suspects) - (blocked - refused)
         drifts = bool(casting.narrow) and any(finding.kind in PRECISION_FAULTS for finding in failures)
         if blocked <= refused and not too_narrow and not drifts:

@@ -129,7 +129,9 @@ class Onsets:
         if self._drifts[name].flushed < _FLUSHED and self._producers[name].op_type not in _MAGNIFY_A_ZERO:
             return None
         found = name if self._drifts[name].flushed >= _FLUSHED else None
-        while earlier := [own for own in self._inputs(name) if self._drifts.get(own, Drift()).flushed >= _FLUSHED]:
+        while earlier := [
+            source for source in self._inputs(name) if self._drifts.get(source, Drift()).flushed >= _FLUSHED
+        ]:
             found = name = earlier[-1]
         # Larger values become zero by cancelling.
         return found if found and self._in_fp16(found) and self._drifts[found].flushed_peak < FP16_MIN else None
@@ -164,7 +166,7 @@ class Onsets:
             return self._underflow(flushed, f"so {effect}")
         growth = f"from {percent(start)} to {percent(end)}" if math.isfinite(end) else "to infinity"
         story = f"the error jumps here {growth}" if jumps else f"the error builds up, and most here, {growth}"
-        has_halves = any(own.dtype.itemsize == 2 for tensor in before if (own := self._survey.tensors.get(tensor)))
+        has_halves = any(seen.dtype.itemsize == 2 for tensor in before if (seen := self._survey.tensors.get(tensor)))
         return self._finding(
             FindingKind.DRIFT if has_halves or not jumps else FindingKind.WRONG, name, f"{story}; {effect}"
         )

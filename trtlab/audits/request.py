@@ -43,12 +43,12 @@ class AuditRequest:
             other = tidied(load_model(self.against))
         except InvalidCase as error:
             raise UsageError(f"{name}: {error}") from None
-        own, theirs = (sorted(value.name for value in runtime_inputs(each.graph)) for each in (model, other))
-        if not set(theirs) <= set(own):
-            raise UsageError(f"{name} takes the inputs {', '.join(theirs)}, but {self.title} takes {', '.join(own)}")
-        own, theirs = ([value.name for value in each.graph.output] for each in (model, other))
-        if not set(own) <= set(theirs) and len(own) != len(theirs):
-            raise UsageError(f"{name} gives the outputs {', '.join(theirs)}, but {self.title} gives {', '.join(own)}")
+        ours, theirs = (sorted(value.name for value in runtime_inputs(proto.graph)) for proto in (model, other))
+        if not set(theirs) <= set(ours):
+            raise UsageError(f"{name} takes the inputs {', '.join(theirs)}, but {self.title} takes {', '.join(ours)}")
+        ours, theirs = ([value.name for value in proto.graph.output] for proto in (model, other))
+        if not set(ours) <= set(theirs) and len(ours) != len(theirs):
+            raise UsageError(f"{name} gives the outputs {', '.join(theirs)}, but {self.title} gives {', '.join(ours)}")
         return other
 
 

@@ -40,14 +40,14 @@ class Standing:
     def _as_an_outcome(self, finding: Finding) -> Outcome | None:
         if finding.kind not in REASON_OF or not self.cases:
             return None
-        verdict, own = Verdict(REASON_OF[finding.kind], Stage.COMPARING), self.cases.get(finding.node or "")
-        if own is None:
+        verdict, outcome = Verdict(REASON_OF[finding.kind], Stage.COMPARING), self.cases.get(finding.node or "")
+        if outcome is None:
             other = next(iter(self.cases.values()))
             config: Config = other.config | {"node": finding.node, "attributes": {}}
             return replace(other, verdict=verdict, case=Case(Subject(Kind.NODE, finding.op or ""), config))
-        is_its_own = own.status in FAILURES and finding.message.endswith(own.message)
-        case = replace(own.case, config=own.config | {"node": finding.node})
-        return replace(own, case=case, verdict=own.verdict if is_its_own else verdict)
+        is_its_own = outcome.status in FAILURES and finding.message.endswith(outcome.message)
+        case = replace(outcome.case, config=outcome.config | {"node": finding.node})
+        return replace(outcome, case=case, verdict=outcome.verdict if is_its_own else verdict)
 
     def _covering(self, finding: Finding) -> list[KnownIssue]:
         outcome = self._as_an_outcome(finding)
@@ -78,4 +78,4 @@ class Standing:
     def notes(self) -> list[str]:
         in_use = [issue for finding in self.examination.findings for issue in self._covering(finding)]
         stale = [issue for issue in self.table.stale_issues if issue not in in_use]
-        return [*self.examination.notes, *(f"Stale known issue, as nothing fails so: {own.where}" for own in stale)]
+        return [*self.examination.notes, *(f"Stale known issue, as nothing fails so: {issue.where}" for issue in stale)]

@@ -76,7 +76,7 @@ def limit_of(graph: onnx.GraphProto, survey: Survey, output: str, has_tf32: bool
     nodes += [node for body in inner for node in body.node]
     weights = [tensor for scope in (graph, *inner) for tensor in scope.initializer if tensor.name in before]
     codes = {tensor.data_type for tensor in weights} | {
-        attributes_of(n).get("to") for n in nodes if n.op_type == "Cast"
+        attributes_of(node).get("to") for node in nodes if node.op_type == "Cast"
     }
     dtypes = {survey.tensors[name].dtype for name in before & survey.tensors.keys()}
     ops = {node.op_type for node in nodes}

@@ -18,11 +18,11 @@ def unless_sized(failures: Iterator[Finding], alone: list[Finding], usable: int)
     invalid = {finding.node: finding for finding in alone if finding.kind is FindingKind.MALFORMED}
     kept = []
     for failure in failures:
-        own = invalid.get(failure.node)
-        if own and not usable and "type" in own.message:
+        malformed = invalid.get(failure.node)
+        if malformed and not usable and "type" in malformed.message:
             continue
-        if own in alone:
-            alone.remove(own)
+        if malformed in alone:
+            alone.remove(malformed)
         kept.append(failure)
     return kept
 
@@ -54,17 +54,23 @@ def ordered(findings: list[Finding], graph: onnx.GraphProto) -> list[Finding]:
     names = {node.name for node in all_nodes(graph)}
     gravest: dict[str, Finding] = {}
     for finding in sorted(findings, key=lambda finding: list(FindingKind).index(finding.kind)):
-        own = finding if finding.node in names else replace(finding, node=None)
-        gravest.setdefault(own.node or f"{own.kind} {own.message.partition('), ')[2] or own.message}", own)
+        placed = finding if finding.node in names else replace(finding, node=None)
+        gravest.setdefault(
+            placed.node or f"{placed.kind} {placed.message.partition('), ')[2] or placed.message}", placed
+        )
     return sorted(
-        gravest.values(), key=lambda own: (not own.fails, own.kind in WARNINGS, depths.get(own.node or "", len(depths)))
+        gravest.values(),
+        key=lambda finding: (not finding.fails, finding.kind in WARNINGS, depths.get(finding.node or "", len(depths))),
     )
 
 
 def output_errors(graph: onnx.GraphProto, traces: Traces, limits: dict[str, float]) -> Iterator[OutputError]:
     for name in dict.fromkeys(value.name for value in graph.output if value.name in limits):
         drifts = [
-            own[name] for trace in traces.by_point for own in (trace.outputs, trace.engine_outputs) if name in own
+            by_output[name]
+            for trace in traces.by_point
+            for by_output in (trace.outputs, trace.engine_outputs)
+            if name in by_output
         ]
         yield OutputError(name, max(drift.error if drift.is_finite else math.inf for drift in drifts), limits[name])
 

@@ -1,1 +1,1 @@
-"""Cases as pytest files."""
+"""Cases as pytest files, and as scripts to paste."""

@@ -41,13 +41,13 @@ def _atom(value: Any) -> str:
 def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
     """A container's opening, its items with what precedes each, and its closing."""
     if isinstance(value, dict):
-        return "{", [(f"{_atom(key)}: ", each) for key, each in value.items()], "}"
+        return "{", [(f"{_atom(key)}: ", item) for key, item in value.items()], "}"
     if isinstance(value, list | tuple):
-        return "[", [("", each) for each in value], "]"
+        return "[", [("", item) for item in value], "]"
     if isinstance(value, Call):
-        named = {key: each for key, each in value.keywords.items() if key.isidentifier() and not keyword.iskeyword(key)}
-        rest = {key: each for key, each in value.keywords.items() if key not in named}
-        items = [("", each) for each in value.arguments] + [(f"{key}=", each) for key, each in named.items()]
+        named = {key: item for key, item in value.keywords.items() if key.isidentifier() and not keyword.iskeyword(key)}
+        rest = {key: item for key, item in value.keywords.items() if key not in named}
+        items = [("", item) for item in value.arguments] + [(f"{key}=", item) for key, item in named.items()]
         return f"{value.function}(", items + ([("**", rest)] if rest else []), ")"
     return None
 
@@ -55,7 +55,7 @@ def _parts(value: Any) -> tuple[str, list[tuple[str, Any]], str] | None:
 def _flat(value: Any) -> str:
     if (parts := _parts(value)) is None:
         return _atom(value)
-    return parts[0] + ", ".join(prefix + _flat(each) for prefix, each in parts[1]) + parts[2]
+    return parts[0] + ", ".join(prefix + _flat(item) for prefix, item in parts[1]) + parts[2]
 
 
 def source(value: Any, prefix: str = "", depth: int = 0, suffix: str = "") -> str:
@@ -65,7 +65,7 @@ def source(value: Any, prefix: str = "", depth: int = 0, suffix: str = "") -> st
     if len(line) <= WIDTH:
         return line
     if parts and parts[1]:
-        items = [source(each, before, depth + 1, ",") for before, each in parts[1]]
+        items = [source(item, before, depth + 1, ",") for before, item in parts[1]]
         return "\n".join([f"{indent}{prefix}{parts[0]}", *items, f"{indent}{parts[2]}{suffix}"])
     room = WIDTH - len(indent) - len(_INDENT) - 2
     if not isinstance(value, str) or (len(_atom(value)) <= room and not prefix):
@@ -75,14 +75,16 @@ def source(value: Any, prefix: str = "", depth: int = 0, suffix: str = "") -> st
         if len(_atom(pieces[-1] + character)) > room or pieces[-1].endswith("\n"):
             pieces.append("")
         pieces[-1] += character
-    return "\n".join([f"{indent}{prefix}(", *(indent + _INDENT + _atom(each) for each in pieces), f"{indent}){suffix}"])
+    return "\n".join(
+        [f"{indent}{prefix}(", *(indent + _INDENT + _atom(piece) for piece in pieces), f"{indent}){suffix}"]
+    )
 
 
 def docstring(paragraphs: list[str]) -> str:
     """A module docstring in which any text stays text."""
     lines = []
     for paragraph in paragraphs:
-        printable = "".join(each if each.isprintable() else " " for each in paragraph)
+        printable = "".join(character if character.isprintable() else " " for character in paragraph)
         # Wrapped before escaping, so that no escape is split; narrower where escapes will lengthen it.
         width = WIDTH - 4 if '"""' not in printable and "\\" not in printable else WIDTH // 2 - 2
         wrapped = textwrap.fill(printable, width, break_on_hyphens=False)

@@ -115,10 +115,10 @@ def _module(name: str, repros: Sequence[Repro], preamble: Preamble, data: DataFi
     }
     rows = []
     for repro, subject, call in zip(repros, subjects, calls, strict=True):
-        own = {key: value for key, value in call.items() if key not in common}
+        differing = {key: value for key, value in call.items() if key not in common}
         model = [subject] if is_traced(repro) else [] if repro.case.is_op else [data.model(repro, name, preamble)]
         fusion = (repro.outcome.build.kernel_count, bool(repro.outcome.build.ran_quantized)) if style.kernels else ()
-        rows.append(Call("pytest.param", (*model, own, *fusion), {"id": _test_id(repro, own)}))
+        rows.append(Call("pytest.param", (*model, differing, *fusion), {"id": _test_id(repro, differing)}))
     common_name, cases_name = preamble.free_name("COMMON"), preamble.free_name("CASES")
     tables = f"{source(common, f'{common_name} = ')}\n{source(rows, f'{cases_name} = ')}"
     head = docstring([*observation(repros), *([_CLOSING] if first.outcome.failed else [])])
@@ -142,9 +142,11 @@ def _test_function(name: str, first: Repro, subject: Any, common_name: str, case
     return "\n".join([*lines, _BODY.format(call=call)]) + (_FUSION if style.kernels else "")
 
 
-def _test_id(repro: Repro, own: dict[str, Any]) -> str:
+def _test_id(repro: Repro, differing: dict[str, Any]) -> str:
     if repro.case.is_op:
-        text = "-".join(f"{key}={label(value)}" for key, value in own.items() if key not in ("tensors", "expected"))
+        text = "-".join(
+            f"{key}={label(value)}" for key, value in differing.items() if key not in ("tensors", "expected")
+        )
     else:
         text = repro.case.node or repro.case.op
     return re.sub(r"[^\w=.,-]", "", text.replace(",", "x"), flags=re.ASCII)[:_MAX_ID] or "case"

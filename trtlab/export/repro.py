@@ -86,7 +86,7 @@ def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list
     """For cases of a run. Where `code` lacks a function of the user's, the run's record of it stands in."""
     repros = []
     for outcome, case in zip(outcomes, table.store.cases(outcomes), strict=True):
-        own = repro_with(code, outcome, table.options_of(outcome))
+        local = repro_with(code, outcome, table.options_of(outcome))
         # A scan that finished has checked the earlier results against its own version of the code.
         scopes = [
             scan.scope
@@ -94,11 +94,13 @@ def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list
             if scan.id == outcome.scan or (scan.finished and scan.id > outcome.scan)
         ]
         name = case.settings.converter
-        converter = own.converter or next(
+        converter = local.converter or next(
             (scope.converters[name] for scope in scopes if name in scope.converters), None
         )
-        user_op = own.user_op or next((scope.user_ops[case.op] for scope in scopes if case.op in scope.user_ops), None)
-        is_from_file = converter is not own.converter or user_op is not own.user_op
+        user_op = local.user_op or next(
+            (scope.user_ops[case.op] for scope in scopes if case.op in scope.user_ops), None
+        )
+        is_from_file = converter is not local.converter or user_op is not local.user_op
         traced = table.store.evidence(outcome.id).get("traced", "") if case.op.endswith("()") else ""
-        repros.append(Repro(outcome, case, own.options, converter, user_op, is_from_file, traced=traced))
+        repros.append(Repro(outcome, case, local.options, converter, user_op, is_from_file, traced=traced))
     return repros

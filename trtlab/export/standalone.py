@@ -50,7 +50,7 @@ def _module(repro: Repro) -> str:
     model = onnx.ModelProto.FromString(outcome.attachments.files["model.onnx"])
     del model.graph.value_info[:]
     arrays = [np.load(io.BytesIO(data)) for name, data in outcome.attachments.files.items() if name.endswith(".npy")]
-    is_half = any(each.type.tensor_type.elem_type in HALVES for each in (*model.graph.input, *model.graph.output))
+    is_half = any(value.type.tensor_type.elem_type in HALVES for value in (*model.graph.input, *model.graph.output))
     quantized = {"int8": 1 / 100, "fp8": 1 / 8}.get(config["precision"])
     is_rtx = outcome.environment.edition == "rtx"
     # TensorRT-RTX multiplies fp32 as TF32, whatever its flag says.

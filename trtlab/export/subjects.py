@@ -40,5 +40,5 @@ def subject_of(repro: Repro, preamble: Preamble, number: int = 0) -> tuple[Any, 
         raise UsageError(f"{repro.case.op} is no plain function, and its trace is not at hand; move it into a def")
     name = f"traced_{number}" if number else "traced"
     preamble.define(Origin(name, statements=(repro.traced.replace("traced", name, 1),)))
-    own = get_op(repro.case.op).params  # the trace holds the others
-    return Code(name), {key: value for key, value in keywords.items() if key in own or key not in repro.case.config}
+    params = get_op(repro.case.op).params  # the trace holds the others
+    return Code(name), {key: value for key, value in keywords.items() if key in params or key not in repro.case.config}

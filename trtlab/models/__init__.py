@@ -1,1 +1,1 @@
-"""Users' whole models: reading them, and lifting their nodes."""
+"""Users' whole models: reading them, stepping through them, lifting, cutting, tracing and casting."""

@@ -121,7 +121,7 @@ class _Search:
 
     def _named(self, refusal: _Refusal) -> list[Finding]:
         """The nodes that the refusal names, and with them the suspects of the same operators."""
-        messages = {self._owners[name]: own for name, own in refusal.by_node.items() if name in self._owners}
+        messages = {self._owners[name]: message for name, message in refusal.by_node.items() if name in self._owners}
         # A plain word may be a name by chance.
         words = re.findall(r"[^\s,;()\[\]{}'\"]*[\d/_][^\s,;()\[\]{}'\"]*", refusal.message)
         named = [

@@ -109,12 +109,15 @@ class _Chooser:
         self._truths = self._outputs(self._model, widens=True)
         self._clamp_masks()
         graph = self._model.graph
-        wide_points = [Point(p.name, p.sizes, {name: widen(own) for name, own in p.feed.items()}) for p in order.points]
+        wide_points = [
+            Point(point.name, point.sizes, {name: widen(array) for name, array in point.feed.items()})
+            for point in order.points
+        ]
         self._seen = survey(self._errand, self._model, wide_points, self._runner).tensors
         self._weights = {tensor.name: tensor for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT}
         floats = {name for name, seen in self._seen.items() if seen.dtype == FLOAT32} | self._weights.keys()
         code, opset = helper.np_dtype_to_tensor_dtype(order.half), opset_of(self._model)
-        self._slots = {node.name: own for node in graph.node if (own := slots_of(node, floats, opset, code))}
+        self._slots = {node.name: slots for node in graph.node if (slots := slots_of(node, floats, opset, code))}
         self._nodes = {node.name: node for node in graph.node}
         self._caster = Caster(self._model, order.half, self._edges, floats)
         reasons = self._needing_fp32()
@@ -182,7 +185,7 @@ class _Chooser:
             if exact.intersection(self._nodes[name].output):
                 reasons[name] = BY_EXACTNESS
             elif self._order.half == FLOAT16 and not all(
-                self._fits(own, room.get(own, HEADROOM)) for own in self._tensors(name)
+                self._fits(tensor, room.get(tensor, HEADROOM)) for tensor in self._tensors(name)
             ):
                 reasons[name] = BY_RANGE
         return reasons
@@ -206,8 +209,8 @@ class _Chooser:
         return seen.peak * room <= FP16_MAX and seen.least_peak >= FP16_MIN * room
 
     def _worth(self, names: list[str]) -> int:
-        weights = (self._weights[own] for name in names for own in self._tensors(name) if own in self._weights)
-        return sum(math.prod(tensor.dims) for tensor in weights) + _NODE_WORTH * len(names)
+        weights = (self._weights[tensor] for name in names for tensor in self._tensors(name) if tensor in self._weights)
+        return sum(math.prod(weight.dims) for weight in weights) + _NODE_WORTH * len(names)
 
     def _within_the_error(self, candidates: list[str]) -> set[str]:
         """Takes stretches of the graph that stay within the error, the most valuable first, and halves the others."""
@@ -224,5 +227,5 @@ class _Chooser:
 
     def _with_few_casts(self, names: list[str]) -> list[str]:
         heavy = {name for name in names if self._nodes[name].op_type in PRODUCT_OPS or self._worth([name]) > _HEAVY}
-        tensors = {name: [own for own in self._tensors(name) if own not in self._weights] for name in names}
+        tensors = {name: [tensor for tensor in self._tensors(name) if tensor not in self._weights] for name in names}
         return Borders(self._model.graph, tensors, heavy, self._edges).with_few_casts()

@@ -47,9 +47,13 @@ def constants_as_weights(graph: onnx.GraphProto) -> None:
 def _parameters(op_type: str, opset: int, half: int) -> tuple[list[str | None], list[str | None]]:
     """The type parameter of each input and output, or None where that can't be the 16-bit type."""
     schema = onnx.defs.get_schema(op_type, opset)
-    able = {own.type_param_str for own in schema.type_constraints if _TYPE_NAMES[half] in own.allowed_type_strs}
+    able = {
+        constraint.type_param_str
+        for constraint in schema.type_constraints
+        if _TYPE_NAMES[half] in constraint.allowed_type_strs
+    }
     inputs, outputs = (
-        [own.type_str if own.type_str in able else None for own in formals]
+        [formal.type_str if formal.type_str in able else None for formal in formals]
         for formals in (schema.inputs, schema.outputs)
     )
     return inputs, outputs
@@ -63,14 +67,18 @@ def slots_of(node: onnx.NodeProto, floats: Collection[str], opset: int, half: in
     if node.op_type in TAKE_ANY_TYPE:
         return Slots((), (0,)) if node.output[0] in floats and formal_outputs[0] else None
     # The last one may be variadic.
-    reads = {slot: formal_inputs[min(slot, len(formal_inputs) - 1)] for slot, n in enumerate(node.input) if n in floats}
+    reads = {
+        slot: formal_inputs[min(slot, len(formal_inputs) - 1)] for slot, name in enumerate(node.input) if name in floats
+    }
     gives = {
-        slot: formal_outputs[min(slot, len(formal_outputs) - 1)] for slot, n in enumerate(node.output) if n in floats
+        slot: formal_outputs[min(slot, len(formal_outputs) - 1)]
+        for slot, name in enumerate(node.output)
+        if name in floats
     }
     narrowed = set(reads.values()) - {None}
     if not narrowed or next(iter(reads.values())) is None:
         return None
-    return Slots(*(tuple(slot for slot, own in side.items() if own in narrowed) for side in (reads, gives)))
+    return Slots(*(tuple(slot for slot, parameter in side.items() if parameter in narrowed) for side in (reads, gives)))
 
 
 class Caster:

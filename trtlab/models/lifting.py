@@ -154,8 +154,8 @@ class _Lifter:
             if not shapes.keys() >= {*corners.values(), scope.place}:
                 return {}
             low, best, high = (shapes[corners[corner]] for corner in CORNERS)
-            own = shapes[scope.place]
-            if not all(a <= b <= c and a <= d <= c for a, b, c, d in zip(low, best, high, own, strict=True)):
+            here = shapes[scope.place]
+            if not all(a <= b <= c and a <= d <= c for a, b, c, d in zip(low, best, high, here, strict=True)):
                 return {}
             profile[name] = (low, best, high)
         return profile

@@ -69,20 +69,20 @@ class NodeRunner:
 
     def _alone(self, node: onnx.NodeProto, sources: dict[str, Value]) -> tuple[onnx.ModelProto, dict[str, Value]]:
         """Without names, sizes and weights, so that one session serves all nodes of a kind."""
-        own = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
+        bare = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
         if any(bodies(node)):  # they read outer values by name
-            own.input.extend(node.input)
-            own.output.extend(node.output)
+            bare.input.extend(node.input)
+            bare.output.extend(node.output)
             feed = sources
         else:
-            own.input.extend(name and f"input{slot}" for slot, name in enumerate(node.input))
-            own.output.extend(name and f"output{slot}" for slot, name in enumerate(node.output))
-            feed = {new: sources[name] for new, name in zip(own.input, node.input, strict=True) if name}
+            bare.input.extend(name and f"input{slot}" for slot, name in enumerate(node.input))
+            bare.output.extend(name and f"output{slot}" for slot, name in enumerate(node.output))
+            feed = {new: sources[name] for new, name in zip(bare.input, node.input, strict=True) if name}
         if node.op_type in RANDOM and all(attribute.name != "seed" for attribute in node.attribute):
-            own.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) % 2**20)))
+            bare.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) % 2**20)))
         inputs = [_declared(name, value) for name, value in feed.items()]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in own.output if name]
-        graph = helper.make_graph([own], "node", inputs, outputs)
+        outputs = [helper.make_empty_tensor_value_info(name) for name in bare.output if name]
+        graph = helper.make_graph([bare], "node", inputs, outputs)
         return helper.make_model(graph, opset_imports=self._opsets, ir_version=IR_VERSION), feed
 
     def _prepare(self, model: onnx.ModelProto) -> _Prepared:

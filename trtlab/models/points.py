@@ -114,24 +114,24 @@ def plan(
     """
     axes = {symbol: axis for value in runtime_inputs(model.graph) for axis, symbol in symbols_of(value).items()}
     for end in (0, 2):
-        check_names(model, model_config({"dims": {symbol: own[end] for symbol, own in ranges.items()}}), {})
+        check_names(model, model_config({"dims": {symbol: span[end] for symbol, span in ranges.items()}}), {})
     seen = [_sizes_in(model, given) for given in sets]
     assumed = [symbol for symbol in axes if symbol not in ranges]
     every = {symbol: ranges.get(symbol) or _assumed_range(symbol, axis, seen, doubles) for symbol, axis in axes.items()}
     points, notes = [], []
-    for number, (given, own) in enumerate(zip(sets, seen, strict=True), 1):
-        sizes = {symbol: own.get(symbol, every[symbol][1]) for symbol in axes}
+    for number, (given, given_sizes) in enumerate(zip(sets, seen, strict=True), 1):
+        sizes = {symbol: given_sizes.get(symbol, every[symbol][1]) for symbol in axes}
         name = f"input set {number}" if len(sets) > 1 else "the given inputs"
-        point, own_notes = point_at(model, name, model_config({"dims": sizes}), given)
+        point, point_notes = point_at(model, name, model_config({"dims": sizes}), given)
         points.append(point)
-        notes += own_notes
+        notes += point_notes
         notes += [
             f"In {name}, {symbol} is {size}, so an engine for {every[symbol][0]} to {every[symbol][2]} would refuse it."
             for symbol, size in sizes.items()
             if not every[symbol][0] <= size <= every[symbol][2]
         ]
     for position, corner in enumerate(CORNERS):
-        sizes = {symbol: own[position] for symbol, own in every.items()}
+        sizes = {symbol: span[position] for symbol, span in every.items()}
         if all(point.sizes != sizes for point in points):
             points.append(replace(_made_up(model, sets, sizes), is_assumed=bool(assumed)))
         place = next(place for place, point in enumerate(points) if point.sizes == sizes)
@@ -147,7 +147,9 @@ def plan(
 def _made_up(model: onnx.ModelProto, sets: Sequence[dict[str, Array]], sizes: Sizes) -> Point:
     fitted = resized(model, sets[0], sizes) if sets else {}
     point = point_at(model, "", model_config({"dims": sizes}), fitted)[0]
-    positions = {name for name, own in fitted.items() if any(_counts_from_zero(own, axis) for axis in range(own.ndim))}
+    positions = {
+        name for name, array in fitted.items() if any(_counts_from_zero(array, axis) for axis in range(array.ndim))
+    }
     return replace(point, invented=tuple(name for name in point.feed if name not in positions))
 
 
@@ -158,7 +160,7 @@ def _sizes_in(model: onnx.ModelProto, given: dict[str, Array]) -> Sizes:
 
 
 def _assumed_range(symbol: str, axis: int, seen: list[Sizes], doubles: bool) -> Range:
-    sizes = sorted({own[symbol] for own in seen if symbol in own})
+    sizes = sorted({given_sizes[symbol] for given_sizes in seen if symbol in given_sizes})
     if not sizes:
         usual = DEFAULT_LENGTH if axis else DEFAULT_BATCH
         sizes = [usual, 2 * usual]

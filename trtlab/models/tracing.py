@@ -73,7 +73,8 @@ class _Truth:
         self.ops = {name: node.op_type for node in model.graph.node for name in node.output}
 
     def at(self, point: Point) -> Stepper:
-        return Stepper(self.graph, self._runner, {name: widen(own) for name, own in point.feed.items()}, point.sizes)
+        feed = {name: widen(array) for name, array in point.feed.items()}
+        return Stepper(self.graph, self._runner, feed, point.sizes)
 
 
 class _Tracer:
@@ -210,8 +211,10 @@ class _Tracer:
             trace.findings.append(Finding(FindingKind.REJECTED, None, f"{LOCAL_FUNCTIONS}: {error}"))
             return
         for name in outputs.keys() & wanted.keys() & trace.outputs.keys():
-            own = drift_of(wanted[name], outputs[name]) if outputs[name].shape == wanted[name].shape else Drift(np.inf)
-            if own != trace.outputs[name] and own.exceeds(2 * trace.outputs[name].error + MAX_ERRORS["fp32"]):
+            drift = (
+                drift_of(wanted[name], outputs[name]) if outputs[name].shape == wanted[name].shape else Drift(np.inf)
+            )
+            if drift != trace.outputs[name] and drift.exceeds(2 * trace.outputs[name].error + MAX_ERRORS["fp32"]):
                 message = f"{LOCAL_FUNCTIONS}: the output {name} differs from that with the functions expanded"
                 trace.findings.append(Finding(FindingKind.WRONG, None, message))
 
@@ -245,5 +248,5 @@ def _other_shape(wanted: Array, actual: Array) -> str:
 
 def _output_pairs(graph: onnx.GraphProto, truth: onnx.GraphProto) -> dict[str, str]:
     """By name where the truth has them all, and otherwise by position."""
-    own, others = ([value.name for value in each.output] for each in (graph, truth))
-    return dict(zip(own, own if set(own) <= set(others) else others, strict=True))
+    names, others = ([value.name for value in side.output] for side in (graph, truth))
+    return dict(zip(names, names if set(names) <= set(others) else others, strict=True))

@@ -48,7 +48,7 @@ def clean_message(message: str) -> str:
 def joined(messages: list[str]) -> str:
     """Distinct messages as one, without those that only echo an earlier failure."""
     distinct = list(dict.fromkeys(filter(None, messages)))
-    return "; ".join(distinct[:1] + [each for each in distinct[1:] if not each.startswith(_ECHOES)])
+    return "; ".join(distinct[:1] + [message for message in distinct[1:] if not message.startswith(_ECHOES)])
 
 
 class TensorRT:
@@ -113,7 +113,7 @@ class TensorRT:
 
     def take_errors(self) -> str:
         """What TensorRT has logged as errors since the last call, cleaned."""
-        messages = [clean_message(each) for each in self._errors]
+        messages = [clean_message(error) for error in self._errors]
         self._errors.clear()
         return joined(messages)
 

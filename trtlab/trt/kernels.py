@@ -33,8 +33,8 @@ def _kernel(name: str, kind: str, inputs: list[str], outputs: list[str], metadat
     return {
         "name": name,
         "type": kind,
-        "inputs": [_dtype(each) for each in inputs],
-        "outputs": [_dtype(each) for each in outputs],
+        "inputs": [_dtype(text) for text in inputs],
+        "outputs": [_dtype(text) for text in outputs],
         "layers": _SOURCE.findall(metadata),
     }
 
@@ -48,7 +48,7 @@ def from_log(message: str | None) -> list[Kernel] | None:
         if head := re.match(r"Name: (.*?), LayerType: (\w+)", line):
             sections = dict(re.findall(r"\b(Inputs|Outputs): \[(\s*\{.*?\})?\]", line))
             inputs, outputs = (
-                re.findall(r"Datatype: ([^,}]+)", sections.get(each, "")) for each in ("Inputs", "Outputs")
+                re.findall(r"Datatype: ([^,}]+)", sections.get(section, "")) for section in ("Inputs", "Outputs")
             )
             kernels.append(_kernel(head[1], head[2], inputs, outputs, line.partition("Metadata:")[2]))
     return kernels or None
@@ -58,25 +58,27 @@ def from_inspector(information: str) -> list[Kernel] | None:
     """From the inspector's JSON. Its keys differ between versions, so each is optional."""
 
     def dtypes(tensors: list[dict[str, Any]]) -> list[str]:
-        return [each.get("Datatype") or each.get("Format/Datatype", "") for each in tensors]
+        return [tensor.get("Datatype") or tensor.get("Format/Datatype", "") for tensor in tensors]
 
-    layers = [each for each in json.loads(information or "{}").get("Layers", []) if isinstance(each, dict)]
+    layers = [layer for layer in json.loads(information or "{}").get("Layers", []) if isinstance(layer, dict)]
     return [
         _kernel(
-            each.get("Name", ""),
-            each.get("LayerType", ""),
-            dtypes(each.get("Inputs", [])),
-            dtypes(each.get("Outputs", [])),
-            each.get("Metadata", ""),
+            layer.get("Name", ""),
+            layer.get("LayerType", ""),
+            dtypes(layer.get("Inputs", [])),
+            dtypes(layer.get("Outputs", [])),
+            layer.get("Metadata", ""),
         )
-        for each in layers
+        for layer in layers
     ] or None
 
 
 def launches(kernels: list[Kernel]) -> list[Kernel]:
     """Without the entries that run nothing on the GPU."""
     return [
-        each for each in kernels if each["type"].lower() not in ("noop", "shape_call", "signal", "wait", "constant")
+        kernel
+        for kernel in kernels
+        if kernel["type"].lower() not in ("noop", "shape_call", "signal", "wait", "constant")
     ]
 
 
@@ -91,8 +93,8 @@ def with_kernels(build: Build, listed: list[Kernel] | None, precision: str) -> B
 
 def ran_quantized(kernels: list[Kernel], dtype: str) -> bool:
     """Whether the kernels that do the op's work, its products if it has any, read `dtype`."""
-    working = [each for each in kernels if _PRODUCTS.intersection(each["layers"])]
+    working = [kernel for kernel in kernels if _PRODUCTS.intersection(kernel["layers"])]
     # A generated kernel that only finishes a product's bias or scale names that product too.
-    working = [each for each in working if each["type"] != "kgen"] or working
-    working = working or [each for each in kernels if set(each["layers"]) - _PLUMBING]
-    return bool(working) and all(dtype in each["inputs"] for each in working)
+    working = [kernel for kernel in working if kernel["type"] != "kgen"] or working
+    working = working or [kernel for kernel in kernels if set(kernel["layers"]) - _PLUMBING]
+    return bool(working) and all(dtype in kernel["inputs"] for kernel in working)

@@ -120,7 +120,7 @@ class Net:
         ones = [1] * len(sizes)
         layer = self.network.add_slice(x, [0] * len(sizes), ones, ones)
         for slot, name, values in ((1, "start", start), (2, "shape", sizes)):
-            if all(isinstance(each, int) for each in values):
+            if all(isinstance(value, int) for value in values):
                 setattr(layer, name, list(values))
             else:
                 layer.set_input(slot, self.vector(values))

@@ -103,7 +103,7 @@ def measure(driver: Driver, launcher: Launcher, budget: float) -> Timing:
     samples: list[Sample] = []
     began = time.monotonic()
     while len(samples) < MIN_SAMPLES or (spent := time.monotonic() - began) < budget:
-        if len(samples) >= MIN_SAMPLES and spent > MIN_SECONDS and is_stable([own.gpu_ms for own in samples]):
+        if len(samples) >= MIN_SAMPLES and spent > MIN_SECONDS and is_stable([taken.gpu_ms for taken in samples]):
             break
         samples += [sample(driver, launch, block_ms) for _ in range(MIN_SAMPLES)]
     _last_busy[driver] = time.monotonic()

@@ -27,7 +27,7 @@ def _name(node: Any) -> str:
 
 def _tensors(node: Any) -> list[Any]:
     value = node.meta.get("val")
-    return [each for each in (value if isinstance(value, list | tuple) else [value]) if isinstance(each, torch.Tensor)]
+    return [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, torch.Tensor)]
 
 
 def _behind(output: Any) -> list[Any]:
@@ -36,7 +36,11 @@ def _behind(output: Any) -> list[Any]:
     pending = [output]
     while pending:
         node = pending.pop()
-        if node not in nodes and node.op == "call_function" and any(t.is_floating_point() for t in _tensors(node)):
+        if (
+            node not in nodes
+            and node.op == "call_function"
+            and any(tensor.is_floating_point() for tensor in _tensors(node))
+        ):
             nodes[node] = None
             pending += node.all_input_nodes
     return list(nodes)

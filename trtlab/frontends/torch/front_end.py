@@ -125,7 +125,7 @@ class TorchFrontEnd:
         return replace(conversion, evidence=self._with_places(conversion.evidence) | kept, notes=notes)
 
     def _with_places(self, evidence: dict[str, Any]) -> dict[str, Any]:
-        places = {name_of(own.function): own.place for own in self._registered}
+        places = {name_of(registration.function): registration.place for registration in self._registered}
         for step in evidence.get("aten_ops", ()):
             if step.get("is_users"):
                 step["place"] = places.get(step["converter"], step["place"])
@@ -156,11 +156,12 @@ def _sources(program: Program) -> dict[str, str]:
 def _notes_on(registered: list[Registration], steps: list[dict[str, Any]]) -> tuple[str, ...]:
     """Where a pass might be taken to say more of the user's converter than it does."""
     notes = []
-    for own in registered:
-        name, steps_of_op = name_of(own.function), [step for step in steps if step["op"] == str(own.target)]
+    for registration in registered:
+        name = name_of(registration.function)
+        steps_of_op = [step for step in steps if step["op"] == str(registration.target)]
         if any(not step["is_users"] for step in steps_of_op):
-            notes.append(f"Your converter {name} was not used, as it declined this {own.target}.")
-        elif steps_of_op and own.is_shadowed:
+            notes.append(f"Your converter {name} was not used, as it declined this {registration.target}.")
+        elif steps_of_op and registration.is_shadowed:
             notes.append(f"Outside trtlab, {name} needs priority=ConverterPriority.HIGH to go before the built-in one.")
     if registered and not notes and not any(step.get("is_users") for step in steps) and steps:
         notes.append("None of your converters was used, as lowering leaves no op of theirs.")

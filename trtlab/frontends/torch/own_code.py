@@ -140,10 +140,10 @@ def _built_in_converters() -> dict[Any, list[Any]]:
     return {target: list(supports) for target, supports in sys.modules[_REGISTRY].DYNAMO_ATEN_CONVERTERS.items()}
 
 
-def _set_registry(own: list[Registration]) -> None:
+def _set_registry(registered: list[Registration]) -> None:
     built_in, registry = _built_in_converters(), sys.modules[_REGISTRY].DYNAMO_ATEN_CONVERTERS
     registry.clear()
-    for registration in own:
+    for registration in registered:
         registry.setdefault(registration.target, []).append(registration.support)
     for target, supports in built_in.items():
         registry.setdefault(target, []).extend(supports)
@@ -191,25 +191,28 @@ class OwnCode:
     @property
     def functions(self) -> list[Any]:
         """Those that travel by value."""
-        own = [self.function if inspect.isfunction(self.function) else type(self.function)]
-        own += [definition._init_fn for definition in self.custom_ops]
-        return own + [registration.function for registration in self.registered]
+        functions = [self.function if inspect.isfunction(self.function) else type(self.function)]
+        functions += [definition._init_fn for definition in self.custom_ops]
+        return functions + [registration.function for registration in self.registered]
 
     def install(self) -> list[Registration]:
         """In a worker: the user's converters go before Torch-TensorRT's, whatever their priority."""
-        own = [*self.registered, *self.modules]
-        _set_registry(own)
-        return own
+        registered = [*self.registered, *self.modules]
+        _set_registry(registered)
+        return registered
 
 
 def gather(function: Callable[..., Any] | None, files: tuple[str, ...]) -> OwnCode:
     """`files` are Python files that only workers run."""
     _teach_pickle()
     definitions, registered = custom_ops(), registrations()
-    homes = [*(_home(definition._init_fn) for definition in definitions), *(_home(own.function) for own in registered)]
+    homes = [
+        *(_home(definition._init_fn) for definition in definitions),
+        *(_home(registration.function) for registration in registered),
+    ]
     return OwnCode(
         [definition for definition in definitions if not _home(definition._init_fn)],
         _Modules(list(dict.fromkeys(filter(None, homes))), files),
-        [own for own in registered if not _home(own.function)],
+        [registration for registration in registered if not _home(registration.function)],
         function,
     )

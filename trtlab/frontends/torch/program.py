@@ -63,8 +63,10 @@ class Source:
 def _layout(op: Op, case: Case, call: Call, check: Callable[[dict[str, Operand], Shapes], Any]) -> tuple[Op, Layout]:
     """The call's operands hold the given tensors already."""
     first = next(iter(call.operands), "x")
-    own = replace(op, operands=lambda config: dict(call.operands), aliases={} if "x" in call.operands else {"x": first})
-    return own, lay_out(own, replace(case, tensors={}), check)
+    call_op = replace(
+        op, operands=lambda config: dict(call.operands), aliases={} if "x" in call.operands else {"x": first}
+    )
+    return call_op, lay_out(call_op, replace(case, tensors={}), check)
 
 
 def shapes_on_meta(op: Op, case: Case, call: Call) -> list[Dims | None]:
@@ -96,12 +98,14 @@ def torch_program(op: Op, case: Case, call: Call) -> Program:
     config, precision = case.config, case.settings.precision
 
     def check(operands: dict[str, Operand], sizes: Shapes) -> None:
-        feed = {name: values_of(name, replace(own, shape=sizes[name]), config) for name, own in operands.items()}
+        feed = {
+            name: values_of(name, replace(operand, shape=sizes[name]), config) for name, operand in operands.items()
+        }
         EagerReference(Model(call, list(feed), {}, precision), feed)
 
-    own, layout = _layout(op, case, call, check)
+    call_op, layout = _layout(op, case, call, check)
     data = draw(
-        own,
+        call_op,
         replace(case, tensors={name: array for name, array in case.tensors.items() if name in layout.operands}),
         layout,
     )
@@ -123,7 +127,7 @@ def torch_program(op: Op, case: Case, call: Call) -> Program:
 def dynamic_ranges(feed: Feed, profile: dict[str, Any]) -> list[dict[int, tuple[int, int]]]:
     """For each input, the least and greatest size of its dynamic dimensions."""
     ends = [zip(profile[name][0], profile[name][2], strict=True) if name in profile else () for name in feed]
-    return [{axis: (low, high) for axis, (low, high) in enumerate(own) if low != high} for own in ends]
+    return [{axis: (low, high) for axis, (low, high) in enumerate(by_axis) if low != high} for by_axis in ends]
 
 
 def _export(model: Model, example: tuple[Any, ...], feed: Feed, profile: dict[str, Any]) -> Any:

@@ -59,15 +59,15 @@ class _TieWatch(TorchDispatchMode):
         return op(*args, **kwargs)
 
 
-def _reconciled(wide: Array, own: Array) -> Array:
+def _reconciled(wide: Array, narrow: Array) -> Array:
     """Where the two differ by more than rounding, the type itself matters, as in `finfo(x.dtype).min` or an index."""
-    own = widen(own)
-    if not is_float(own.dtype) or own.shape != wide.shape:
-        return own
+    narrow = widen(narrow)
+    if not is_float(narrow.dtype) or narrow.shape != wide.shape:
+        return narrow
     with np.errstate(all="ignore"):
-        finite = np.abs(own[np.isfinite(own)])
-        size = np.maximum(np.abs(own), np.median(finite) if finite.size else 0)
-        return np.where(np.isfinite(own) & (np.abs(own - wide) <= _FAR * size), wide, own)
+        finite = np.abs(narrow[np.isfinite(narrow)])
+        size = np.maximum(np.abs(narrow), np.median(finite) if finite.size else 0)
+        return np.where(np.isfinite(narrow) & (np.abs(narrow - wide) <= _FAR * size), wide, narrow)
 
 
 class EagerReference(Reference):
@@ -118,8 +118,8 @@ class EagerReference(Reference):
             return self._call(feed)
         wide = list(map(widen, self._call(feed, widen, _Widening(HALVES, torch.float32))))
         with np.errstate(over="ignore"):
-            own = self._in_own_types({name: array.astype(self._main[name].dtype) for name, array in feed.items()})
-        return list(map(_reconciled, wide, own)) if own else wide
+            narrow = self._in_own_types({name: array.astype(self._main[name].dtype) for name, array in feed.items()})
+        return list(map(_reconciled, wide, narrow)) if narrow else wide
 
     def run_in_float64(self, feed: Feed) -> list[Array] | None:
         def doubled(array: Array) -> Array:

@@ -140,8 +140,8 @@ def plain_script(program: Program) -> str:
         inputs += [f"{name} = {_literal(to_tensor(array))}" for name, array in program.feeds[point].items()]
         inputs.append(f"yield ({', '.join(program.main_feed)},)")
     ranges = (
-        ", ".join(f"{axis}: torch.export.Dim.DYNAMIC(min={low}, max={high})" for axis, (low, high) in own.items())
-        for own in dynamic_ranges(program.main_feed, program.profile)
+        ", ".join(f"{axis}: torch.export.Dim.DYNAMIC(min={low}, max={high})" for axis, (low, high) in by_axis.items())
+        for by_axis in dynamic_ranges(program.main_feed, program.profile)
     )
     # TensorRT-RTX multiplies fp32 as TF32, whatever its flag says.
     outputs = declared_outputs(program.source, allows_tf32=True) if uses_rtx() else program.outputs
@@ -152,7 +152,7 @@ def plain_script(program: Program) -> str:
         constants=f"    def __init__(self):\n{_indented(['super().__init__()', *buffers], 2)}\n\n" if buffers else "",
         parameters=", ".join(program.main_feed),
         body=_indented(lines, 2),
-        dynamic=f", dynamic_shapes=[{', '.join(f'{{{own}}}' for own in ranges)}]" if program.profile else "",
+        dynamic=f", dynamic_shapes=[{', '.join(f'{{{dims}}}' for dims in ranges)}]" if program.profile else "",
         options=", ".join(f"{name}={as_argument(name, value)!r}" for name, value in options.items()),
         tolerance=max((_TOLERANCES[output.error.precision] for output in outputs), default=0),
         inputs=_indented(inputs, 1),
