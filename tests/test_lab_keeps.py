@@ -182,6 +182,23 @@ def test_notes_stay_out_of_another_model_of_the_same_name():
         screen.note(folder)
 
 
+@pytest.mark.parametrize("button", ["Scan", "Audit the model"])
+def test_known_issues_carry_over_to_a_copy_of_a_model_and_not_to_another_of_the_same_name(button):
+    Path("known.toml").write_text('[[issue]]\nreason = "converter gap"\n')
+    screen = Screen(trtlab.Lab(depth="convert"))
+
+    def issues_of(folder, graph):
+        Path(folder).mkdir()
+        onnx.save(model(graph), f"{folder}/model.onnx")
+        run = screen.tab("Model").set("Model file", f"{folder}/model.onnx").scan(button)
+        return [issue.reason for issue in trtlab.load(run.path)._table.issues]
+
+    assert issues_of("vision", MASKED) == []
+    screen.click("Share").set("File", "known.toml").click("Apply").click("Close")
+    assert issues_of("copy", MASKED) == ["converter gap"]
+    assert issues_of("speech", MASKED.replace("[mask]", "[causal]")) == []
+
+
 def test_a_file_keeps_its_known_issues_when_it_is_scanned_from_another_run():
     screen = Screen(trtlab.Lab("Trilu", depth="convert", sample=10))
     first = screen.scan()

@@ -14,6 +14,7 @@ from trtlab.core.options import Options
 from trtlab.core.values import counted
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.known_file import KnownSource, read_known
+from trtlab.runs.scan import Scan, Scope
 from trtlab.runs.store import Store
 from trtlab.runs.table import Table, read_table
 from trtlab.scans.scanner import Scanner
@@ -41,6 +42,13 @@ class Order:
     before: Table | None = None  # the run that was shown, whose notes and known issues carry over to the same subject
     issues: list[KnownIssue] | None = None  # in place of `known` and of those that would carry over
     screen: bool = False  # stop once the cases are screened
+
+    def before_if_of(self, scope: Scope) -> Table | None:
+        """The run that was shown, if it has the subject of the coming scan."""
+        if self.before is None:
+            return None
+        coming = Table(self.before.store, [Scan(scope, self.options, None)])
+        return self.before if is_same_subject(coming, self.before) else None
 
 
 class Job:
@@ -96,7 +104,7 @@ class Job:
         issues = order.issues
         if issues is None and order.known is not None:
             issues = read_known(order.known, vocabulary_of_work(work))
-        before = order.before if order.before and order.before.whole.title == work.scope.title else None
+        before = order.before_if_of(work.scope)
         scanner = Scanner(work, order.options, order.workers, order.client, order.screen)
         scanner.cancelled = self.cancelled
         if self.cancelled.is_set():
@@ -126,6 +134,5 @@ def standing_issues(path: Path, before: Table | None) -> list[KnownIssue]:
 def carried_notes(before: Table | None, store: Store) -> str:
     if before is None or before.store.path == store.path or not before.store.path.exists():
         return ""
-    table = read_table(store)
-    left_out = merge_notes(table, before).left_out if is_same_subject(table, before) else 0
+    left_out = merge_notes(read_table(store), before).left_out
     return f" {short(before.store.path)} keeps {counted(left_out, 'note')} on other cases." if left_out else ""

@@ -9,7 +9,10 @@ from trtlab.audits.examiner import Scanning, examine
 from trtlab.audits.request import STEP_TIMEOUT, AuditRequest
 from trtlab.audits.standing import Standing
 from trtlab.core.options import DEFAULT_TIMEOUT, Options
+from trtlab.models.lifting import Lifted
+from trtlab.models.survey import Survey
 from trtlab.runs.store import Store
+from trtlab.scans.surveys import lifted_nodes
 from trtlab.workbench.job import Job, Order, carried_notes, standing_issues
 from trtlab.workbench.keeping import short
 from trtlab.workers import machine
@@ -33,7 +36,9 @@ class AuditJob(Job):
         order, options = self.order, _options(self.order)
         file = order.file(machine.environment(options.edition, options.driver).title)
         assert not isinstance(file, Store)
-        before = order.before if order.before and order.before.whole.title == self._request.title else None
+        # The title and the model's file are known before any node is lifted.
+        scope = lifted_nodes(self._request.model, Lifted(Survey()), title=self._request.title).scope
+        before = order.before_if_of(scope)
         issues = standing_issues(Path(file), before) if order.known is None else None
         table = examine(self._request, options, Scanning(file, order.workers, order.known, issues), self._watch)
         self.store = table.store
