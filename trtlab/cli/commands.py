@@ -51,9 +51,10 @@ def _model_keywords(arguments: Namespace) -> dict[str, Any]:
 
 
 def _print_some(lines: list[str]) -> None:
-    more = [f"... and {len(lines) - _MAX_LINES} more; a report has them all"] * (len(lines) > _MAX_LINES)
-    for line in lines[:_MAX_LINES] + more:
+    for line in lines[:_MAX_LINES]:
         print(line)
+    if len(lines) > _MAX_LINES:
+        print(f"... and {len(lines) - _MAX_LINES} more; a report has them all")
 
 
 def _status(run: Run) -> int:
@@ -109,14 +110,8 @@ def check(arguments: Namespace) -> int:
             }
             print(json.dumps(line), flush=True)
         else:
-            print(
-                " ".join(
-                    filter(
-                        None,
-                        [f"{file}: {result.status} at depth {result.depth}.", result.message, *result.notes],
-                    )
-                )
-            )
+            sentences = [f"{file}: {result.status} at depth {result.depth}.", result.message, *result.notes]
+            print(" ".join(filter(None, sentences)))
         status = max(status, _status_of(result, arguments.strict))
     return status
 
@@ -174,7 +169,10 @@ def _with_settings(keywords: dict[str, Any], assignments: list[str]) -> dict[str
             keywords.setdefault("sample", DEFAULT_GRID_SAMPLE)
         keywords.get("grid", {}).pop(name, None)
         keywords.pop(name, None)
-        (keywords["grid"] if len(values) > 1 else keywords)[name] = values if len(values) > 1 else values[0]
+        if len(values) > 1:
+            keywords["grid"][name] = values
+        else:
+            keywords[name] = values[0]
     return keywords
 
 

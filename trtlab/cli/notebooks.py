@@ -35,11 +35,15 @@ def launch(folder: Path, browser: bool, port: int | None, notebook: str) -> int:
         "jupyterlab",
         "--ip=127.0.0.1",
         f"--ServerApp.root_dir={folder.absolute()}",
+        f"--LabApp.default_url=/lab/tree/{first.name}",
     ]
-    command += [f"--LabApp.default_url=/lab/tree/{first.name}", *["--no-browser"] * (not browser)]
-    command += [f"--port={port}"] if port else []
+    if not browser:
+        command.append("--no-browser")
+    if port:
+        command.append(f"--port={port}")
     # GPU containers run as root, which Jupyter otherwise refuses. Its token stays on.
-    command += ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        command.append("--allow-root")
     if os.name == "posix":
         os.execv(sys.executable, command)  # so that Ctrl-C and kill reach Jupyter itself
     return subprocess.call(command)

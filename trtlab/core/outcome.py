@@ -62,9 +62,8 @@ class Timing:
 class Digests:
     network: str = ""  # equal for cases that became the same network
     expected: str = ""  # equal for cases that should give the same outputs
-    layers: str = field(
-        default="", compare=False
-    )  # equal for networks of the same kinds of layers, whatever their sizes and settings
+    # Equal for networks of the same kinds of layers, whatever their sizes and settings.
+    layers: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

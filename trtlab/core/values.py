@@ -38,6 +38,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def percent(share: float) -> str:
     """With two digits."""
     return f"{np.format_float_positional(100 * share, precision=2, fractional=False, trim='-')} %"

@@ -151,13 +151,20 @@ class Table:
     def tools(self) -> str:
         return " and ".join(dict.fromkeys(tools_title(found, self.outcomes[0].op) for found in self.environments))
 
+    @property
+    def devices(self) -> str:
+        return " and ".join(dict.fromkeys(environment.gpu or "no GPU" for environment in self.environments))
+
+    @property
+    def filters_in_words(self) -> list[str]:
+        return [f"{name} = {' or '.join(values)}" for name, values in self.filters.items()]
+
     @cached_property
     def provenance(self) -> str:
         """Edition, version, depth and device: what every picture of a run must say."""
         if self.heading or not self.outcomes:
             return self.heading or "no results"
-        devices = " and ".join(dict.fromkeys(each.gpu or "no GPU" for each in self.environments))
-        return f"{self.tools}, depth {' and '.join(self.depths)}, {devices}"
+        return f"{self.tools}, depth {' and '.join(self.depths)}, {self.devices}"
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -210,6 +217,10 @@ class Table:
             name: [value for key, value in values.items() if key in self.filters.get(name, values)]
             for name, values in axes.items()
         }
+
+    @property
+    def has_many_ops(self) -> bool:
+        return len(self.axes.get("op", ())) > 1
 
     @cached_property
     def _labels(self) -> dict[str, list[str]]:

@@ -51,7 +51,7 @@ def remarks(table: Table, metric: Metric, cells: dict[Place, Cell], is_ratio: bo
         lines += dict.fromkeys(environment.caveat for environment in table.environments if environment.caveat)
     if table.tolerance != 1:
         lines.append(f"Judged at {number(table.tolerance)} times the tolerance.")
-    return lines + [f"Only {name} = {' or '.join(values)}." for name, values in table.filters.items()]
+    return lines + [f"Only {words}." for words in table.filters_in_words]
 
 
 def what_drives(logs: Array, axes: Sequence[Axis]) -> str:

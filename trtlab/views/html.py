@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from trtlab.analysis.causes import Cause
 from trtlab.core.outcome import Outcome
-from trtlab.core.values import counted, label
+from trtlab.core.values import counted, label, upper_first
 from trtlab.export.snippets import Snippet
 from trtlab.runs.notes import latest_mark
 from trtlab.runs.table import Table, value_of
@@ -45,7 +45,7 @@ def _breakable(name: str) -> Markup:
 
 def _mark_in(table: Table, cause: Cause) -> Mark:
     """As the run's first map has it."""
-    return (mark_among_ops if len(table.axes.get("op", ())) > 1 else mark_of)(cause)
+    return (mark_among_ops if table.has_many_ops else mark_of)(cause)
 
 
 @cache
@@ -60,6 +60,7 @@ def environment() -> jinja2.Environment:
         "ink": ink_on,
         "gradient": _gradient,
         "counted": counted,
+        "upper_first": upper_first,
         "breakable": _breakable,
         "base64": lambda data: base64.b64encode(data).decode(),
     }
@@ -100,10 +101,9 @@ def depth_in_words(table: Table) -> str:
     """What was done with a run's cases, and with which TensorRT."""
     if not table.outcomes:
         return "no results"
-    devices = " and ".join(dict.fromkeys(found.gpu or "no GPU" for found in table.environments))
     done = {"convert": "converted, not built", "build": "built, not run", "run": "run and timed"}
     partly = "partly " if len(table.depths) > 1 else ""
-    return f"{table.tools} · {partly}{done[table.depths[-1]]} ({devices})"
+    return f"{table.tools} · {partly}{done[table.depths[-1]]} ({table.devices})"
 
 
 def figures_of(outcome: Outcome) -> list[str]:

@@ -114,7 +114,7 @@ class Mapper:
         """Whether the map is of many ops, with a row for each."""
         request = self._request
         is_free = request.x is None and request.y is None and request.facet is None and not self._only
-        return is_free and self._metric.name in CLASS_METRICS and len(self._table.axes.get("op", ())) > 1
+        return is_free and self._metric.name in CLASS_METRICS and self._table.has_many_ops
 
     def _figures(self, cases: Sequence[Outcome]) -> list[cells.Measured]:
         return (

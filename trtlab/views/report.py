@@ -116,7 +116,7 @@ def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], d
         cause_maps={
             cause.letter: make_heatmap(table, MapRequest(cause=cause.letter))
             for cause in causes
-            if cause.parameters and len(table.axes.get("op", ())) < 2
+            if cause.parameters and not table.has_many_ops
         },
         details={
             case: details.html(case, case in prominent)

@@ -55,7 +55,6 @@ def _templates() -> jinja2.Environment:
     templates.filters = shared.filters | {
         "short": keeping.short,
         "time": datetime.fromtimestamp,
-        "upper_first": lambda text: text[:1].upper() + text[1:],
         "zip": zip,
     }
     templates.globals = shared.globals | {

@@ -22,7 +22,7 @@ from trtlab.workbench.grid import Grid
 from trtlab.workbench.job import Job, Order, job_under_way
 from trtlab.workbench.model_jobs import AuditJob, FixJob
 from trtlab.workbench.noting import DRAFTS, Draft, Noting
-from trtlab.workbench.part import Part
+from trtlab.workbench.part import Part, unquoted
 from trtlab.workbench.scanning import Scanning
 from trtlab.workbench.sharing import Sharing
 from trtlab.workbench.shown import Shown
@@ -115,7 +115,7 @@ class Bench(Part):
     def open(self, path: str | None = None) -> None:
         path = path or self.text("path", "a run's file")
         if path.lower().endswith(".onnx"):
-            self.sources["model"].fields["path"], self.fields["tab"] = path, "model"
+            self.model.fields["path"], self.fields["tab"] = path, "model"
             return
         run = api.load(path)
         self._leave()
@@ -195,7 +195,7 @@ class Bench(Part):
 
     def fix(self) -> None:
         source, request = self.model, self.model.request(has_against=False)
-        typed = source.fields["output"].strip().strip("\"'")
+        typed = unquoted(source.fields["output"])
         output = checked_output(typed or source.usual_output(), request, overwrite=False)
         precision = source.fields["precision"] or None
         self._start(self._model_order(), partial(FixJob, request=request, precision=precision, output=output))

@@ -38,8 +38,10 @@ class Comparing(Part):
         if is_same_file(other._table.store.path, self._shown.store.path):
             raise UsageError("that is the run that is shown; choose another")
         self.other = other
-        started = ([scan.started for scan in table.scans[:1]] for table in (other._table, self._shown.base))
-        self.shown_is = "old" if next(started) > next(started) else "new"
+        other_start, shown_start = (
+            [scan.started for scan in table.scans[:1]] for table in (other._table, self._shown.base)
+        )
+        self.shown_is = "old" if other_start > shown_start else "new"
 
     @property
     def earlier(self) -> Table | None:

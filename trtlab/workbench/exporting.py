@@ -58,8 +58,7 @@ class Exporting(Part):
         if shown.cause:
             scopes["cause"] = (f"Cause {shown.cause.letter}: {shown.cause.title}", shown.cause.cases)
         if table.filters:
-            filters = ", ".join(f"{name} = {' or '.join(values)}" for name, values in table.filters.items())
-            scopes["filtered"] = (f"The failures with {filters}", table.failures)
+            scopes["filtered"] = (f"The failures with {', '.join(table.filters_in_words)}", table.failures)
         scopes["all"] = ("All failures of the run", table.whole.failures)
         return {name: scope for name, scope in scopes.items() if scope[1] or name == "all"}
 
@@ -102,7 +101,9 @@ class Exporting(Part):
     def preview(self) -> None:
         files = self._suite().files(self.text("folder", "a folder"))
         text = "\n".join(f"# {name}\n{content}" for name, content in files.items() if isinstance(content, str))
-        self.say("Nothing is written yet.", code=text[:_MAX_PREVIEW] + "\n…" * (len(text) > _MAX_PREVIEW))
+        if len(text) > _MAX_PREVIEW:
+            text = text[:_MAX_PREVIEW] + "\n…"
+        self.say("Nothing is written yet.", code=text)
 
     def export(self) -> None:
         folder, suite = user_path(self.text("folder", "a folder")), self._suite()

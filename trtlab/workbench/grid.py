@@ -47,16 +47,18 @@ class Grid(Part):
         self.select(op)
 
     @property
+    def _op_name(self) -> str:
+        return self.fields["op"].strip()
+
+    @property
     def op(self) -> Op | None:
-        return find_op(self.fields["op"].strip())
+        return find_op(self._op_name)
 
     @property
     def suggestions(self) -> list[str]:
-        typed = self.fields["op"].strip().lower()
-        names = op_names()
-        own = self.fields["op"].strip()
-        if is_installed() and notebook_function(own):
-            return [f"{own}()"]
+        if is_installed() and notebook_function(self._op_name):
+            return [f"{self._op_name}()"]
+        typed, names = self._op_name.lower(), op_names()
         near = get_close_matches(typed, [name.lower() for name in names], 5, 0.55)
         found = [name for key in near for name in names if name.lower() == key]
         return list(dict.fromkeys([*(name for name in names if typed in name.lower()), *found]))[:_MAX_SUGGESTIONS]
@@ -64,7 +66,7 @@ class Grid(Part):
     @property
     def controls(self) -> dict[str, Values]:
         """Raises UsageError while the op's name is unknown."""
-        op = get_op(self.fields["op"].strip())
+        op = get_op(self._op_name)
         if op not in self._controls:
             self.select(op.name)
         return self._controls[op]
@@ -85,18 +87,21 @@ class Grid(Part):
         self._main[found] = [*varied[:_MAIN_AXES], *_MAIN_SETTINGS]
         self.fields["op"] = op
 
+    def _function(self, name: str) -> Any:
+        return notebook_function(name) or self.functions.get(name)
+
     def _subject(self) -> str | Callable[..., Any]:
         """Raises UsageError."""
-        name = self.fields["op"].strip()
+        name = self._op_name
         if not name.endswith("()"):
             return name
-        function = notebook_function(name) or self.functions.get(name)
+        function = self._function(name)
         if function is None:
             raise UsageError(f"the notebook defines no function {name[:-2]}")
         return function
 
     def _parameters(self, op: Op) -> list[str]:
-        function = (notebook_function(op.name) or self.functions.get(op.name)) if op.name.endswith("()") else None
+        function = self._function(op.name) if op.name.endswith("()") else None
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values() if function else ()
         names = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
         return [f"{name}_" if name in RESERVED_NAMES else name for name in names]
@@ -122,7 +127,7 @@ class Grid(Part):
     @property
     def sections(self) -> tuple[list[Values], list[Values], list[Values]]:
         """The controls that are in view, the op's others, and the other settings. None moves as it is changed."""
-        controls, op = self.controls, get_op(self.fields["op"].strip())
+        controls, op = self.controls, get_op(self._op_name)
         rest = [control for name, control in controls.items() if name not in self._main[op]]
         own = [control for control in rest if control.name not in SETTINGS or control.param.values]
         own.sort(key=lambda control: not control.param.values)
@@ -141,7 +146,7 @@ class Grid(Part):
         self.select(self.op.name, LATENCY_GRIDS[self.op.name])
 
     def reset(self) -> None:
-        self.select(self.fields["op"].strip())
+        self.select(self._op_name)
 
     @property
     def state(self) -> object:
@@ -192,7 +197,7 @@ class Grid(Part):
         grid, fixed = self._arguments(Code)
         sampling = {"sample": self._sample, "sample_seed": self.sample_seed}
         keywords = {"grid": grid, **fixed, **{name: value for name, value in sampling.items() if value}, **options}
-        name = self.fields["op"].strip()
+        name = self._op_name
         return source(Call("trtlab.scan", (Code(name[:-2]) if name.endswith("()") else name,), keywords))
 
     def check(self, options: Config) -> None:

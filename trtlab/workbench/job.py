@@ -11,7 +11,7 @@ from typing import Any
 from trtlab.analysis.review import is_same_subject, merge_notes
 from trtlab.core.files import PathLike, is_same_file
 from trtlab.core.options import Options
-from trtlab.core.values import counted
+from trtlab.core.values import counted, upper_first
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.known_file import KnownSource, read_known
 from trtlab.runs.scan import Scan, Scope
@@ -80,7 +80,7 @@ class Job:
         if self.cancelled.is_set():
             return "Cancelling…"
         if scanner is None or self.work is None or not done:
-            return f"{self.doing[:1].upper()}{self.doing[1:]}…" if self.doing and not scanner else "Starting…"
+            return f"{upper_first(self.doing)}…" if self.doing and not scanner else "Starting…"
         computed = done - scanner.reused
         seconds = (time.monotonic() - scanner.pass_started) / max(computed, 1) * (count - done)
         left = f", {seconds:.0f} s left" if computed > 1 else ""

@@ -108,7 +108,7 @@ def file_for(
     options: Options,
     tensorrt: str | None,
     shown: Path | None,
-    is_audit: bool = False,
+    is_audit: bool,
 ) -> Path:
     """The file of an earlier scan of the same thing, which is then resumed with its notes, or else a new one."""
     taken = list(itertools.takewhile(Path.exists, numbered(default_file(title))))

@@ -1,5 +1,6 @@
 """How a run is looked at: its filters and tolerance, and what its map shows."""
 
+from dataclasses import replace
 from typing import Any
 
 from trtlab.analysis.causes import Cause, causes_of
@@ -137,15 +138,13 @@ class Lens(Part):
 
     def heatmap(self, table: Table) -> Heatmap:
         """Raises UsageError."""
-        chosen, only = self.request(table), self.only(table)
-        request = MapRequest(
-            self.fields["metric"],
-            chosen.x,
-            chosen.y,
-            chosen.facet,
-            self.ratio(table),
-            only.letter if only else None,
-            [cause.letter for cause in self.hidden(table)],
-            self.pixels,
+        only = self.only(table)
+        request = replace(
+            self.request(table),
+            metric=self.fields["metric"],
+            ratio=self.ratio(table),
+            cause=only.letter if only else None,
+            hide=[cause.letter for cause in self.hidden(table)],
+            pixels=self.pixels,
         )
         return self._heatmap.get((table, request), lambda: make_heatmap(table, request))

@@ -25,6 +25,11 @@ def words_for(error: Exception) -> str:
     return f"trtlab failed unexpectedly with {type(error).__name__}: {error}"
 
 
+def unquoted(text: str) -> str:
+    """Paths are often pasted with their quotes."""
+    return text.strip().strip("\"'")
+
+
 class Part:
     """A message belongs to its part, and so goes when that does: none outlives the run or case that it is about."""
 
@@ -52,8 +57,8 @@ class Part:
             self.say(words_for(error), "error")
 
     def text(self, name: str, what: str) -> str:
-        """A field that must be filled in. Paths are often pasted with their quotes."""
-        text = self.fields[name].strip().strip("\"'")
+        """A field that must be filled in."""
+        text = unquoted(self.fields[name])
         if not text:
             raise UsageError(f"give {what} first")
         return text

@@ -118,7 +118,7 @@ class Scanning(Part):
         return keeping.short(path.expanduser())
 
     def order(
-        self, work: Callable[[Watch], Work], file: Callable[[str], PathLike | Store], shown: Table | None = None
+        self, work: Callable[[Watch], Work], file: Callable[[str], PathLike | Store], shown: Table | None
     ) -> Order:
         return Order(work, file, self.options, self._workers, self._client, self._known, shown, screen=self._screens)
 
@@ -131,9 +131,8 @@ class Scanning(Part):
         def watch() -> None:
             pause = _POLL_SECONDS
             while not job.ended.wait(pause):
-                if (
-                    job.progress[0] or (job.doing and not job.work) or pause != _POLL_SECONDS
-                ):  # the first results are drawn at once
+                # The first results are drawn at once.
+                if job.progress[0] or (job.doing and not job.work) or pause != _POLL_SECONDS:
                     began = time.monotonic()
                     self._on_news()
                     pause = max(_REDRAW_SECONDS, (time.monotonic() - began) / _REDRAW_SHARE)

@@ -98,8 +98,10 @@ class Shown(Part):
     @property
     def restrictions(self) -> list[str]:
         """What sets the run as shown apart from its file."""
-        said = [f"{name} = {' or '.join(values)}" for name, values in self.table.filters.items()]
-        return said + [f"tolerance \N{MULTIPLICATION SIGN}{self.lens.tolerance:g}"] * (self.lens.tolerance != 1)
+        said = self.table.filters_in_words
+        if self.lens.tolerance != 1:
+            said.append(f"tolerance \N{MULTIPLICATION SIGN}{self.lens.tolerance:g}")
+        return said
 
     def keep(self) -> None:
         """Call before anything is added to the run, or it is left."""

@@ -20,7 +20,7 @@ from trtlab.scans.work import Work
 from trtlab.space.typed import typed_ranges, typed_sizes
 from trtlab.workbench.grid import Grid
 from trtlab.workbench.keeping import files_below, free, short
-from trtlab.workbench.part import Part
+from trtlab.workbench.part import Part, unquoted
 from trtlab.workers.errands import Watch
 
 _ATLAS_SAMPLE = 20  # a quick look; the command's default is thorough
@@ -87,7 +87,7 @@ class ModelNodes(Source):
     def _input_files(self) -> list[str]:
         """A comma is part of a name unless it follows the suffix."""
         names = re.split(r"(?<=\.npz)[\"']?\s*[,;]", self.fields["inputs"], flags=re.IGNORECASE)
-        return list(filter(None, (name.strip().strip("\"'") for name in names)))
+        return list(filter(None, map(unquoted, names)))
 
     def plan(self, is_audit: bool = False) -> Plan:
         model, files = self._model(), self._input_files()

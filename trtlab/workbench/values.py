@@ -84,7 +84,8 @@ class Values(Part):
 
     def _choose(self, labels: list[str]) -> None:
         self.chosen = [value for key, value in self.offered.items() if key in labels]
-        self._met += [value for value in self.chosen if self.name == "converter"]
+        if self.name == "converter":
+            self._met += self.chosen
 
     def pick(self, picked: str) -> None:
         if not self.varies:
