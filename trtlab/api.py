@@ -202,7 +202,7 @@ def load(path: PathLike, converters: Iterable[Callable[..., Any]] = ()) -> Run:
     To shrink or replay the cases of a converter function, or of a PyTorch function or module, give it in `converters`.
     """
     given, table = list(converters), read_table(Store(path))
-    return Run(table, UserCode({name_of(each): each for each in given}, given, table.converter_functions))
+    return Run(table, UserCode({name_of(function): function for function in given}, given, table.converter_functions))
 
 
 def import_torch_tensorrt() -> Any:

@@ -94,12 +94,12 @@ class Run:
     @property
     def failures(self) -> list[int]:
         """The ids of the failing cases that no known issue covers."""
-        return [each.id for each in self._table.failures]
+        return [outcome.id for outcome in self._table.failures]
 
     @property
     def stale(self) -> list[str]:
         """The known issues whose cases no longer fail."""
-        return [each.where for each in self._table.stale_issues]
+        return [issue.where for issue in self._table.stale_issues]
 
     def result(self, case: int) -> Result:
         """One case, by its id in `frame`."""
@@ -203,15 +203,15 @@ class Run:
         repros = iter(repros_of(table, [outcome for _, members in chosen for outcome in members], self._code))
         groups = []
         for cause, members in chosen:
-            own = [Result(next(repros), self._code, table) for _ in members]
+            results = [Result(next(repros), self._code, table) for _ in members]
             if shrink and cause and cause.example.case.is_op:
-                shrunk = [result.shrink() for result in own]
-                own = list(
+                shrunk = [result.shrink() for result in results]
+                results = list(
                     {repr([result.config, id(result._repro.case.tensors)]): result for result in shrunk}.values()
                 )
             about = f"{cause.title}, {'' if str(cause.rule) == 'always' else 'when '}{cause.rule}." if cause else ""
             groups.append(
-                [replace(result._with_files() if standalone else result._repro, cause=about) for result in own]
+                [replace(result._with_files() if standalone else result._repro, cause=about) for result in results]
             )
         return Suite(groups, style)
 

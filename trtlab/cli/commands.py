@@ -67,8 +67,8 @@ def _finish(run: Run, arguments: Namespace) -> int:
     table = run._table
     print(f"{table.title} ({table.provenance})", table.summary, *table.notes, sep="\n")
     if any(outcome.case.node_attributes is not None for outcome in table.outcomes):
-        wanting = [each for each in table.outcomes if each.status != "passed"]
-        _print_some([f"{case_title(table, each)}: {each.shown_status}: {each.message}" for each in wanting])
+        wanting = [outcome for outcome in table.outcomes if outcome.status != "passed"]
+        _print_some([f"{case_title(table, outcome)}: {outcome.shown_status}: {outcome.message}" for outcome in wanting])
     elif "op" not in table.axes:
         _print_some([str(finding) for finding in run.explain()])
     else:
@@ -80,7 +80,9 @@ def _finish(run: Run, arguments: Namespace) -> int:
         raise UsageError(f"no case is valid: {table.outcomes[0].message}")
     status = _status(run)
     unrunnable = [
-        each for each in table.outcomes if each.status == Status.INVALID and each.case.node_attributes is not None
+        outcome
+        for outcome in table.outcomes
+        if outcome.status == Status.INVALID and outcome.case.node_attributes is not None
     ]
     if unrunnable and not status:
         raise UsageError(f"the model can't run on these inputs: {unrunnable[0].case.node}: {unrunnable[0].message}")
@@ -162,10 +164,10 @@ def fix(arguments: Namespace) -> int:
 
 def _with_settings(keywords: dict[str, Any], assignments: list[str]) -> dict[str, Any]:
     op = get_op(keywords["op"])
-    for name, _, text in (each.partition("=") for each in assignments):
+    for name, _, text in (assignment.partition("=") for assignment in assignments):
         values = typed_values(text, op.param(name))
         if len(values) > 1 and "grid" not in keywords:
-            keywords["grid"] = {axis: each for axis, each in op.default_grid.items() if axis not in keywords}
+            keywords["grid"] = {axis: usual for axis, usual in op.default_grid.items() if axis not in keywords}
             keywords.setdefault("sample", DEFAULT_GRID_SAMPLE)
         keywords.get("grid", {}).pop(name, None)
         keywords.pop(name, None)
@@ -190,7 +192,8 @@ def scan(arguments: Namespace) -> int:
     keywords = read_spec(subject) if is_spec else {"op": subject}
     if arguments.latency:
         axes = api.default_grid(keywords["op"], latency=True)
-        keywords["grid"] = {axis: own for axis, own in axes.items() if axis not in keywords} | keywords.get("grid", {})
+        unpinned = {axis: values for axis, values in axes.items() if axis not in keywords}
+        keywords["grid"] = unpinned | keywords.get("grid", {})
     keywords = _with_settings(keywords, arguments.set)
     return _finish(api.scan(**keywords | flags | _builder(arguments, keywords.get("builder"))), arguments)
 
@@ -247,9 +250,9 @@ def diff(arguments: Namespace) -> int:
     _print_some(list(map(str, changes._comparison.fates)))
     _print_some(
         [
-            f"{each.change}: {case_title(table, each)}: {each.message}"
-            for each in table.outcomes
-            if each.change not in QUIET_CHANGES
+            f"{outcome.change}: {case_title(table, outcome)}: {outcome.message}"
+            for outcome in table.outcomes
+            if outcome.change not in QUIET_CHANGES
         ]
     )
     if arguments.output:

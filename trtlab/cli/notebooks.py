@@ -16,7 +16,7 @@ def copy_notebooks(folder: Path) -> list[Path]:
     # A wheel carries them inside the package; a checkout has them beside it.
     source = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
     folder.mkdir(parents=True, exist_ok=True)
-    copies = {folder / each.name: each for each in sorted(source.glob("*.ipynb"))}
+    copies = {folder / original.name: original for original in sorted(source.glob("*.ipynb"))}
     for copy, original in copies.items():
         if not copy.exists():
             shutil.copyfile(original, copy)

@@ -190,7 +190,7 @@ def with_examination(spec: str, examination: Examination) -> str:
 
 def _decode_examination(data: dict[str, Any]) -> Examination:
     return Examination(
-        tuple(_FINDING.decode(own | {"kind": FindingKind(own["kind"])}) for own in data["findings"]),
+        tuple(_FINDING.decode(finding | {"kind": FindingKind(finding["kind"])}) for finding in data["findings"]),
         tuple(map(_OUTPUT_ERROR.decode, data["outputs"])),
         tuple(map(_READING.decode, data["readings"])),
         tuple(data["points"]),

@@ -74,7 +74,7 @@ def _word(what: str, value: Any, valid: Iterable[str]) -> str:
 
 
 def _issue(given: Any, in_run: Vocabulary) -> KnownIssue:
-    keys = [each.name for each in fields(KnownIssue)]
+    keys = [key.name for key in fields(KnownIssue)]
     if not isinstance(given, Mapping):
         raise UsageError(f"a known issue is a table with the keys {', '.join(keys)}")
     for key in given.keys() - set(keys):
@@ -142,7 +142,7 @@ def _check_exception(clause: Clause, held: Collection[str]) -> None:
     if not held or (clause.sign == "!=") == clause.is_negated:
         return
     valid = sorted({*held, *(BUILT_IN_CONVERTERS if clause.name == "converter" else ())})
-    lowered = [each.lower() for each in valid]
+    lowered = [word.lower() for word in valid]
     for word in compared_words(clause):
         if word.lower() not in lowered and get_close_matches(word.lower(), lowered, cutoff=0.7):
             raise unknown(clause.name, word, valid)

@@ -78,20 +78,20 @@ def restore_note(store: Store, deleted: Note) -> None:
 
 def take_in(store: Store, versions: Iterable[Note]) -> tuple[int, int]:
     """Add the versions of another file. Returns how many notes came, and how many went."""
-    known = {note.version: note for note in all_versions(store)}
+    held = {note.version: note for note in all_versions(store)}
     news = [
-        note for note in versions if note.version not in known or (note.has_ended and not known[note.version].has_ended)
+        note for note in versions if note.version not in held or (note.has_ended and not held[note.version].has_ended)
     ]
     if not news:  # the file stays as it is, in its format too
         return 0, 0
     came = went = 0
     with store.connect(write=True) as db:
-        known = {note.version: note for note in _versions(db)}  # another writer may have been quicker
+        held = {note.version: note for note in _versions(db)}  # another writer may have been quicker
         for note in news:
-            if note.version not in known:
+            if note.version not in held:
                 _put(db, replace(note, id=0))
                 came += not note.has_ended
             elif note.has_ended:
-                _put(db, _ended(known[note.version]))
+                _put(db, _ended(held[note.version]))
                 went += 1
     return came, went

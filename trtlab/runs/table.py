@@ -62,7 +62,7 @@ class Table:
         """With the results that have reached the file since."""
         earlier = self.outcomes if self._is_start_of_the_file() else []
         new, replaced = self.store.outcomes(after=earlier[-1].id if earlier else 0)
-        kept = [each for each in earlier if each.id not in replaced]
+        kept = [outcome for outcome in earlier if outcome.id not in replaced]
         scans = self.store.scans()
         issues = list(scans[-1].issues) if scans else []
         return Table(self.store, scans, kept + new).with_known(issues)
@@ -71,7 +71,9 @@ class Table:
         """Another file may have taken its place."""
         if not self.outcomes or self.store.identity_of(self.outcomes[-1].id) != self.outcomes[-1].identity:
             return False
-        mine, theirs = ([repr([scan.started, scan.scope]) for scan in own] for own in (self.scans, self.store.scans()))
+        mine, theirs = (
+            [repr([scan.started, scan.scope]) for scan in scans] for scans in (self.scans, self.store.scans())
+        )
         return mine == theirs[: len(mine)]
 
     def before_its_last_scan(self) -> "Table | None":
@@ -82,9 +84,9 @@ class Table:
         now = self.by_identity
         if all(outcome.identity not in now or now[outcome.identity].id == outcome.id for outcome in outcomes):
             return None
-        return Table(self.store, self.scans[:-1], [each for each in outcomes if each.identity in now]).with_known(
-            self.issues
-        )
+        return Table(
+            self.store, self.scans[:-1], [outcome for outcome in outcomes if outcome.identity in now]
+        ).with_known(self.issues)
 
     def with_newer_results(self) -> "Table":
         """The same view of the file as it is now: with these filters, this tolerance and these known issues."""
@@ -94,11 +96,11 @@ class Table:
         """With the failures that `issues` cover marked as known, and no others."""
 
         def marked(outcome: Outcome) -> Outcome:
-            covering = (each.title for each in issues if outcome.status in FAILURES and each.covers(outcome))
+            covering = (issue.title for issue in issues if outcome.status in FAILURES and issue.covers(outcome))
             known = next(covering, None)
             return outcome if known == outcome.known else replace(outcome, known=known)
 
-        return replace(self, outcomes=[marked(each) for each in self.outcomes], issues=issues)
+        return replace(self, outcomes=[marked(outcome) for outcome in self.outcomes], issues=issues)
 
     @property
     def stale_issues(self) -> list[KnownIssue]:
@@ -126,7 +128,9 @@ class Table:
             f"Stale known issue, as none of its cases fails so any more: {issue.where}" for issue in self.stale_issues
         ]
         notes += stray_words(self.issues, self.whole.outcomes) if self.issues else []
-        notes += dict.fromkeys(note for each in self.outcomes[-1:] for note in each.notes if note.startswith(UNTESTED))
+        notes += dict.fromkeys(
+            note for outcome in self.outcomes[-1:] for note in outcome.notes if note.startswith(UNTESTED)
+        )
         if screened := sum(outcome.is_screened for outcome in self.outcomes):
             notes.append(f"{counted(screened, 'case')} screened. {SCREENED}")
         if bugs := self.bugs:
@@ -140,12 +144,12 @@ class Table:
 
     @cached_property
     def environments(self) -> list[Environment]:
-        by_object = {id(each.environment): each.environment for each in self.outcomes}
-        return list({repr(each): each for each in by_object.values()}.values())
+        by_object = {id(outcome.environment): outcome.environment for outcome in self.outcomes}
+        return list({repr(environment): environment for environment in by_object.values()}.values())
 
     @cached_property
     def depths(self) -> list[str]:
-        return sorted({each.depth for each in self.outcomes}, key=DEPTHS.index)
+        return sorted({outcome.depth for outcome in self.outcomes}, key=DEPTHS.index)
 
     @cached_property
     def tools(self) -> str:
@@ -168,12 +172,12 @@ class Table:
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        found = Counter(each.shown_status for each in self.outcomes)
+        found = Counter(outcome.shown_status for outcome in self.outcomes)
         return {status: found[status] for status in (*SHOWN_STATUSES, *found) if found[status]}
 
     @property
     def failures(self) -> list[Outcome]:
-        return [each for each in self.outcomes if each.failed]
+        return [outcome for outcome in self.outcomes if outcome.failed]
 
     @property
     def summary(self) -> str:
@@ -230,8 +234,10 @@ class Table:
         """Each case's label on one axis."""
         if name not in self._labels:
             seen: dict[str, str] = {}
-            values = (value_of(each, name) for each in self.outcomes)
-            self._labels[name] = [seen.get(key := repr(v)) or seen.setdefault(key, label(v)) for v in values]
+            values = (value_of(outcome, name) for outcome in self.outcomes)
+            self._labels[name] = [
+                seen.get(key := repr(value)) or seen.setdefault(key, label(value)) for value in values
+            ]
         return self._labels[name]
 
     def is_derived(self, axis: str) -> bool:
@@ -246,9 +252,9 @@ class Table:
         """The label of one of an axis's values, given as itself or as its label."""
         self.check_axis(name)
         wanted = plain(getattr(value, "__name__", value))
-        for each in self.axes[name]:
-            if each == wanted or label(each).lower() == label(wanted).lower():
-                return label(each)
+        for candidate in self.axes[name]:
+            if candidate == wanted or label(candidate).lower() == label(wanted).lower():
+                return label(candidate)
         raise unknown(f"value of {name}", label(wanted), map(label, self.axes[name]))
 
     def where(self, wanted: Mapping[str, Any]) -> "Table":
@@ -256,13 +262,15 @@ class Table:
         filters = dict(self.filters)
         keep = [True] * len(self.outcomes)
         if "op" in wanted and len(wanted) > 1:  # first, since it may bring further axes
-            return self.where({"op": wanted["op"]}).where({key: each for key, each in wanted.items() if key != "op"})
+            return self.where({"op": wanted["op"]}).where(
+                {key: values for key, values in wanted.items() if key != "op"}
+            )
         for name, values in wanted.items():
             self.check_axis(name)
             several = isinstance(values, list | tuple | set | range) and plain(values) not in self.axes[name]
-            filters[name] = [self.label_on(name, each) for each in (values if several else [values])]
-            keep = [kept and each in filters[name] for kept, each in zip(keep, self.labels(name), strict=True)]
-        outcomes = [each for each, kept in zip(self.outcomes, keep, strict=True) if kept]
+            filters[name] = [self.label_on(name, value) for value in (values if several else [values])]
+            keep = [kept and text in filters[name] for kept, text in zip(keep, self.labels(name), strict=True)]
+        outcomes = [outcome for outcome, kept in zip(self.outcomes, keep, strict=True) if kept]
         return replace(self, outcomes=outcomes, filters=filters, unfiltered=self.whole) if wanted else self
 
     def judged(self, multiplier: float) -> "Table":
@@ -278,7 +286,7 @@ class Table:
 
     @cached_property
     def _by_id(self) -> dict[int, Outcome]:
-        return {each.id: each for each in self.outcomes}
+        return {outcome.id: outcome for outcome in self.outcomes}
 
     @cached_property
     def by_identity(self) -> dict[bytes, Outcome]:
@@ -290,7 +298,7 @@ class Table:
     def select(self, ids: Iterable[int]) -> list[Outcome]:
         try:
             ids = ids if isinstance(ids, Iterable) else [ids]
-            return [self._by_id[each] for each in ids]
+            return [self._by_id[case] for case in ids]
         except (KeyError, TypeError) as error:
             raise UsageError(f"this run has no case {error}; case ids are the index of run.frame") from None
 

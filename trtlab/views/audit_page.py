@@ -82,7 +82,7 @@ def _test_files(table: Table, outcome: Outcome) -> dict[str, bytes]:
     with suppress(UsageError):
         if 0 < table.store.data_size(outcome.id) <= MAX_DATA_BYTES:
             files = render_tests([repros_of(table, [outcome], UserCode())], Path(), Style())
-            return {name: own.encode() if isinstance(own, str) else own for name, own in files.items()}
+            return {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
     return {}
 
 
@@ -93,7 +93,11 @@ def audit_report(table: Table, evidence_of: Callable[[int], dict[str, Any]]) -> 
         finding, case = view.finding(node), standing.cases.get(node)
         message = f"{finding.kind}: {finding.message}\n{finding.advice}".replace("`", "") if finding else ""
         nodes[number] = [view.status(node), node, message, [view.reading(node)], case.id if case else 0]
-    named = {standing.cases[own.node].id for own in standing.findings if own.node in standing.cases and own.node}
+    named = {
+        standing.cases[finding.node].id
+        for finding in standing.findings
+        if finding.node in standing.cases and finding.node
+    }
     outcomes = sorted(table.outcomes, key=lambda outcome: outcome.id not in named)[: report.MAX_DETAILED_CASES]
     room, tests = report.MAX_PAGE_DATA_BYTES, {}
     for outcome in outcomes:

@@ -58,8 +58,8 @@ def as_data(standing: Standing) -> dict[str, Any]:
         "findings": [{name: getattr(finding, name) for name in names} for finding in standing.findings],
         # JSON has no infinity.
         "outputs": [
-            {"name": own.name, "error": own.error if math.isfinite(own.error) else None, "limit": own.limit}
-            for own in examination.outputs
+            {"name": output.name, "error": output.error if math.isfinite(output.error) else None, "limit": output.limit}
+            for output in examination.outputs
         ],
         "points": examination.points,
         "notes": standing.notes,

@@ -33,8 +33,8 @@ def csv_text(table: Table) -> str:
     notes = [review.on_case(outcome.id) for outcome in table.outcomes]
     frame["tolerance"] = [table.scan_of(outcome).options.tolerance * table.tolerance for outcome in table.outcomes]
     frame["mark"] = list(map(latest_mark, notes))
-    frame["notes"] = ["\n".join(note.text for note in own if note.text) for own in notes]
-    frame["authors"] = ["\n".join(note.author for note in own) for own in notes]
+    frame["notes"] = ["\n".join(note.text for note in case_notes if note.text) for case_notes in notes]
+    frame["authors"] = ["\n".join(note.author for note in case_notes) for case_notes in notes]
     for name in frame.select_dtypes(exclude="number"):
         frame[name] = frame[name].astype(object).map(_cell, na_action="ignore").astype(object)
     rows = _Rows()
@@ -44,9 +44,9 @@ def csv_text(table: Table) -> str:
 
 def support_csv(table: Table) -> str:
     """An atlas in brief: a row for each op, with the statuses that its valid cases earn in each precision."""
-    precisions = [label(each) for each in table.axes["precision"]]
+    precisions = [label(precision) for precision in table.axes["precision"]]
     counts: dict[str, dict[str, Counter[str]]] = {
-        op: {each: Counter() for each in precisions} for op in table.axes["op"]
+        op: {precision: Counter() for precision in precisions} for op in table.axes["op"]
     }
     for outcome in table.outcomes:
         counts[outcome.op][outcome.config["precision"]][outcome.status] += 1
@@ -54,5 +54,9 @@ def support_csv(table: Table) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([f"op ({table.provenance})", *precisions])
     for op, row in counts.items():
-        writer.writerow([op, *("; ".join(f"{c[s]} {s}" for s in STATUSES[:-1] if c[s]) for c in row.values())])
+        cells = (
+            "; ".join(f"{tally[status]} {status}" for status in STATUSES[:-1] if tally[status])
+            for tally in row.values()
+        )
+        writer.writerow([op, *cells])
     return text.getvalue()

@@ -57,11 +57,11 @@ def depth_maps(standing: Standing) -> list[DepthMap]:
     if any(reading.error is not None for reading in readings):
         legend = (percent(limit * scale.low), f"{percent(limit)}: allowed", "more")
         title = "Error against the truth"
-        maps.append(_map(title, readings, lambda own: (own.error or 0) / limit, onsets, scale, legend))
+        maps.append(_map(title, readings, lambda reading: (reading.error or 0) / limit, onsets, scale, legend))
     if readings:
         legend = (f"\N{MULTIPLICATION SIGN}{number(1 / scale.low)}", "\N{MULTIPLICATION SIGN}1: 65504", "overflows")
         title = "Headroom to fp16's limit"
-        maps.append(_map(title, readings, lambda own: own.peak / FP16_MAX, onsets, scale, legend))
+        maps.append(_map(title, readings, lambda reading: reading.peak / FP16_MAX, onsets, scale, legend))
     return maps
 
 
@@ -87,14 +87,19 @@ def _map(
     def cell(members: list[Reading]) -> DepthCell | None:
         if not members:
             return None
-        ranked = sorted(members, key=lambda own: (own.node not in onsets, -ratio(own)))
+        ranked = sorted(members, key=lambda reading: (reading.node not in onsets, -ratio(reading)))
         first, others = ranked[0], f"\nand {len(ranked) - 1} more" if ranked[1:] else ""
         start = f"\nThe {onsets[first.node].kind} starts here" if first.node in onsets else ""
         words = f"{first.node}\n{reading_in_words(first)}{start}{others}"
-        return DepthCell([own.node for own in ranked], scale.colour(max(map(ratio, members))), words, bool(start))
+        return DepthCell(
+            [reading.node for reading in ranked], scale.colour(max(map(ratio, members))), words, bool(start)
+        )
 
     rows = {
-        name: [cell([own for own in readings[start : start + width] if name in (ALL, own.op)]) for start in starts]
+        name: [
+            cell([reading for reading in readings[start : start + width] if name in (ALL, reading.op)])
+            for start in starts
+        ]
         for name in (ALL, *_row_names(readings, onsets))
     }
     ticks = [(starts[at] + 1, min(_TICK_EVERY, len(starts) - at)) for at in range(0, len(starts), _TICK_EVERY)]

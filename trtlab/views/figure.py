@@ -73,12 +73,14 @@ class _Canvas:
 
     def cell(self, x: float, y: float, width: float, height: float, cell: Cell) -> None:
         for segment in cell.segments:
-            own, mark = width * segment.count / cell.total, segment.mark
-            self.box(x, y, own, height, mark)
-            ink, middle = ink_on(mark.colour), x + own / 2
-            has_footnote = cell.footnote and segment.value is not None and _width([cell.footnote]) * 0.75 < own
+            segment_width, mark = width * segment.count / cell.total, segment.mark
+            self.box(x, y, segment_width, height, mark)
+            ink, middle = ink_on(mark.colour), x + segment_width / 2
+            has_footnote = (
+                cell.footnote and segment.value is not None and _width([cell.footnote]) * 0.75 < segment_width
+            )
             # A pass needs no symbol, and leaves the failures to stand out.
-            if segment.name != "passed" and _width([mark.symbol]) < own and height > 0.13:
+            if segment.name != "passed" and _width([mark.symbol]) < segment_width and height > 0.13:
                 self.text(
                     middle,
                     y + height * (0.36 if has_footnote else 0.53),
@@ -89,7 +91,7 @@ class _Canvas:
                 )
             if has_footnote:
                 self.text(middle, y + height * 0.77, cell.footnote, "center", color=ink, fontsize=6)
-            x += own
+            x += segment_width
             if segment is not cell.segments[-1]:  # neighbours may share a colour
                 self._seams.append([(x, y), (x, y + height)])
 
@@ -201,14 +203,14 @@ def _draw_overview(canvas: _Canvas, heatmap: Heatmap, top: float) -> tuple[float
     per_column = math.ceil(len(rows) / math.ceil(len(rows) / _OVERVIEW_ROWS))
     left = _MARGIN
     for start in range(0, len(rows), per_column):
-        own = rows[start : start + per_column]
-        left += _width([row[0] for row in own]) + 0.1
-        for index, row in enumerate(own):
+        column = rows[start : start + per_column]
+        left += _width([row[0] for row in column]) + 0.1
+        for index, row in enumerate(column):
             y = top + index * _OVERVIEW_ROW
             canvas.text(left - 0.07, y + 0.1, _short(row[0]), "right")
             canvas.cell(left, y, _OVERVIEW_BAR, _OVERVIEW_ROW - _GAP, heatmap.cells[(), row, ()])
             canvas.text(left + _OVERVIEW_BAR + 0.07, y + 0.1, heatmap.captions[row], fontsize=7, color=_FAINT)
-        left += _OVERVIEW_BAR + max(len(heatmap.captions[row]) for row in own) * _CHARACTER * 0.8 + _MARGIN
+        left += _OVERVIEW_BAR + max(len(heatmap.captions[row]) for row in column) * _CHARACTER * 0.8 + _MARGIN
     bottom, x = top + per_column * _OVERVIEW_ROW + 0.12, _MARGIN
     for entry in heatmap.legend:
         canvas.box(x, bottom, 0.2, _LINE, entry.mark)

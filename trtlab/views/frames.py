@@ -86,16 +86,18 @@ def causes_frame(table: Table) -> "pandas.DataFrame":
 def notes_frame(table: Table) -> "pandas.DataFrame":
     import pandas
 
-    placed = Review(table).notes
-    index = pandas.Index([each.note.id for each in placed], name="note")
+    placed_notes = Review(table).notes
+    index = pandas.Index([placed.note.id for placed in placed_notes], name="note")
     columns = {
-        "case": _series([each.case and each.case.id for each in placed], index),
-        "cause": _series([each.cause and each.cause.letter for each in placed], index),
+        "case": _series([placed.case and placed.case.id for placed in placed_notes], index),
+        "cause": _series([placed.cause and placed.cause.letter for placed in placed_notes], index),
     }
     for name in ("author", "text", "mark", "editor"):
-        columns[name] = _series([getattr(each.note, name) for each in placed], index)
-    columns["time"] = pandas.to_datetime(_series([each.note.written for each in placed], index), format="ISO8601")
-    columns["former"] = _series([each.former or None for each in placed], index)
+        columns[name] = _series([getattr(placed.note, name) for placed in placed_notes], index)
+    columns["time"] = pandas.to_datetime(
+        _series([placed.note.written for placed in placed_notes], index), format="ISO8601"
+    )
+    columns["former"] = _series([placed.former or None for placed in placed_notes], index)
     return pandas.DataFrame(columns)
 
 
@@ -108,7 +110,7 @@ def cells_frame(mapper: "Mapper") -> "pandas.DataFrame":
     columns = {}
     for position, axis in enumerate((*facet, *y, *x)):
         values = dict(zip(axis.labels, axis.values, strict=True))
-        columns[axis.name] = _series([values[own[position]] for own in labels])
+        columns[axis.name] = _series([values[cell_labels[position]] for cell_labels in labels])
     columns["cases"] = pandas.Series([[outcome.id for outcome in cell.cases] for cell in cells.values()], dtype=object)
     if heatmap.scale:
         columns["value"] = pandas.Series([cell.value for cell in cells.values()], dtype=float)

@@ -68,7 +68,7 @@ def environment() -> jinja2.Environment:
         "MARKS": MARKS,
         "nothing": frozenset(),
         "latest_mark": latest_mark,
-        "mark_of": _mark_in,
+        "mark_in": _mark_in,
         "case_title": case_title,
         "depth_in_words": depth_in_words,
     }
@@ -80,7 +80,7 @@ def fragment(macro: str, *arguments: Any, **keywords: Any) -> Markup:
 
 
 def worst_first(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    return sorted(outcomes, key=lambda each: (RANKS[each.shown_status], -(each.error or 0), each.id))
+    return sorted(outcomes, key=lambda outcome: (RANKS[outcome.shown_status], -(outcome.error or 0), outcome.id))
 
 
 def case_title(table: Table, outcome: Outcome) -> str:
@@ -106,7 +106,7 @@ def depth_in_words(table: Table) -> str:
     return f"{table.tools} · {partly}{done[table.depths[-1]]} ({table.devices})"
 
 
-def figures_of(outcome: Outcome) -> list[str]:
+def figures_in_words(outcome: Outcome) -> list[str]:
     figures = []
     if outcome.error is not None and math.isfinite(outcome.error):
         figures.append(
@@ -165,7 +165,7 @@ def case_html(
             for name, value in shown.items()
             if name in SETTINGS and (value != SETTINGS[name].default or name in ("precision", "converter", "opset"))
         },
-        figures=figures_of(outcome),
+        figures=figures_in_words(outcome),
         evidence=evidence,
         tensors=tensors,
         channels=channels_of(evidence, most_channels, pixels),

@@ -50,8 +50,8 @@ class Target:
             seen += strangers + (counts * (counts < sizes)).sum() / 2
             guessed += (counts * (1 - (counts - 1 + overall / 2) / (sizes - 0.5)) * self.class_weights).sum()
         if self.figures is not None and (has := ~np.isnan(self.figures)).any():
-            values, own = self.figures[has] - self.figures[has].mean(), cells[has]
-            sizes, sums = np.bincount(own)[own], np.bincount(own, values)[own]
+            values, homes = self.figures[has] - self.figures[has].mean(), cells[has]
+            sizes, sums = np.bincount(homes)[homes], np.bincount(homes, values)[homes]
             scale = self.figure_weight / (values.var() or np.inf)
             seen += scale * ((values - sums / sizes) ** 2).sum()
             guessed += scale * ((values - (sums - values) / (sizes - 0.5)) ** 2).sum()

@@ -228,8 +228,11 @@ class Mapper:
         for outcome, *place in zip(self._cases, *keys, strict=True):
             groups.setdefault(tuple(place), []).append(outcome)
         labelled = [
-            {key: tuple(axis.labels[code] for axis, code in zip(side, key, strict=True)) for key in sorted(set(own))}
-            for side, own in zip((facet, y, x), keys, strict=True)
+            {
+                key: tuple(axis.labels[code] for axis, code in zip(side, key, strict=True))
+                for key in sorted(set(side_keys))
+            }
+            for side, side_keys in zip((facet, y, x), keys, strict=True)
         ]
         shown: dict[Place, Cell] = {
             (labelled[0][place[0]], labelled[1][place[1]], labelled[2][place[2]]): self._cell(groups[place])
@@ -247,8 +250,8 @@ class Mapper:
             else unit
         )
         facets, rows, columns = (
-            Side(tuple(axis.name for axis in side), list(own.values()))
-            for side, own in zip((facet, y, x), labelled, strict=True)
+            Side(tuple(axis.name for axis in side), list(labels.values()))
+            for side, labels in zip((facet, y, x), labelled, strict=True)
         )
         remarks = captions.remarks(table, metric, shown, bool(ratio))
         if (

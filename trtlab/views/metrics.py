@@ -58,21 +58,21 @@ def why_none(table: Table, metric: str) -> str | None:
         return None
     if metric in GPU_METRICS and "run" not in table.depths:
         obstacle = table.environments[0].obstacle
-        cause = f"On the machine that made this run, {obstacle}." if obstacle else "Scan again at depth run."
+        reason = f"On the machine that made this run, {obstacle}." if obstacle else "Scan again at depth run."
         name = METRICS[metric].title if metric in ("tflops", "gb_per_s") else metric.replace("_", " ")
-        return f"No {name}: it is measured only at depth run, on a GPU, and never estimated. {cause}"
-    if metric in ("tflops", "gb_per_s") and all(COLUMNS[metric](each) is None for each in table.outcomes):
-        has_rates = any(each.timing.bytes for each in table.outcomes)
+        return f"No {name}: it is measured only at depth run, on a GPU, and never estimated. {reason}"
+    if metric in ("tflops", "gb_per_s") and all(COLUMNS[metric](outcome) is None for outcome in table.outcomes):
+        has_rates = any(outcome.timing.bytes for outcome in table.outcomes)
         return "No FLOP/s: these cases have no inner products." if has_rates else "This run recorded no rates."
     if metric == "ort_cpu_time":
-        measured = any(each.reference_ms is not None for each in table.outcomes)
+        measured = any(outcome.reference_ms is not None for outcome in table.outcomes)
         return None if measured else "No ONNX Runtime CPU time: scan with baseline=True to measure it."
     if table.depths == ["convert"]:
         return f"No {metric.replace('_', ' ')}: at depth convert no engine is built."
-    has_none = all(each.build.seconds is None for each in table.outcomes)
-    if has_none and any(each.is_screened for each in table.outcomes):
+    has_none = all(outcome.build.seconds is None for outcome in table.outcomes)
+    if has_none and any(outcome.is_screened for outcome in table.outcomes):
         return f"No {metric.replace('_', ' ')}. {SCREENED}"
-    if metric == "ran_quantized" and not any(each.config["precision"] in QUANTIZED for each in table.outcomes):
+    if metric == "ran_quantized" and not any(outcome.config["precision"] in QUANTIZED for outcome in table.outcomes):
         return "No case of this run has the precision int8 or fp8."
     return None
 
@@ -97,13 +97,13 @@ class Scale:
 
     def colour(self, value: float) -> str:
         value = min(max(value, self.low), self.high)
-        low, high, value = (math.log(each) if self.log else each for each in (self.low, self.high, value))
+        low, high, value = (math.log(figure) if self.log else figure for figure in (self.low, self.high, value))
         share = (value - low) / (high - low)
         return to_hex(self.colours(max(share - 1e-9, 0.0)))  # exactly the tolerance still passes
 
 
 def scale_for(metric: str, values: Sequence[float], is_ratio: bool) -> Scale:
-    positive = [each for each in values if 0 < each < math.inf] or [1.0]
+    positive = [value for value in values if 0 < value < math.inf] or [1.0]
     if is_ratio:
         reach = max(2.0, max(positive), 1 / min(positive))
         return Scale(1 / reach, reach, True, colormaps["PuOr_r"], "equal")

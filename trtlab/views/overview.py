@@ -25,15 +25,15 @@ def _badness(cell: Cell) -> tuple[int, float]:
 
 
 def _caption(cell: Cell, causes: Causes) -> str:
-    own: list[Cause] = [
+    present: list[Cause] = [
         cause for cause in causes if any(segment.mark.symbol == cause.letter for segment in cell.segments)
     ]
-    if not own:
+    if not present:
         return ", ".join(f"{segment.count} {segment.name}" for segment in cell.segments if segment.name not in _QUIET)
-    first, rule = own[0], str(own[0].rule)
+    first, rule = present[0], str(present[0].rule)
     what = first.title if first.is_silent else first.title.partition(":")[0]
     text = textwrap.shorten(what if rule == "always" else f"{what}: {rule}", _MAX_CAPTION, placeholder="…")
-    return f"{text} (+{len(own) - 1})" if len(own) > 1 else text
+    return f"{text} (+{len(present) - 1})" if len(present) > 1 else text
 
 
 def _by_status(cell: Cell, causes: Causes) -> Cell:

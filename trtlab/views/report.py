@@ -79,10 +79,19 @@ class Details:
 def render(template: str, table: Table, **sections: Any) -> str:
     """The page lists the run's cases, unless the sections give other `cases`, with their `order` and `badges`."""
     cases = {
-        each.id: [each.shown_status, html.case_title(table, each), each.message, html.figures_of(each)]
-        for each in table.outcomes
+        outcome.id: [
+            outcome.shown_status,
+            html.case_title(table, outcome),
+            outcome.message,
+            html.figures_in_words(outcome),
+        ]
+        for outcome in table.outcomes
     }
-    listing = {"cases": cases, "order": [each.id for each in html.worst_first(table.outcomes)], "badges": table.counts}
+    listing = {
+        "cases": cases,
+        "order": [outcome.id for outcome in html.worst_first(table.outcomes)],
+        "badges": table.counts,
+    }
     return (
         html.environment()
         .get_template(template)
@@ -104,7 +113,7 @@ def _by_turns(groups: Iterable[Iterable[int]]) -> Iterator[int]:
 def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], dict[str, Any]]) -> str:
     findings, causes, review = explain(table), causes_of(table), Review(table)
     prominent = dict.fromkeys([*(finding.cases[0] for finding in findings), *sorted(review.noted_cases)])
-    others = (each.id for each in table.outcomes if each.status in ("unchecked", "fallback", "disputed"))
+    others = (outcome.id for outcome in table.outcomes if outcome.status in ("unchecked", "fallback", "disputed"))
     further = itertools.chain(_by_turns(finding.cases for finding in findings), others)
     details = Details(table, evidence_of)
     return render(
@@ -137,8 +146,8 @@ def diff_report(comparison: Comparison) -> str:
     rows = dict.fromkeys([*firsts, *itertools.islice(_by_turns(kinds.values()), MAX_DETAILED_CASES // 2)])
     details = {
         row: {
-            side: own.html(outcome.id, row in firsts)
-            for side, own in sides.items()
+            side: side_details.html(outcome.id, row in firsts)
+            for side, side_details in sides.items()
             if (outcome := getattr(changes[row - 1], side))
         }
         for row in rows

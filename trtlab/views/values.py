@@ -54,8 +54,8 @@ class _Planes:
             [slice(None)] if axis in self._axes else range(length) for axis, length in enumerate(self.values.shape)
         ]
         local = [at - start for at, start in zip(first or self._origin, self._origin, strict=True)]
-        own = tuple(slice(None) if axis in self._axes else at for axis, at in enumerate(local))
-        return [own, *(place for place in itertools.product(*ranges) if place != own)]
+        start_place = tuple(slice(None) if axis in self._axes else at for axis, at in enumerate(local))
+        return [start_place, *(place for place in itertools.product(*ranges) if place != start_place)]
 
     def where(self, place: tuple[Any, ...]) -> str:
         parts = zip(place, self._origin, self.values.shape, strict=True)
@@ -138,8 +138,8 @@ def channels_of(evidence: dict[str, Any], most: int, pixels: int) -> list[Channe
         Channel(
             planes.where(place),
             [
-                planes.picture(title, values, place, own, None if index else worst)
-                for title, (values, own) in shown.items()
+                planes.picture(title, values, place, extent, None if index else worst)
+                for title, (values, extent) in shown.items()
             ],
         )
         for index, place in enumerate(planes.places(worst)[:most])

@@ -49,8 +49,8 @@ function connect(model, root) {
     isAhead: (element) => typing?.control === element || sent.get(element) > answered,
     heard(last) {
       answered = Math.max(answered, last);
-      for (const [element, own] of sent) {
-        if (own > answered) continue;
+      for (const [element, number] of sent) {
+        if (number > answered) continue;
         sent.delete(element);
         element.removeAttribute("aria-busy");
       }
@@ -150,10 +150,10 @@ export default {
       kernel.heard(frame.answered);
       morphChildren(root, fresh.content, (control) => kernel.isAhead(control) || control.matches("[data-name]"));
       for (const name of all("[data-name]:not(:focus)")) name.value = localStorage.getItem(NAME_KEY) ?? "";
-      if (hadFocus) restoreFocus(root, trail, all("[data-autofocus]").findLast((each) => !wanted.includes(each)));
+      if (hadFocus) restoreFocus(root, trail, all("[data-autofocus]").findLast((element) => !wanted.includes(element)));
       setTabStops(root);
       for (const item of all("[aria-current]")) if (!current.includes(item)) bringIntoPane(item);
-      if ((wasClicked || (hadFocus && !opened.length)) && all(".trt-opened, [role=dialog]").some((each) => !opened.includes(each))) reveal(root);
+      if ((wasClicked || (hadFocus && !opened.length)) && all(".trt-opened, [role=dialog]").some((element) => !opened.includes(element))) reveal(root);
       reportWidth(root, kernel);
     }
 

@@ -146,11 +146,11 @@ class Bench(Part):
         """The open case of a comparison, in its own run."""
         assert self.desk
         comparing = self.desk.comparing
-        identity, own = comparing.outcome.identity, self.desk.shown.whole
+        identity, former = comparing.outcome.identity, self.desk.shown.whole
         if comparing.side != comparing.shown_is:
             self._leave()
             self.show(comparing.runs[comparing.side])
-            self.desk.comparing.other, self.desk.comparing.shown_is = own, comparing.side
+            self.desk.comparing.other, self.desk.comparing.shown_is = former, comparing.side
         self.open_case(identity)
 
     def draft(self, identity: bytes) -> Draft:
@@ -160,9 +160,9 @@ class Bench(Part):
     def begun_drafts(self) -> list[Draft]:
         return [draft for draft in DRAFTS.values() if draft.is_begun]
 
-    def export(self, scope: str) -> None:
+    def export(self, selection: str) -> None:
         assert self.desk
-        self.desk.dialog = Exporting(self.desk.shown, self._export_choices, scope)
+        self.desk.dialog = Exporting(self.desk.shown, self._export_choices, selection)
 
     def share(self) -> None:
         assert self.desk

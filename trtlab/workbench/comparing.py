@@ -60,8 +60,8 @@ class Comparing(Part):
     @property
     def runs(self) -> dict[str, Run]:
         assert self.other is not None
-        own = self._shown.whole
-        return {side: own if side == self.shown_is else self.other for side in ("old", "new")}
+        shown = self._shown.whole
+        return {side: shown if side == self.shown_is else self.other for side in ("old", "new")}
 
     @property
     def comparison(self) -> Comparison:

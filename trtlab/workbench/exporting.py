@@ -37,34 +37,37 @@ class Exporting(Part):
 
     title = "Export"
 
-    def __init__(self, shown: Shown, choices: dict[str, Any], scope: str) -> None:
+    def __init__(self, shown: Shown, choices: dict[str, Any], selection: str) -> None:
         super().__init__()
         self._shown, self.fields = shown, choices
-        self.scope = scope
+        self.selection = selection
 
-    def set_scope(self, scope: str) -> None:
-        self.scope = scope
+    def select(self, selection: str) -> None:
+        self.selection = selection
 
     @property
-    def scopes(self) -> dict[str, tuple[str, list[Outcome]]]:
+    def selections(self) -> dict[str, tuple[str, list[Outcome]]]:
         """Words for each, and its cases."""
         shown, table = self._shown, self._shown.table
-        scopes = {}
+        selections = {}
         if case := shown.case:
             words = f"Case {case.outcome.id}" + (f", {case.variant}" if case.variant else "")
-            scopes["case"] = (f"{words} ({case.result.status})", [case.outcome])
+            selections["case"] = (f"{words} ({case.result.status})", [case.outcome])
         if shown.among == "cell" and shown.place:
-            scopes["cell"] = ("The failures in this cell", [each for each in shown.listing[1] if each.failed])
+            selections["cell"] = (
+                "The failures in this cell",
+                [outcome for outcome in shown.listing[1] if outcome.failed],
+            )
         if shown.cause:
-            scopes["cause"] = (f"Cause {shown.cause.letter}: {shown.cause.title}", shown.cause.cases)
+            selections["cause"] = (f"Cause {shown.cause.letter}: {shown.cause.title}", shown.cause.cases)
         if table.filters:
-            scopes["filtered"] = (f"The failures with {', '.join(table.filters_in_words)}", table.failures)
-        scopes["all"] = ("All failures of the run", table.whole.failures)
-        return {name: scope for name, scope in scopes.items() if scope[1] or name == "all"}
+            selections["filtered"] = (f"The failures with {', '.join(table.filters_in_words)}", table.failures)
+        selections["all"] = ("All failures of the run", table.whole.failures)
+        return {name: selection for name, selection in selections.items() if selection[1] or name == "all"}
 
     @property
     def _cases(self) -> list[Outcome]:
-        return self.scopes.get(self.scope, ("", []))[1]
+        return self.selections.get(self.selection, ("", []))[1]
 
     @property
     def is_costly(self) -> bool:
@@ -80,7 +83,7 @@ class Exporting(Part):
 
     @property
     def count(self) -> int:
-        return sum(len(own[: self._per_cause]) for _, own in grouped(self._shown.table.whole, self._cases))
+        return sum(len(cases[: self._per_cause]) for _, cases in grouped(self._shown.table.whole, self._cases))
 
     @property
     def remark(self) -> str:
@@ -92,7 +95,7 @@ class Exporting(Part):
     def _suite(self) -> Suite:
         shown, fields = self._shown, self.fields
         style = Style(fields["xfail"], fields["kernels"], fields["standalone"])
-        if self.scope == "case" and shown.case and shown.case.variant:
+        if self.selection == "case" and shown.case and shown.case.variant:
             result = shown.case.result
             return (result.shrink() if fields["shrink"] and result.failed else result)._suite(style)
         cases = [outcome.id for outcome in self._cases]

@@ -23,8 +23,8 @@ def notebook_code(run: Run) -> UserCode:
     for name in run._table.converter_functions:
         with suppress(UsageError):
             functions[name] = notebook_converter(name)
-    own = notebook_function(run._table.title) if run._table.title.endswith("()") else None
-    return UserCode(functions, [own] if own else run._code.functions.values(), run._table.converter_functions)
+    subject = notebook_function(run._table.title) if run._table.title.endswith("()") else None
+    return UserCode(functions, [subject] if subject else run._code.functions.values(), run._table.converter_functions)
 
 
 def more_cases(table: Table) -> int:
@@ -50,9 +50,9 @@ def refinement(scanning: Scanning, shown: Shown) -> Order:
 
 def replay(scanning: Scanning, shown: Shown) -> Order:
     """Always into a new file."""
-    table, own = shown.base, scanning.options
+    table, here = shown.base, scanning.options
     work = Replay(table, notebook_code(shown.run))
     file = keeping.free(table.store.path.with_stem(f"{table.store.path.stem}-replay"))
     depth = _depth(scanning, table)
-    options = replace(table.options_of(table.outcomes[-1]), depth=depth, edition=own.edition, driver=own.driver)
+    options = replace(table.options_of(table.outcomes[-1]), depth=depth, edition=here.edition, driver=here.driver)
     return replace(scanning.order(lambda _: work, lambda _: file, table), options=options)

@@ -103,7 +103,11 @@ class Grid(Part):
     def _parameters(self, op: Op) -> list[str]:
         function = self._function(op.name) if op.name.endswith("()") else None
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values() if function else ()
-        names = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        names = [
+            parameter.name
+            for parameter in parameters
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
         return [f"{name}_" if name in RESERVED_NAMES else name for name in names]
 
     def add_argument(self, name: str) -> None:
@@ -118,8 +122,8 @@ class Grid(Part):
         """Show the grid of a scan."""
         op = get_op(scope.title)
         axes, fixed = (
-            {name: own[name] for name in own if name in op.params or op.any_attribute}
-            for own in (scope.axes, scope.fixed)
+            {name: values[name] for name in values if name in op.params or op.any_attribute}
+            for values in (scope.axes, scope.fixed)
         )
         self.select(op.name, axes, **fixed)
         self.fields["sample"], self.sample_seed = str(scope.sample or "all"), scope.sample_seed
@@ -129,9 +133,9 @@ class Grid(Part):
         """The controls that are in view, the op's others, and the other settings. None moves as it is changed."""
         controls, op = self.controls, get_op(self._op_name)
         rest = [control for name, control in controls.items() if name not in self._main[op]]
-        own = [control for control in rest if control.name not in SETTINGS or control.param.values]
-        own.sort(key=lambda control: not control.param.values)
-        return [controls[name] for name in self._main[op]], own, [control for control in rest if control not in own]
+        of_op = [control for control in rest if control.name not in SETTINGS or control.param.values]
+        of_op.sort(key=lambda control: not control.param.values)
+        return [controls[name] for name in self._main[op]], of_op, [control for control in rest if control not in of_op]
 
     def fix_the_folded(self) -> None:
         for control in (control for section in self.sections[1:] for control in section):

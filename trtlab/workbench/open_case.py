@@ -44,7 +44,7 @@ class OpenCase(Part):
         super().__init__(variant="", limit_of="", low="", high="", folder="")
         self.identity, self._run = identity, run
         self._found: dict[str, Found] = {}
-        self._own, self._html = Memo(), Memo()
+        self._scanned, self._html = Memo(), Memo()
 
     @property
     def outcome(self) -> Outcome:
@@ -66,7 +66,7 @@ class OpenCase(Part):
         run = self._run()
         if self.variant:
             return self.variants[self.variant]
-        return self._own.get((run._table, run._code), lambda: run.result(self.outcome.id))
+        return self._scanned.get((run._table, run._code), lambda: run.result(self.outcome.id))
 
     @property
     def html(self) -> Markup:

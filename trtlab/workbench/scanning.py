@@ -110,8 +110,8 @@ class Scanning(Part):
         typed, options, path = source.fields["file"].strip(), self.options, shown.store.path if shown else None
         if typed:
             return lambda _: keeping.typed_file(typed)
-        own = None if shown is None or shown.store.is_temporary else path
-        return lambda tensorrt: keeping.file_for(plan.title, plan.is_same, options, tensorrt, own, plan.is_audit)
+        saved = None if shown is None or shown.store.is_temporary else path
+        return lambda tensorrt: keeping.file_for(plan.title, plan.is_same, options, tensorrt, saved, plan.is_audit)
 
     def destination(self, source: Source, plan: Plan, shown: Table | None) -> str:
         path = Path(self.file_of(source, plan, shown)(tools_title(self.machine, plan.title) if self.machine else None))

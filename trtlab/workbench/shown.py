@@ -118,7 +118,7 @@ class Shown(Part):
     @property
     def case(self) -> OpenCase | None:
         table = self.table
-        identity = next((known for known in (self._picked, self._usual) if known in table.by_identity), None)
+        identity = next((wanted for wanted in (self._picked, self._usual) if wanted in table.by_identity), None)
         if identity is None and (first := self._first()):
             identity = self._usual = first.identity
         if identity is None:

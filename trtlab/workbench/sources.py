@@ -50,12 +50,12 @@ def _as_text(scope: Scope) -> dict[str, set[str]]:
     """A grid's values, without their order."""
     defaults = get_op(scope.title).defaults
     values = {name: [value] for name, value in (defaults | scope.fixed).items()} | scope.axes
-    return {name: set(map(label, own)) for name, own in values.items()}
+    return {name: set(map(label, taken)) for name, taken in values.items()}
 
 
 def plan_of(request: Request, action: str) -> Plan:
-    own = Scope(request.op.name, Kind.OP, request.axes, request.fixed)
-    return Plan(action, own.title, lambda _: request, lambda scope: _as_text(scope) == _as_text(own))
+    wanted = Scope(request.op.name, Kind.OP, request.axes, request.fixed)
+    return Plan(action, wanted.title, lambda _: request, lambda scope: _as_text(scope) == _as_text(wanted))
 
 
 class GridSource(Source):
@@ -138,9 +138,9 @@ class Atlas(Source):
         return set(self.families[family]) <= set(self.typed)
 
     def toggle_family(self, family: str) -> None:
-        own = self.families[family]
-        others = [name for name in self.typed if name not in own]
-        self.fields["ops"] = ", ".join(others if self.has_family(family) else others + own)
+        members = self.families[family]
+        others = [name for name in self.typed if name not in members]
+        self.fields["ops"] = ", ".join(others if self.has_family(family) else others + members)
 
     def plan(self) -> Plan:
         ops = [get_op(name).name for name in surveys.atlas_ops(self.typed)]
