@@ -54,6 +54,7 @@ def builds_together(tensorrt: TensorRT, members: Sequence[Member]) -> bool:
         ):
             return False
         config = configure(tensorrt, tensorrt.builder, members[0].settings, ranges)
+        config.profiling_verbosity = tensorrt.trt.ProfilingVerbosity.NONE  # nobody reads its kernels
         return tensorrt.builder.build_serialized_network(definition, config) is not None
     except (Exception, SystemExit):  # a user's converter may raise anything; alone, it is reported
         return False
@@ -62,8 +63,9 @@ def builds_together(tensorrt: TensorRT, members: Sequence[Member]) -> bool:
 
 
 def _counts(members: Sequence[Member]) -> tuple[int, ...]:
-    each = [(len(own.network.inputs), len(own.network.layers), len(own.network.outputs)) for own in members]
-    return tuple(map(sum, zip(*each, strict=True)))
+    networks = [member.network for member in members]
+    counts = [(len(network.inputs), len(network.layers), len(network.outputs)) for network in networks]
+    return tuple(map(sum, zip(*counts, strict=True)))
 
 
 def fixed_seconds(tensorrt: TensorRT) -> float:

@@ -29,7 +29,7 @@ Arrivals = queue.SimpleQueue[tuple[Task, Answer | BaseException]]
 
 _CLUSTER_SECONDS = 30
 _MAX_BATCH = 8
-SCREENED_BATCH = 128
+SCREENED_BATCH = 256  # a worker tells its place in a batch by one byte
 _LEAST_REMOTE_BATCH = 16
 
 
@@ -179,8 +179,8 @@ class Cluster:
             for address in threads
         ]
         self.slots = 2 * sum(threads.values())  # twice, to hide the network's delay
-        found = {repr(each): each for each in self._client.gather(probes)}
-        self.environments = sorted(found.values(), key=lambda each: (DEPTHS.index(each.deepest), repr(each)))
+        found = {repr(probed): probed for probed in self._client.gather(probes)}
+        self.environments = sorted(found.values(), key=lambda probed: (DEPTHS.index(probed.deepest), repr(probed)))
         versions = set(map(_versions, self.environments))
         if len(versions) > 1 or self.environments[0].packages["trtlab"] != __version__:
             raise UnavailableError(
@@ -207,7 +207,7 @@ class Cluster:
                 for position, answer in answers.items():
                     arrivals.put((tasks[position], answer))
                 if not cancelled.is_set():
-                    submit(_unanswered(tasks, answers) if answers else [replace(own, screening="") for own in tasks])
+                    submit(_unanswered(tasks, answers) if answers else [replace(task, screening="") for task in tasks])
             except BaseException as error:
                 lost = (
                     error if isinstance(error, TrtlabError) else UnavailableError(f"the cluster lost a case: {error!r}")

@@ -1,6 +1,5 @@
 """The inside of a worker process: the only place where TensorRT and CUDA are loaded."""
 
-import faulthandler
 import gc
 import mmap
 import os
@@ -18,7 +17,7 @@ import psutil
 
 from trtlab.core.environment import Environment
 from trtlab.core.outcome import Outcome
-from trtlab.core.status import STAGES, UNTIMED_STAGES, Stage, Status
+from trtlab.core.status import STAGES, Stage, Status
 from trtlab.core.task import Answer, Task
 from trtlab.frontends.torch.front_end import load as load_torch
 from trtlab.frontends.torch.install import versions as torch_versions
@@ -30,10 +29,12 @@ from trtlab.trt.driver import open_driver
 from trtlab.trt.edition import load
 from trtlab.trt.probe import probe
 from trtlab.workers.shipping import imports
+from trtlab.workers.watchdog import Watchdog
 
-_ORPHAN_GRACE_SECONDS = 5
-_BATCH_SECONDS, _SCREENING_SECONDS = 0.03, 0.5
+_BATCH_SECONDS, _SCREENING_SECONDS = 0.03, 2
 TOLD_BYTES = 256  # a stage, a place in a batch, then an errand's words
+
+_watchdog = Watchdog()
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,10 @@ def serve(request: bytes) -> bytes:
     Both ways go through plain pickle, which is quicker than the cloudpickle that loky would use.
     """
     setup, tasks = pickle.loads(request)
-    return pickle.dumps(_screen(setup, tasks) if tasks[0].screening else _judge_in_turn(setup, tasks))
+    try:
+        return pickle.dumps(_screen(setup, tasks) if tasks[0].screening else _judge_in_turn(setup, tasks))
+    finally:
+        _watchdog.rest()
 
 
 def _judge_in_turn(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
@@ -125,11 +129,10 @@ def spoils_the_worker(answer: Answer) -> bool:
 
 def _report(setup: Setup, task: Task, stage: Stage) -> None:
     _attach(setup)[0] = STAGES.index(stage)
-    if stage in UNTIMED_STAGES:
-        faulthandler.cancel_dump_traceback_later()
+    if stage is Stage.WAITING:
+        _watchdog.rest()
     elif stage in (Stage.PREPARING, Stage.BUILDING, Stage.SCREENING, Stage.LOADING):
-        # A hang that holds the GIL stops `_follow` too. This timer needs no GIL.
-        faulthandler.dump_traceback_later(task.options.timeout + _ORPHAN_GRACE_SECONDS, exit=True)
+        _watchdog.allow(task.options.timeout)
 
 
 def _judge(setup: Setup, tasks: Sequence[Task], position: int, defer: Defer | None = None) -> Answer:
@@ -162,12 +165,12 @@ def do_errand(setup: Setup, function: Callable[[Errand, Any], Any], order: Any, 
 
     def tell(words: str) -> None:
         told[2:] = words.encode(errors="replace")[: TOLD_BYTES - 2].ljust(TOLD_BYTES - 2)
-        faulthandler.dump_traceback_later(timeout + _ORPHAN_GRACE_SECONDS, exit=True)
+        _watchdog.allow(timeout)
 
     def report(stage: Stage) -> None:
         told[0] = STAGES.index(stage)
         if stage is Stage.WAITING:
-            faulthandler.cancel_dump_traceback_later()
+            _watchdog.rest()
 
     try:
         report(Stage.PREPARING)
@@ -175,7 +178,7 @@ def do_errand(setup: Setup, function: Callable[[Errand, Any], Any], order: Any, 
         return function(Errand(tell, partial(_bench, setup, report)), order)
     finally:
         report(Stage.STARTING)
-        faulthandler.cancel_dump_traceback_later()
+        _watchdog.rest()
 
 
 def _take_printed(log: Path) -> str:
