@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from planted import FAULTS, twins
@@ -105,6 +107,14 @@ def test_an_op_with_a_numpy_reference():
     assert set(zip(run.frame.k, run.frame.status, strict=True)) == {(2, "passed"), (3, "mismatch")}
     with pytest.raises(trtlab.UsageError, match="no ONNX lowering"):
         trtlab.check("times")
+
+
+def test_a_faulty_declaration_says_what_is_wrong():
+    with pytest.raises(trtlab.UsageError, match="k mixes lists and single values"):
+        trtlab.define_op("times", {"k": [[1, 2], 3]}, reference=lambda inputs, attrs: inputs["x"])
+    trtlab.define_op("times", {}, reference=lambda inputs, attrs: inputs["x"], valid=functools.partial(divmod))
+    with pytest.raises(trtlab.UsageError, match="partial raised TypeError"):
+        trtlab.check("times", converter=scaled_by(1.0))
 
 
 def test_builder_settings_are_an_axis():

@@ -164,6 +164,7 @@ def test_the_commands_tell_what_cannot_run_and_can_be_strict(here):
         model("g (float[n, 4] x) => (float[4] y) <int64[1] s = {4}> {a = Relu(x) y = Reshape(a, s)}"), "baked.onnx"
     )
     assert [main(["scan", "baked.onnx", "--dims", f"n={size}"]) for size in (1, 2)] == [0, 2]
+    assert main(["scan", "baked.onnx", "--dims", "n=2,n=1"]) == 2
     onnx.save(model("g (float[4] x) => (float[4] y) {y = RandomNormalLike(x)}"), "random.onnx")
     for command in ("check", "scan"):
         assert [main([command, "random.onnx", *flag]) for flag in ([], ["--strict"])] == [0, 1]

@@ -254,6 +254,21 @@ def test_a_dispute_names_the_deviation_of_onnx_runtime(op, keywords, reason):
     assert (result.status, reason in result.message) == ("disputed", True), result.message
 
 
+def test_a_deviation_is_seen_through_constant_nodes():
+    model = onnx.parser.parse_model(
+        HEAD
+        + """g (float[4] x) => (float[?] y) { start = Constant<value_ints = [0]>() step = Constant<value_ints = [-1]>()
+        end = Constant<value_ints = [9223372036854775807]>() y = Slice(x, start, end, start, step) }"""
+    )
+    assert trtlab.check(model, **CONVERT).status == "disputed"
+
+
+@pytest.mark.parametrize(("opset", "is_noted"), [(8, True), (9, False), (24, False), (28, True)])
+def test_an_opset_beyond_the_parsers_is_noted(opset, is_noted):
+    result = trtlab.check("SpaceToDepth", opset=opset, **CONVERT)
+    assert any(f"Opset {opset} is beyond the 9 to 24" in note for note in result.notes) == is_noted
+
+
 def test_a_disputed_shape_does_not_excuse_its_values():
     def zeros_of(shape):
         return lambda network, inputs, attrs: Net(network).constant(np.zeros(shape), np.dtype(np.float32))

@@ -9,7 +9,7 @@ from typing import Any
 from trtlab.analysis import shrink
 from trtlab.audited import Audit, Fix
 from trtlab.audits import fixing
-from trtlab.audits.examiner import Scanning, examine
+from trtlab.audits.examiner import NodeScan, examine
 from trtlab.audits.request import audit_options, audit_request
 from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.errors import UsageError
@@ -117,8 +117,8 @@ def scan_model(model: ModelSource, *, tensors: Mapping[str, Any] | None = None, 
     return _scan(lift, keywords)
 
 
-def _take_scanning(keywords: dict[str, Any]) -> Scanning:
-    return Scanning(*(keywords.pop(name, None) for name in ("path", "workers", "known")))
+def _take_node_scan(keywords: dict[str, Any]) -> NodeScan:
+    return NodeScan(*(keywords.pop(name, None) for name in ("path", "workers", "known")))
 
 
 def audit(
@@ -140,10 +140,10 @@ def audit(
 
     It also takes `known`, `path`, `workers`, `depth`, `edition`, `plugins`, `timeout`, `arch` and `builder`.
     """
-    options, scanning = audit_options(keywords), _take_scanning(keywords)
+    options, node_scan = audit_options(keywords), _take_node_scan(keywords)
     request = audit_request(model, dims, tensors, against, max_error, keywords)
     with progress_line(request.title, progress) as watch:
-        return Audit(Run(examine(request, options, scanning, watch), UserCode()))
+        return Audit(Run(examine(request, options, node_scan, watch), UserCode()))
 
 
 def fix(
@@ -164,12 +164,12 @@ def fix(
     whatever its audit finds. Without `overwrite`, that replaces only an earlier result of `fix`.
     The other arguments are those of `audit`.
     """
-    options, scanning = audit_options(keywords), _take_scanning(keywords)
+    options, node_scan = audit_options(keywords), _take_node_scan(keywords)
     request, half = audit_request(model, dims, tensors, None, max_error, keywords), fixing.checked_precision(precision)
     path = None if output is None else fixing.checked_output(output, request, overwrite)
     title = path.name if path else f"{request.title}, fixed"
     with progress_line(request.title, progress) as watch:
-        audit_copy = partial(examine, options=options, scanning=scanning, watch=watch)
+        audit_copy = partial(examine, options=options, node_scan=node_scan, watch=watch)
         fixed = fixing.fix(request, title, half, options, audit_copy, watch)
     return Fix(fixed, Run(fixed.table, UserCode()), path and fixing.write_model(fixed, path))
 

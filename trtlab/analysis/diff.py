@@ -35,7 +35,7 @@ _SPREADS = 3
 
 
 @dataclass(frozen=True)
-class Change:
+class CaseChange:
     kind: str
     old: Outcome | None
     new: Outcome | None
@@ -128,9 +128,9 @@ def _kind(old: Outcome | None, new: Outcome | None) -> str:
     return "fixed" if old.status in FAILURES and new.status in ("passed", "disputed") and as_deep else "status changed"
 
 
-def changes_between(old: Table, new: Table) -> list[Change]:
+def changes_between(old: Table, new: Table) -> list[CaseChange]:
     nodes = _FailingNodes(old, new)
-    changes = (Change(nodes.kind(*pair) or _kind(*pair), *pair) for pair in pairs_of(old.outcomes, new.outcomes))
+    changes = (CaseChange(nodes.kind(*pair) or _kind(*pair), *pair) for pair in pairs_of(old.outcomes, new.outcomes))
     return sorted(changes, key=lambda change: CHANGES.index(change.kind))
 
 
@@ -144,7 +144,7 @@ class Fate:
         return f"{self.words}: {self.cause.op}, {self.cause.title} ({self.cause.rule})"
 
 
-def fates_of(old: Causes, new: Causes, changes: list[Change]) -> list[Fate]:
+def fates_of(old: Causes, new: Causes, changes: list[CaseChange]) -> list[Fate]:
     """What became of each cause of the older run, after the causes that only the newer one has."""
     kinds = {
         side: {getattr(change, side).id: change.kind for change in changes if getattr(change, side)}
@@ -177,7 +177,7 @@ def _what_parts(old: Table, new: Table) -> str:
     )
 
 
-def caveats(old: Table, new: Table, changes: list[Change]) -> list[str]:
+def caveats(old: Table, new: Table, changes: list[CaseChange]) -> list[str]:
     """Why the two runs may not be what the reader means to compare."""
     said = []
     if old.whole.title != new.whole.title:
@@ -189,7 +189,7 @@ def caveats(old: Table, new: Table, changes: list[Change]) -> list[str]:
     return said
 
 
-def change_table(old: Table, new: Table, changes: list[Change]) -> Table:
+def change_table(old: Table, new: Table, changes: list[CaseChange]) -> Table:
     """The changes as a table whose statuses are their kinds, so that it can be drawn like any run.
 
     A row's id is its place in `changes`, from 1.

@@ -15,7 +15,7 @@ Vary = Callable[[Outcome, str, Any], Outcome | None]
 
 
 @dataclass(frozen=True)
-class Finding:
+class ExplainedCause:
     letter: str
     title: str
     op: str
@@ -50,7 +50,7 @@ class Finding:
         return "\n    ".join(filter(None, [*lines, self.known and f"Known, {self.known}"]))
 
 
-class Explanation(list[Finding]):
+class Explanation(list[ExplainedCause]):
     def __repr__(self) -> str:
         return "\n".join(map(str, self)) or "No failures."
 
@@ -64,7 +64,7 @@ def explain(table: Table, vary: Vary | None = None) -> Explanation:
     for outcome in table.outcomes:
         by_op.setdefault(outcome.op, []).append(outcome)
     return Explanation(
-        Finding(
+        ExplainedCause(
             cause.letter,
             cause.title,
             cause.op,

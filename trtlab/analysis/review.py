@@ -9,6 +9,7 @@ from trtlab.runs import note_store
 from trtlab.runs.known import KnownIssue, issue_of_case
 from trtlab.runs.notes import Note, latest_mark
 from trtlab.runs.pairing import pairs_of
+from trtlab.runs.scan import Scope
 from trtlab.runs.table import Table
 
 _MARKS_OF_KNOWN = ("bug", "expected")
@@ -109,17 +110,19 @@ class Merged:
         return "; ".join(parts)
 
 
-def is_same_subject(first: Table, second: Table) -> bool:
+def has_subject(table: Table, scope: Scope) -> bool:
     """Many models are called model.onnx."""
-    one, other = (table.scans[-1].scope.model_file if table.scans else None for table in (first, second))
+    if not table.scans:
+        return False
+    one, other = table.scans[-1].scope.model_file, scope.model_file
     is_other_model = one and other and one.path != other.path and one.digest != other.digest
-    return first.whole.title == second.whole.title and not is_other_model
+    return table.scans[-1].scope.title == scope.title and not is_other_model
 
 
 def _twins(into: Table, source: Table) -> dict[bytes, bytes]:
     """From the identity of each of the source's cases to that of the same case in the other run."""
     twins = {outcome.identity: outcome.identity for outcome in source.outcomes if outcome.identity in into.by_identity}
-    if not is_same_subject(into, source):
+    if not source.scans or not has_subject(into, source.scans[-1].scope):
         return twins
     theirs = [outcome for outcome in source.outcomes if outcome.identity not in twins]
     mine = [outcome for outcome in into.outcomes if outcome.identity not in twins]

@@ -25,7 +25,7 @@ from trtlab.models.blockers import BlockerOrder, Blockers, find_blockers
 from trtlab.models.cutting import Serving
 from trtlab.models.errand import shelved
 from trtlab.models.lifting import Lifted, LiftOrder, lift_nodes
-from trtlab.models.points import Plan, plan
+from trtlab.models.points import ChosenPoints, choose_points
 from trtlab.models.reading import load_model
 from trtlab.models.survey import Survey
 from trtlab.models.tracing import TraceOrder, Traces, trace_model
@@ -48,12 +48,12 @@ _MAY_DIFFER = "The two models may differ here. If an audit without the other fin
 @dataclass(frozen=True)
 class _Subject:
     model: onnx.ModelProto  # tidied
-    plan: Plan
+    chosen: ChosenPoints
     lifted: Lifted
 
 
 @dataclass(frozen=True)
-class Scanning:
+class NodeScan:
     """How an audit scans the nodes."""
 
     path: PathLike | None = None
@@ -62,17 +62,17 @@ class Scanning:
     issues: list[KnownIssue] | None = None  # in place of `known`
 
 
-def examine(request: AuditRequest, options: Options, scanning: Scanning, watch: Watch) -> Table:
+def examine(request: AuditRequest, options: Options, node_scan: NodeScan, watch: Watch) -> Table:
     """The run of the nodes, which also holds the examination. Raises UsageError or CancelledError."""
     examiner = Examiner(request, options)
-    table = _scan(examiner.nodes(watch), options, scanning, watch)
+    table = _scan(examiner.nodes(watch), options, node_scan, watch)
     examiner.conclude(table, watch)
     return table.refreshed()
 
 
-def _scan(work: Models, options: Options, scanning: Scanning, watch: Watch) -> Table:
-    issues = scanning.issues or read_known(scanning.known, vocabulary_of_work(work))
-    scanner, store = Scanner(work, options, scanning.workers), Store(scanning.path, create=True)
+def _scan(work: Models, options: Options, node_scan: NodeScan, watch: Watch) -> Table:
+    issues = node_scan.issues or read_known(node_scan.known, vocabulary_of_work(work))
+    scanner, store = Scanner(work, options, node_scan.workers), Store(node_scan.path, create=True)
     scanner.cancelled = watch.cancelled
     scanner.begin(store, issues)
     scanner.run(lambda: watch.tell(f"judging each distinct node: {scanner.done:,} of {work.count:,}"))
@@ -103,24 +103,24 @@ class Examiner:
             self._found.append(Finding(FindingKind.MALFORMED, None, str(error)))
             return lifted_nodes(request.model, Lifted(Survey()), title=request.title)
         try:
-            planned, lifted = self._lifted(model, watch)
+            chosen, lifted = self._lifted(model, watch)
         except (InvalidCase, WorkerLost) as error:
             raise UsageError(f"{request.title}: {error}") from None
-        self._subject = _Subject(model, planned, replace(lifted, cases=[]))
+        self._subject = _Subject(model, chosen, replace(lifted, cases=[]))
         return replace(lifted_nodes(request.model, lifted, title=request.title), keeps_passes=True)
 
-    def _lifted(self, model: onnx.ModelProto, watch: Watch) -> tuple[Plan, Lifted]:
+    def _lifted(self, model: onnx.ModelProto, watch: Watch) -> tuple[ChosenPoints, Lifted]:
         """Where half of the user's sizes don't suit the model, twice them may."""
         request, attempts = self._request, []
         with shelved(model) as path:
             for doubles in (False, True):
-                planned = plan(model, request.ranges, request.sets, doubles)
-                order = LiftOrder(path, request.settings, planned.points, is_profile=True)
+                chosen = choose_points(model, request.ranges, request.sets, doubles)
+                order = LiftOrder(path, request.settings, chosen.points, is_profile=True)
                 lifted = send(lift_nodes, order, self._options, watch)
-                unfit = [point for place, point in enumerate(planned.points) if lifted.survey.objections(place)]
+                unfit = [point for place, point in enumerate(chosen.points) if lifted.survey.objections(place)]
                 if not request.sets or not any(point.is_assumed for point in unfit):
-                    return planned, lifted
-                attempts.append((planned, lifted))
+                    return chosen, lifted
+                attempts.append((chosen, lifted))
         return attempts[0]
 
     def conclude(self, table: Table, watch: Watch) -> Examination:
@@ -134,7 +134,7 @@ class Examiner:
         return examination
 
     def _examine(self, subject: _Subject, table: Table, options: Options, watch: Watch) -> Examination:
-        graph, survey, points = subject.model.graph, subject.lifted.survey, subject.plan.points
+        graph, survey, points = subject.model.graph, subject.lifted.survey, subject.chosen.points
         serving, found = Serving(points, survey), list(self._found)
         alone = list(findings_of_nodes(table.outcomes, graph, survey))
         found += summing_up.unless_sized(sizes.failures_to_run(graph, survey, points), alone, len(serving.usable))
@@ -145,13 +145,15 @@ class Examiner:
         else:
             traces = self._whole(subject.model, serving, alone, found, options, watch)
         limits = {name: self._limit(subject, name) for trace in traces.by_point for name in trace.outputs}
-        found += self._of_traces(subject, traces, limits, found, options)
+        found += self._of_traces(subject, traces, limits, found)
         found += sizes.undeclared_shapes(graph, survey, points)
         found += structure.overflowing_inputs(graph, points, self._request.sets)
-        found += structure.nans_of_the_truth(graph, survey, {name for own in traces.by_point for name in own.with_nan})
+        found += structure.nans_of_the_truth(
+            graph, survey, {name for trace in traces.by_point for name in trace.with_nan}
+        )
         found += structure.round_trips(graph, survey)
         found += summing_up.gaps(graph, survey, traces, found)
-        notes = [*opset_notes(subject.model), *subject.plan.notes, *subject.lifted.notes, *traces.notes]
+        notes = [*opset_notes(subject.model), *subject.chosen.notes, *subject.lifted.notes, *traces.notes]
         if options.depth == "convert":
             notes.append("At depth convert, no engine was built.")
         if options.depth != "run" and limits:
@@ -191,7 +193,7 @@ class Examiner:
                     message = "the rest of the model could not be built, so its values are NOT checked"
                     found.append(Finding(FindingKind.UNCHECKED, None, message, advice="Mend the blockers first."))
                     return Traces()
-                against, written = (_shelve(files, own) for own in (self._against, self._written))
+                against, written = (_shelve(files, other) for other in (self._against, self._written))
                 order = TraceOrder(path, serving, settings, depth, frozenset(blockers.cuts), against, written)
                 return send(trace_model, order, options, watch)
             except WorkerLost as error:
@@ -206,10 +208,10 @@ class Examiner:
         return self._request.max_error or structure.limit_of(subject.model.graph, survey, output, has_tf32)
 
     def _of_traces(
-        self, subject: _Subject, traces: Traces, limits: dict[str, float], earlier: list[Finding], options: Options
+        self, subject: _Subject, traces: Traces, limits: dict[str, float], earlier: list[Finding]
     ) -> Iterator[Finding]:
         blamed = {finding.node for finding in earlier if finding.node and finding.kind is FindingKind.WRONG}
-        points = subject.plan.points
+        points = subject.chosen.points
         for trace in traces.by_point:
             yield from trace.findings
             where = f"at {points[trace.place]}, " if len(points) > 1 else ""
@@ -217,8 +219,7 @@ class Examiner:
                 may_differ = finding.kind is FindingKind.WRONG and self._against is not None
                 yield replace(finding, message=where + finding.message, advice=_MAY_DIFFER if may_differ else "")
             for name, drift in trace.engine_outputs.items():
-                # TensorRT-RTX multiplies fp32 with TF32's precision, whatever its flag says.
-                limit = self._limit(subject, name, has_tf32=options.edition == "rtx")
+                limit = self._limit(subject, name, has_tf32=trace.engine_forces_tf32)
                 if drift.exceeds(limit) and not trace.outputs[name].exceeds(limit):
                     how = f"off by {percent(drift.error)}" if drift.is_finite else "not finite"
                     message = f"{where}the engine's output {name} is {how}, although its layers are right"

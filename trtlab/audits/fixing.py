@@ -19,7 +19,7 @@ from trtlab.frontends.onnx.tidying import tidied
 from trtlab.judge.drift import MAX_ERRORS
 from trtlab.models.cast_choice import MASK, Casting, CastOrder, cast_model
 from trtlab.models.errand import shelved, unshelved
-from trtlab.models.points import plan
+from trtlab.models.points import choose_points
 from trtlab.models.reading import files_of, load_model
 from trtlab.runs.table import Table
 from trtlab.version import __version__
@@ -85,8 +85,8 @@ def fix(
             changes += rewrite(model, refused.__contains__).changes
             casting = Casting()
             if precision:
-                planned = plan(model, request.ranges, request.sets)
-                points = [point for point in planned.points if not point.is_between]
+                chosen = choose_points(model, request.ranges, request.sets)
+                points = [point for point in chosen.points if not point.is_between]
                 with shelved(model) as path:
                     order = CastOrder(path, PRECISIONS[precision], points, target, frozenset(pinned))
                     casting, model = send(cast_model, order, options, watch), unshelved(path)

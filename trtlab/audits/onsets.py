@@ -172,5 +172,4 @@ class Onsets:
         )
 
     def _error(self, name: str) -> float:
-        drift = self._drifts.get(name, Drift())
-        return drift.error if drift.is_finite else math.inf
+        return self._drifts.get(name, Drift()).severity

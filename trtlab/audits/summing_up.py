@@ -1,6 +1,5 @@
 """From all that an audit's steps found to one finding for each node, and the figures."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -72,7 +71,7 @@ def output_errors(graph: onnx.GraphProto, traces: Traces, limits: dict[str, floa
             for by_output in (trace.outputs, trace.engine_outputs)
             if name in by_output
         ]
-        yield OutputError(name, max(drift.error if drift.is_finite else math.inf for drift in drifts), limits[name])
+        yield OutputError(name, max(drift.severity for drift in drifts), limits[name])
 
 
 def readings(graph: onnx.GraphProto, survey: Survey, traces: Traces) -> Iterator[Reading]:
@@ -80,6 +79,6 @@ def readings(graph: onnx.GraphProto, survey: Survey, traces: Traces) -> Iterator
         for name in node.output[:1]:
             drifts = [trace.tensors[name] for trace in traces.by_point if name in trace.tensors]
             if (seen := survey.tensors.get(name)) and is_float(seen.dtype) and (drifts or not traces.by_point):
-                error = max((drift.error if drift.is_finite else math.inf for drift in drifts), default=None)
+                error = max((drift.severity for drift in drifts), default=None)
                 peak = max((drift.peak for drift in drifts), default=seen.peak)
                 yield Reading(node.name, node.op_type, seen.dtype.name, error, peak)

@@ -1,5 +1,6 @@
 """Element types: NumPy's, with ml_dtypes for those that it lacks."""
 
+import io
 from typing import Any
 
 import ml_dtypes
@@ -75,3 +76,9 @@ def from_bytes(raw: Array, dtype: DType, shape: Shape) -> Array:
 def portable(array: Array) -> Array:
     """In a type that plain NumPy has. `check` casts it back without loss."""
     return array.astype(np.float32 if is_float(array.dtype) else np.int8) if array.dtype.kind == "V" else array
+
+
+def npy_of(array: Array) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, portable(array))
+    return buffer.getvalue()

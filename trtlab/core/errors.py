@@ -87,14 +87,14 @@ def require(condition: object, reason: str) -> None:
 
 def unknown(what: str, word: object, valid: Iterable[object]) -> UsageError:
     """An error for a word that is not among `valid`, suggesting the nearest one."""
-    words = [str(each) for each in valid]
-    by_lower_case = {each.lower(): each for each in words}
+    words = [str(choice) for choice in valid]
+    by_lower_case = {choice.lower(): choice for choice in words}
     nearest = get_close_matches(str(word).lower(), by_lower_case, n=1, cutoff=0.5)
     message = f"unknown {what} {word!r}."
     if nearest:
         message += f" Did you mean {by_lower_case[nearest[0]]!r}?"
     if len(words) <= 30:
-        message += f" Valid: {', '.join(each or repr(each) for each in words) or 'none'}."
+        message += f" Valid: {', '.join(choice or repr(choice) for choice in words) or 'none'}."
     return UsageError(message)
 
 

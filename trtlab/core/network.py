@@ -55,7 +55,7 @@ class Network:
     def digest(self) -> str:
         """Equal for networks with the same layers, settings and weights, whatever their names."""
         hasher = hashlib.blake2b(digest_size=8)
-        hasher.update(repr([self.inputs, self.outputs, [(each.dtype, each.shape) for each in self.tensors]]).encode())
+        hasher.update(repr([self.inputs, self.outputs, [(info.dtype, info.shape) for info in self.tensors]]).encode())
         hasher.update(repr(self.formats).encode() if self.formats else b"")
         for layer in self.layers:
             hasher.update(repr((layer.type, layer.inputs, layer.outputs)).encode())
@@ -75,8 +75,8 @@ class Network:
         return [
             {
                 "type": layer.type,
-                "inputs": [tensor(each) for each in layer.inputs],
-                "outputs": [tensor(each) for each in layer.outputs],
+                "inputs": [tensor(index) for index in layer.inputs],
+                "outputs": [tensor(index) for index in layer.outputs],
                 "params": {name: _brief(value) for name, value in layer.params.items() if value is not None},
                 **({"origin": layer.origin} if has_several_origins else {}),
             }
@@ -149,4 +149,4 @@ def _brief(value: Any) -> Any:
         return value
     if value.size > _SHOWN_VALUES:
         return f"{value.size} {value.dtype.name} values"
-    return [_brief(float(each)) if is_float(value.dtype) else int(each) for each in value.flat]
+    return [_brief(float(item)) if is_float(value.dtype) else int(item) for item in value.flat]

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import Any
 
-from trtlab.core.dtypes import Array
+from trtlab.core.dtypes import Array, npy_of
 from trtlab.core.errors import UsageError
 from trtlab.core.files import Files
 from trtlab.core.limits import MAX_KEPT_MODEL_BYTES
-from trtlab.export.inline import array_source, is_small, npy_of
+from trtlab.export.inline import array_source, is_small
 from trtlab.export.literals import Call
 from trtlab.export.preamble import Preamble
 from trtlab.export.repro import Repro

@@ -1,12 +1,10 @@
 """Models and arrays as Python source, for code that has no file beside it."""
 
 import base64
-import io
 
-import numpy as np
 import onnx
 
-from trtlab.core.dtypes import Array, portable
+from trtlab.core.dtypes import Array, npy_of, portable
 from trtlab.export.literals import Call
 
 MAX_INLINE_VALUES = 32
@@ -27,12 +25,6 @@ def model_source(model: onnx.ModelProto) -> Call:
     if exact:
         return Call("onnx.parser.parse_model", (text,))
     return Call("onnx.load_from_string", (_bytes(model.SerializeToString()),))
-
-
-def npy_of(array: Array) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, portable(array))
-    return buffer.getvalue()
 
 
 def is_small(array: Array) -> bool:

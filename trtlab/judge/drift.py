@@ -27,6 +27,11 @@ class Drift:
     def is_finite(self) -> bool:
         return not self.infinities and not self.nans
 
+    @property
+    def severity(self) -> float:
+        """The error, where a new NaN or infinity is worse than any."""
+        return self.error if self.is_finite else np.inf
+
     def exceeds(self, limit: float) -> bool:
         return not self.is_finite or self.error > limit
 

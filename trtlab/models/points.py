@@ -41,7 +41,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ChosenPoints:
     points: list[Point]  # the user's own first
     notes: list[str]
 
@@ -105,9 +105,9 @@ def resized(model: onnx.ModelProto, given: Mapping[str, Array], sizes: Sizes) ->
     return fitted
 
 
-def plan(
+def choose_points(
     model: onnx.ModelProto, ranges: dict[str, Range], sets: Sequence[dict[str, Array]], doubles: bool = False
-) -> Plan:
+) -> ChosenPoints:
     """With `doubles`, a second size for the user's inputs is twice theirs, which keeps sums and multiples intact.
 
     Raises UsageError for what the user gave, and InvalidCase for an input that can have no values.
@@ -141,7 +141,7 @@ def plan(
         odd = {symbol: min((low + 1) | 1, high) if axes[symbol] else low for symbol, (low, _, high) in every.items()}
         if all(point.sizes != odd for point in points):
             points.append(replace(_made_up(model, sets, odd), is_between=True))
-    return Plan(points, notes + _notes(every, assumed, points))
+    return ChosenPoints(points, notes + _notes(every, assumed, points))
 
 
 def _made_up(model: onnx.ModelProto, sets: Sequence[dict[str, Array]], sizes: Sizes) -> Point:

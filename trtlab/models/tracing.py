@@ -49,6 +49,7 @@ class Trace:
     misshapen: dict[str, str] = field(default_factory=dict)  # how the shape or type differs
     outputs: dict[str, Drift] = field(default_factory=dict)
     engine_outputs: dict[str, Drift] = field(default_factory=dict)  # at depth run
+    engine_forces_tf32: bool = False
     empty: set[str] = field(default_factory=set)  # the outputs whose truth is all zero or has no values
     undefined: set[str] = field(default_factory=set)  # the outputs whose truth is all NaN
     with_nan: set[str] = field(default_factory=set)  # those where it has some
@@ -163,7 +164,7 @@ class _Tracer:
             return {}
         wanted = {}
         for info, actual in zip(network.output_infos, outputs, strict=True):
-            name = info.name if info.name in self._own.ops else info.name.removesuffix("/output")
+            name = self._name_in_model(info.name)
             if name not in self._pairs:
                 if self._order.cuts and name in trace.tensors and is_float(actual.dtype):
                     trace.outputs[name] = trace.tensors[name]  # it leads into a node that was cut out
@@ -175,6 +176,10 @@ class _Tracer:
                 message = f"at {point}, the truth has no value for the output {name}: {why}"
                 trace.findings.append(Finding(FindingKind.UNCHECKED, None, message))
         return wanted
+
+    def _name_in_model(self, output: str) -> str:
+        """An output that is also an input has a suffix in the network."""
+        return output if output in self._own.ops else output.removesuffix("/output")
 
     def _ending(self, error: Undefined | LayerError, point: Point, trace: Trace) -> Finding:
         """Why the layers give no outputs. A wrong shape on the way is the likelier cause."""
@@ -223,15 +228,18 @@ class _Tracer:
     ) -> None:
         self._errand.tell(f"running the engine at {self._order.serving.points[trace.place]}")
         names = [info.name for info in network.output_infos]
+        bench = self._errand.bench()
+        trace.engine_forces_tf32 = bench.forces_tf32
         try:
-            execution = self._errand.bench().execute(engine, replace(program, feeds={"opt": feed}), names, None)
+            execution = bench.execute(engine, replace(program, feeds={"opt": feed}), names, None)
         except RunFailed as error:
             trace.findings.append(Finding(FindingKind.RUN_FAILED, None, str(error)))
             return
         for name, actual in zip(names, execution.outputs["opt"], strict=True):
             if name in wanted:
                 is_alike = actual.shape == wanted[name].shape
-                trace.engine_outputs[name] = drift_of(wanted[name], actual) if is_alike else Drift(np.inf)
+                drift = drift_of(wanted[name], actual) if is_alike else Drift(np.inf)
+                trace.engine_outputs[self._name_in_model(name)] = drift
 
 
 def _is_within(program: Program, feed: Feed) -> bool:

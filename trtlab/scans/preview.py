@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from trtlab.core.case import Case
+from trtlab.core.dtypes import Dims
 from trtlab.core.errors import InvalidCase
 from trtlab.core.values import counted
 from trtlab.frontends.registry import front_end_of
@@ -23,9 +24,15 @@ class Preview:
     to_scan: str  # as in "144 cases"
 
 
+def _shape_in_words(shape: Dims | None) -> str:
+    if shape is None:
+        return "?"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
 def preview(request: Request) -> Preview:
     """Counts valid cases while the budget lasts, and estimates their number beyond it."""
-    sizes, total, rng = [len(each) for each in request.axes.values()], request.grid_size, random.Random(0)
+    sizes, total, rng = [len(values) for values in request.axes.values()], request.grid_size, random.Random(0)
     first = (0,) * len(sizes)
     if total <= _MAX_LISTED:
         points = iter(rng.sample(list(itertools.product(*map(range, sizes))), total))
@@ -34,16 +41,14 @@ def preview(request: Request) -> Preview:
     deadline, seen, valid = time.monotonic() + _BUDGET_SECONDS, 0, []
     for point in points:
         seen += 1
-        valid += [point] if request.is_valid(point) else []
+        if request.is_valid(point):
+            valid.append(point)
         if time.monotonic() > deadline:
             break
     example = request.case_at(first if request.is_valid(first) else min(valid, default=first))
     try:
         shapes = front_end_of(example).output_shapes(example)
-        outputs = ", ".join(
-            "?" if each is None else str([n if n is not None else "?" for n in each]).replace("'", "")
-            for each in shapes
-        )
+        outputs = ", ".join(map(_shape_in_words, shapes))
         verdict = f"gives {outputs if any(shapes) or shapes == [()] else 'what its reference returns'}"
     except InvalidCase as reason:
         verdict = f"is invalid: {reason}"

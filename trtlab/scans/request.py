@@ -157,7 +157,7 @@ class _Parser:
     def __init__(self, op: Op, converter_axis: Any) -> None:
         self._op = op
         # Users often call a function of theirs `fixed`. It keeps that name unless the grid has trtlab's too.
-        has_both = isinstance(converter_axis, Collection) and "fixed" in [str(each).lower() for each in converter_axis]
+        has_both = isinstance(converter_axis, Collection) and "fixed" in [str(item).lower() for item in converter_axis]
         self._reserved = {name for name in BUILT_IN_CONVERTERS if name != "fixed" or has_both}
         self.converters: dict[str, Any] = {}
 
@@ -182,8 +182,8 @@ class _Parser:
         # A lone value, even one that is itself a list, is an axis of one.
         is_one_list = isinstance(values, list) and self._op.param(name).value_type in LIST_TYPES
         if not isinstance(values, list) or (
-            is_one_list and all(isinstance(each, int | float | str) for each in values)
+            is_one_list and all(isinstance(item, int | float | str) for item in values)
         ):
             values = [values]
-        parsed = (self.value(name, each) for each in values)
-        return list({json.dumps(each): each for each in parsed}.values())
+        parsed = (self.value(name, value) for value in values)
+        return list({json.dumps(value): value for value in parsed}.values())

@@ -123,7 +123,9 @@ class Scanner:
 
     def _passes(self, preview: bool) -> list[tuple[str | None, bool]]:
         """The depth of each, and whether it screens."""
-        previews = [("convert", False), *[("build", True)] * (self.options.depth == "build")] if preview else []
+        previews: list[tuple[str | None, bool]] = [("convert", False)] if preview else []
+        if preview and self.options.depth == "build":
+            previews.append(("build", True))
         return list(dict.fromkeys([*previews, (self.options.depth, self._ends_screened)]))
 
     def _new_tasks(self) -> Iterator[Task]:

@@ -14,7 +14,7 @@ _CALL_KEYS = ("op", "grid", "fixed", "sample", "sample_seed", "workers", "known"
 def _unset(value: Any) -> Any:
     """TOML has no None."""
     if isinstance(value, list):
-        return [_unset(each) for each in value]
+        return [_unset(item) for item in value]
     return None if isinstance(value, str) and value.lower() == "unset" else value
 
 
@@ -25,7 +25,7 @@ def read_spec(path: PathLike) -> dict[str, Any]:
         if not isinstance(spec.get("op"), str):
             strays = [key for key in spec if key.lower().startswith("op") and key not in ("op", "opset")]
             raise (unknown("key", strays[0], ["op"]) if strays else UsageError('it needs an op, such as op = "conv2d"'))
-        valid = [*_CALL_KEYS, *(each.name for each in fields(Options)), *get_op(spec["op"]).params]
+        valid = [*_CALL_KEYS, *(option.name for option in fields(Options)), *get_op(spec["op"]).params]
         for key in spec.keys() - set(valid):
             raise unknown("key", key, valid)
         for table in ("grid", "fixed"):

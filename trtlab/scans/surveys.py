@@ -124,7 +124,7 @@ class Atlas:
 
     @property
     def count(self) -> int:
-        return sum(each.count for each in self.requests)
+        return sum(request.count for request in self.requests)
 
     def values(self, setting: str) -> list[Any]:
         return list({repr(value): value for request in self.requests for value in request.values(setting)}.values())

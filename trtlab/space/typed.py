@@ -81,4 +81,7 @@ def typed_sizes(text: str) -> dict[str, int] | None:
     pairs = [part.rpartition("=") for part in text.split(",") if part.strip()]
     if not all(name.strip() and size.strip().isdecimal() for name, _, size in pairs):
         raise UsageError(f"can't read {text!r:.80}: give sizes as batch=1, sequence=128")
-    return {name.strip(): int(size) for name, _, size in pairs} or None
+    sizes = {name.strip(): int(size) for name, _, size in pairs}
+    if len(sizes) < len(pairs):
+        raise UsageError(f"{text!r:.80} names a dimension twice")
+    return sizes or None

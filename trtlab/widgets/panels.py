@@ -14,7 +14,7 @@ from trtlab.widgets.surface import Surface
 from trtlab.workbench.bench import Bench
 from trtlab.workbench.grid import Grid
 from trtlab.workbench.keeping import SUFFIX
-from trtlab.workbench.sources import plan_of
+from trtlab.workbench.sources import proposal_of
 
 _SOURCE_TABS = ("assemble", "model", "atlas", "runs")
 _RUN_TABS = ("audit", "explore", "notes", "compare")
@@ -150,7 +150,7 @@ class ScanBar(_BenchPanel):
         """As its button does, or with another request. Returns at once."""
         source = self._bench.sources["assemble"]
         with self._lock:
-            self._bench.scan(source, plan_of(request, "") if request else None)
+            self._bench.scan(source, proposal_of(request, "") if request else None)
 
     def cancel(self) -> None:
         self._bench.scanning.cancel()

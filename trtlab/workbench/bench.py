@@ -26,7 +26,7 @@ from trtlab.workbench.part import Part, unquoted
 from trtlab.workbench.scanning import Scanning
 from trtlab.workbench.sharing import Sharing
 from trtlab.workbench.shown import Shown
-from trtlab.workbench.sources import Atlas, GridSource, ModelNodes, Plan, Source
+from trtlab.workbench.sources import Atlas, GridSource, ModelNodes, Proposal, Source
 from trtlab.workers.user_code import UserCode
 
 
@@ -97,8 +97,8 @@ class Bench(Part):
         if not table or not table.scans or not find_op(table.title):
             return False
         with suppress(UsageError):
-            plan = self.sources["assemble"].plan()
-            return plan.title != table.title or not plan.is_same(table.scans[-1].scope)
+            proposal = self.sources["assemble"].proposal()
+            return proposal.title != table.title or not proposal.is_same(table.scans[-1].scope)
         return True
 
     def _leave(self) -> None:
@@ -178,17 +178,19 @@ class Bench(Part):
         self.fields["tab"] = "assemble"
 
     def destination(self, source: Source) -> str:
-        return self.scanning.destination(source, source.plan(), self._table)
+        return self.scanning.destination(source, source.proposal(), self._table)
 
-    def scan(self, source: Source, plan: Plan | None = None) -> None:
-        plan = plan or source.plan()
+    def scan(self, source: Source, proposal: Proposal | None = None) -> None:
+        proposal = proposal or source.proposal()
         self._leave()
-        self._start(self.scanning.order(plan.work, self.scanning.file_of(source, plan, self._table), self._table))
+        self._start(
+            self.scanning.order(proposal.work, self.scanning.file_of(source, proposal, self._table), self._table)
+        )
 
     def _model_order(self) -> Order:
-        plan = self.model.plan(is_audit=True)
+        proposal = self.model.proposal(is_audit=True)
         self._leave()
-        return self.scanning.order(plan.work, self.scanning.file_of(self.model, plan, self._table), self._table)
+        return self.scanning.order(proposal.work, self.scanning.file_of(self.model, proposal, self._table), self._table)
 
     def audit(self) -> None:
         self._start(self._model_order(), partial(AuditJob, request=self.model.request(has_against=True)))

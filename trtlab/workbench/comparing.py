@@ -3,7 +3,7 @@
 from markupsafe import Markup
 
 from trtlab import api
-from trtlab.analysis.diff import Change, Comparison
+from trtlab.analysis.diff import CaseChange, Comparison
 from trtlab.core.errors import UsageError
 from trtlab.core.files import is_same_file
 from trtlab.core.outcome import Outcome
@@ -83,7 +83,7 @@ class Comparing(Part):
         return self._position % len(self.listed) if self._rows[0] is self.comparison else 0
 
     @property
-    def change(self) -> Change | None:
+    def change(self) -> CaseChange | None:
         return self.comparison.changes[self.listed[self.position] - 1] if self.listed else None
 
     @property

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtlab.analysis.review import is_same_subject, merge_notes
+from trtlab.analysis.review import has_subject, merge_notes
 from trtlab.core.files import PathLike, is_same_file
 from trtlab.core.options import Options
 from trtlab.core.values import counted, upper_first
 from trtlab.runs.known import KnownIssue
 from trtlab.runs.known_file import KnownSource, read_known
-from trtlab.runs.scan import Scan, Scope
+from trtlab.runs.scan import Scope
 from trtlab.runs.store import Store
 from trtlab.runs.table import Table, read_table
 from trtlab.scans.scanner import Scanner
@@ -45,10 +45,7 @@ class Order:
 
     def before_if_of(self, scope: Scope) -> Table | None:
         """The run that was shown, if it has the subject of the coming scan."""
-        if self.before is None:
-            return None
-        coming = Table(self.before.store, [Scan(scope, self.options, None)])
-        return self.before if is_same_subject(coming, self.before) else None
+        return self.before if self.before is not None and has_subject(self.before, scope) else None
 
 
 class Job:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from trtlab.audits import fixing
-from trtlab.audits.examiner import Scanning, examine
+from trtlab.audits.examiner import NodeScan, examine
 from trtlab.audits.request import STEP_TIMEOUT, AuditRequest
 from trtlab.audits.standing import Standing
 from trtlab.core.options import DEFAULT_TIMEOUT, Options
@@ -40,7 +40,7 @@ class AuditJob(Job):
         scope = lifted_nodes(self._request.model, Lifted(Survey()), title=self._request.title).scope
         before = order.before_if_of(scope)
         issues = standing_issues(Path(file), before) if order.known is None else None
-        table = examine(self._request, options, Scanning(file, order.workers, order.known, issues), self._watch)
+        table = examine(self._request, options, NodeScan(file, order.workers, order.known, issues), self._watch)
         self.store = table.store
         return f"Done: {self._request.title} {Standing(table).status}." + carried_notes(before, table.store)
 
@@ -53,8 +53,8 @@ class FixJob(Job):
         super().__init__(order)
 
     def _work(self) -> str:
-        options, scanning = _options(self.order), Scanning(None, self.order.workers, self.order.known)
-        audit = partial(examine, options=options, scanning=scanning, watch=self._watch)
+        options, node_scan = _options(self.order), NodeScan(None, self.order.workers, self.order.known)
+        audit = partial(examine, options=options, node_scan=node_scan, watch=self._watch)
         fixed = fixing.fix(self._request, self._output.name, self._precision, options, audit, self._watch)
         fixing.write_model(fixed, self._output)
         self.store = fixed.table.store

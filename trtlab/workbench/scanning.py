@@ -22,7 +22,7 @@ from trtlab.scans.work import Work
 from trtlab.workbench import keeping
 from trtlab.workbench.job import Job, Order
 from trtlab.workbench.part import Part
-from trtlab.workbench.sources import Plan, Source
+from trtlab.workbench.sources import Proposal, Source
 from trtlab.workers import machine
 from trtlab.workers.errands import Watch
 from trtlab.workers.pool import default_workers
@@ -105,16 +105,20 @@ class Scanning(Part):
     def is_busy(self) -> bool:
         return self.job is not None and not self.job.ended.is_set()
 
-    def file_of(self, source: Source, plan: Plan, shown: Table | None) -> Callable[[str | None], PathLike]:
+    def file_of(self, source: Source, proposal: Proposal, shown: Table | None) -> Callable[[str | None], PathLike]:
         """Where a scan goes, given the TensorRT that it meets."""
         typed, options, path = source.fields["file"].strip(), self.options, shown.store.path if shown else None
         if typed:
             return lambda _: keeping.typed_file(typed)
         saved = None if shown is None or shown.store.is_temporary else path
-        return lambda tensorrt: keeping.file_for(plan.title, plan.is_same, options, tensorrt, saved, plan.is_audit)
+        return lambda tensorrt: keeping.file_for(
+            proposal.title, proposal.is_same, options, tensorrt, saved, proposal.is_audit
+        )
 
-    def destination(self, source: Source, plan: Plan, shown: Table | None) -> str:
-        path = Path(self.file_of(source, plan, shown)(tools_title(self.machine, plan.title) if self.machine else None))
+    def destination(self, source: Source, proposal: Proposal, shown: Table | None) -> str:
+        path = Path(
+            self.file_of(source, proposal, shown)(tools_title(self.machine, proposal.title) if self.machine else None)
+        )
         return keeping.short(path.expanduser())
 
     def order(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from trtlab.analysis.causes import Cause, causes_of
-from trtlab.analysis.explain import Finding, explain
+from trtlab.analysis.explain import ExplainedCause, explain
 from trtlab.analysis.review import Review
 from trtlab.core.errors import StoreError, TrtlabError
 from trtlab.core.outcome import Outcome
@@ -90,9 +90,9 @@ class Shown(Part):
         """Of the whole run: a filter hides no note."""
         return self._review.get((self.table.whole, self._seen), lambda: Review(self.table.whole))
 
-    def finding(self, cause: Cause) -> Finding:
+    def finding(self, cause: Cause) -> ExplainedCause:
         whole = self.table.whole
-        findings = self._findings.get(whole, lambda: {each.letter: each for each in explain(whole)})
+        findings = self._findings.get(whole, lambda: {explained.letter: explained for explained in explain(whole)})
         return findings[cause.letter]
 
     @property

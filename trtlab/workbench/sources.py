@@ -27,7 +27,7 @@ _ATLAS_SAMPLE = 20  # a quick look; the command's default is thorough
 
 
 @dataclass(frozen=True)
-class Plan:
+class Proposal:
     """A scan as the fields describe it now."""
 
     action: str  # for its button
@@ -41,7 +41,7 @@ class Source(Part):
     def __init__(self, **fields: str) -> None:
         super().__init__(file="", **fields)
 
-    def plan(self) -> Plan:
+    def proposal(self) -> Proposal:
         """Raises UsageError."""
         raise NotImplementedError
 
@@ -53,9 +53,9 @@ def _as_text(scope: Scope) -> dict[str, set[str]]:
     return {name: set(map(label, taken)) for name, taken in values.items()}
 
 
-def plan_of(request: Request, action: str) -> Plan:
+def proposal_of(request: Request, action: str) -> Proposal:
     wanted = Scope(request.op.name, Kind.OP, request.axes, request.fixed)
-    return Plan(action, wanted.title, lambda _: request, lambda scope: _as_text(scope) == _as_text(wanted))
+    return Proposal(action, wanted.title, lambda _: request, lambda scope: _as_text(scope) == _as_text(wanted))
 
 
 class GridSource(Source):
@@ -63,8 +63,8 @@ class GridSource(Source):
         super().__init__()
         self.grid = grid
 
-    def plan(self) -> Plan:
-        return plan_of(self.grid.request(), f"Scan {self.grid.preview.to_scan}")
+    def proposal(self) -> Proposal:
+        return proposal_of(self.grid.request(), f"Scan {self.grid.preview.to_scan}")
 
 
 class ModelNodes(Source):
@@ -89,7 +89,7 @@ class ModelNodes(Source):
         names = re.split(r"(?<=\.npz)[\"']?\s*[,;]", self.fields["inputs"], flags=re.IGNORECASE)
         return list(filter(None, map(unquoted, names)))
 
-    def plan(self, is_audit: bool = False) -> Plan:
+    def proposal(self, is_audit: bool = False) -> Proposal:
         model, files = self._model(), self._input_files()
         if not is_audit and (":" in self.fields["sizes"] or files[1:]):
             raise UsageError("ranges of sizes, and several files of inputs, are for an audit")
@@ -99,7 +99,7 @@ class ModelNodes(Source):
             return surveys.model_nodes(model, keywords, read_tensors(files[0]) if files else None, Options(), watch)
 
         path = str(model.resolve()) if isinstance(model, Path) else None
-        return Plan(
+        return Proposal(
             f"Scan the nodes of {model_name(model)}",
             model_name(model),
             work,
@@ -142,11 +142,11 @@ class Atlas(Source):
         others = [name for name in self.typed if name not in members]
         self.fields["ops"] = ", ".join(others if self.has_family(family) else others + members)
 
-    def plan(self) -> Plan:
+    def proposal(self) -> Proposal:
         ops = [get_op(name).name for name in surveys.atlas_ops(self.typed)]
         sample = self.integer("sample", "the cases for each op")
         check_count("the cases for each op", sample)
-        return Plan(
+        return Proposal(
             f"Scan up to {counted(sample * len(ops), 'case')} of {counted(len(ops), 'op')}",
             "atlas",
             lambda _: surveys.atlas(ops, {}, sample, 0),

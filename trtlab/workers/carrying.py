@@ -95,9 +95,9 @@ class Carried:
         _, definition = _definition(function.__name__, function)
         source = textwrap.dedent(inspect.getsource(function.__code__)).rstrip()
         decorators = ast.parse(source).body[0].decorator_list  # type: ignore[attr-defined]
-        if function.__closure__ or not any(decorator in ast.unparse(each) for each in decorators):
+        if function.__closure__ or not any(decorator in ast.unparse(used) for used in decorators):
             return False
-        nodes = [node for each in decorators for node in ast.walk(each)]
+        nodes = [node for used in decorators for node in ast.walk(used)]
         own = {node.arg for node in nodes if isinstance(node, ast.arg)}
         used = dict.fromkeys(node.id for node in nodes if isinstance(node, ast.Name) and node.id not in own)
         if any(name not in function.__globals__ and not hasattr(builtins, name) for name in used):

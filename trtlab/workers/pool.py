@@ -214,13 +214,13 @@ class Pool:
 
     def _new(self) -> Worker:
         # The lowest free number, so that workers spread evenly over the GPUs.
-        taken = {each.gpu_index for each in self._idle + self._busy}
+        taken = {worker.gpu_index for worker in self._idle + self._busy}
         return Worker(*self._kind, next(index for index in itertools.count() if index not in taken))
 
     def _stop_outdated(self) -> None:
         """A module or library may read a variable only once, so a change takes a new process."""
         now = variables()
-        for worker in [each for each in self._idle if each.variables != now]:
+        for worker in [idle for idle in self._idle if idle.variables != now]:
             self._idle.remove(worker)
             worker.stop()
 

@@ -1,20 +1,11 @@
 """A program as files that trtexec and Polygraphy read."""
 
 import base64
-import io
 import json
 import re
 
-import numpy as np
-
-from trtlab.core.dtypes import Array, Feed, portable, to_bytes
+from trtlab.core.dtypes import Feed, npy_of, to_bytes
 from trtlab.core.program import Program
-
-
-def _npy(array: Array) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, portable(array))
-    return buffer.getvalue()
 
 
 def stems_of(feed: Feed) -> dict[str, str]:
@@ -25,9 +16,9 @@ def input_files(program: Program) -> dict[str, bytes]:
     feed = program.main_feed
     files: dict[str, bytes] = {}
     for name, stem in stems_of(feed).items():
-        files |= {f"{stem}.bin": to_bytes(feed[name]).tobytes(), f"{stem}.npy": _npy(feed[name])}
+        files |= {f"{stem}.bin": to_bytes(feed[name]).tobytes(), f"{stem}.npy": npy_of(feed[name])}
     encoded = {
-        name: {"array": base64.b64encode(_npy(value)).decode(), "polygraphy_class": "ndarray"}
+        name: {"array": base64.b64encode(npy_of(value)).decode(), "polygraphy_class": "ndarray"}
         for name, value in feed.items()
     }
     return files | {"inputs.json": json.dumps([encoded]).encode()}

@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from trtlab.core.dtypes import Array, Dims, Feed
 from trtlab.core.program import Deviation
-from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies, dims_of, has_dims, sources_of
+from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies, constants_of, dims_of, has_dims, sources_of
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.tidying import copy_of
 
@@ -59,10 +59,7 @@ def _reach(graph: onnx.GraphProto, reason_of: Callable[[onnx.NodeProto], str | N
 
 
 def _small_constants(graph: onnx.GraphProto) -> dict[str, Array]:
-    tensors = {tensor.name: tensor for tensor in graph.initializer}
-    constants = (node for node in graph.node if node.op_type == "Constant" and node.attribute[0].HasField("t"))
-    tensors |= {node.output[0]: node.attribute[0].t for node in constants}
-    small = {name: tensor for name, tensor in tensors.items() if np.prod(tensor.dims) <= _LONGEST_SETTING}
+    small = {name: tensor for name, tensor in constants_of(graph) if np.prod(tensor.dims) <= _LONGEST_SETTING}
     return {name: numpy_helper.to_array(tensor) for name, tensor in small.items()}
 
 

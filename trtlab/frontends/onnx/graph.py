@@ -125,3 +125,14 @@ def custom_ops(model: onnx.ModelProto) -> list[str]:
     """The operators of a model that are neither ONNX's nor its own functions."""
     domains = {"", "ai.onnx", *(function.domain for function in model.functions)}
     return sorted({f"{node.domain}.{node.op_type}" for node in all_nodes(model.graph) if node.domain not in domains})
+
+
+def constants_of(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+    yield from ((tensor.name, tensor) for tensor in graph.initializer)
+    for node in graph.node:
+        for attribute in node.attribute if node.op_type == "Constant" else ():
+            if attribute.HasField("t"):
+                yield node.output[0], attribute.t
+            elif attribute.name.startswith(("value_int", "value_float")):
+                dtype = np.int64 if "int" in attribute.name else np.float32
+                yield node.output[0], numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype))

@@ -81,7 +81,9 @@ def _message(reasons: dict[str, list[str]], program: Program) -> str:
     if not (program.model_rules and program.model_rules.is_whole and len(program.source.graph.node) > 1):
         return joined([reason for own in reasons.values() for reason in own])
     named = [joined(own) if joined(own).startswith(node) else f"{node}: {joined(own)}" for node, own in reasons.items()]
-    return "; ".join(named[:_MAX_NAMED] + [f"and {len(named) - _MAX_NAMED} more"] * (len(named) > _MAX_NAMED))
+    if len(named) > _MAX_NAMED:
+        named[_MAX_NAMED:] = [f"and {len(named) - _MAX_NAMED} more"]
+    return "; ".join(named)
 
 
 def _reasons(parser: Any) -> dict[str, list[str]]:

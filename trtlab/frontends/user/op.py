@@ -76,7 +76,8 @@ def _call_users_code(function: Callable[..., Any], *arguments: Any) -> Any:
     except TrtlabError:
         raise
     except Exception as error:
-        raise UsageError(f"{function.__name__} raised {type(error).__name__}: {error}") from error
+        name = getattr(function, "__name__", type(function).__name__)
+        raise UsageError(f"{name} raised {type(error).__name__}: {error}") from error
 
 
 def _param(name: str, values: Any) -> Param:
@@ -84,4 +85,6 @@ def _param(name: str, values: Any) -> Param:
         raise UsageError(f"{name!r} can't name an attribute; where trtlab uses the name itself, add an underscore")
     if not isinstance(values, list) or all(value is None for value in values):
         raise UsageError(f"the axis {name} must be a list of values, the default first")
+    if len({isinstance(value, list | tuple) for value in values if value is not None}) > 1:
+        raise UsageError(f"the axis {name} mixes lists and single values")
     return size(*values) if name == "input_shape" else axis(*values)

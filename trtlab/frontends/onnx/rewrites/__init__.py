@@ -1,15 +1,13 @@
 """Rewriting what TensorRT refuses or gets wrong into nodes that compute the same."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from trtlab.core.audit import Change
-from trtlab.frontends.onnx.graph import all_graphs, all_nodes, sources_of
+from trtlab.frontends.onnx.graph import all_graphs, all_nodes, constants_of, sources_of
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.rewrites import defined, moving, pointwise, quantizing, reducing, sequences, windowed
 from trtlab.frontends.onnx.rewrites.site import Rule, Scope, Site, Unfixable
@@ -59,7 +57,7 @@ class _Pass:
     def _visit(self, graph: onnx.GraphProto, inferred: onnx.GraphProto, outer: Scope) -> None:
         scope = Scope(
             outer.values | declared_values(inferred),
-            outer.constants | dict(_constants(graph)),
+            outer.constants | dict(constants_of(graph)),
             outer.producers | {name: node for node in graph.node for name in node.output},
             {name for node in graph.node for name in sources_of(node)} | {value.name for value in graph.output},
             outer.names,
@@ -115,14 +113,3 @@ def _connect(site: Site, outputs: Sequence[str], rule: Rule) -> None:
         node.doc_string = f"{original.doc_string} {_mark(rule)}".strip()
         if next(iter(renamed.values()), None) in node.output:
             node.name = original.name
-
-
-def _constants(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
-    yield from ((tensor.name, tensor) for tensor in graph.initializer)
-    for node in graph.node:
-        for attribute in node.attribute if node.op_type == "Constant" else ():
-            if attribute.HasField("t"):
-                yield node.output[0], attribute.t
-            elif attribute.name.startswith(("value_int", "value_float")):
-                dtype = np.int64 if "int" in attribute.name else np.float32
-                yield node.output[0], numpy_helper.from_array(np.array(helper.get_attribute_value(attribute), dtype))
