@@ -125,6 +125,16 @@ def test_edited_notebooks_are_never_overwritten(tmp_path):
     assert (first.read_text(), second.exists()) == ("mine", True)
 
 
+def test_a_converters_prints_are_shown_and_the_builders_are_not(python):
+    script = """import trtlab
+def chatty(network, inputs, attrs):
+    print("converting")
+    return network.add_identity(inputs["x"]).get_output(0)
+print(trtlab.check("Clip", precision="bf16", min=-1).status, trtlab.check("scale", converter=chatty).status)"""
+    done = python("-c", script)
+    assert (done.stdout, done.stderr) == ("passed passed\n", "converting\n")
+
+
 def test_import_and_help_load_nothing_heavy(python):
     script = "import sys, trtlab, trtlab.cli; trtlab.cli.parser().format_help(); print('numpy' in sys.modules)"
     assert python("-c", script).stdout.strip() == "False"

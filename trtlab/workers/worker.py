@@ -5,6 +5,7 @@ import mmap
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -55,7 +56,10 @@ def _attach(setup: Setup) -> mmap.mmap:
     """Returns the bytes in which the worker tells its stage and its place in a batch. They outlive a crash."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     threading.Thread(target=_follow, args=(setup.parent,), daemon=True).start()
-    os.dup2(2, 1)  # the builder also prints warnings to stdout, which may be carrying JSON
+    # The parent's stdout may be carrying JSON, so what users' code and plugins print goes to its stderr.
+    # The builder prints warnings there too, which name no case.
+    sys.stdout = open(os.dup(2), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115
+    os.dup2(2 if setup.plugins else os.open(os.devnull, os.O_WRONLY), 1)
     # Some builder failures print past the logger, and the parent wants last words after a crash.
     os.dup2(os.open(setup.folder / "stderr", os.O_WRONLY | os.O_APPEND), 2)
     with (setup.folder / "stage").open("r+b") as file:
