@@ -72,6 +72,7 @@ bench-audit: install build/audit/autocast_seconds
 
 bench: install install-torch bench-audit
 	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/screening.py --whole
 	$(BIN)/python benchmarks/screening.py
 	$(BIN)/python benchmarks/screening.py --variants
 	$(BIN)/python benchmarks/rewrites.py

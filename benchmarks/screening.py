@@ -1,8 +1,9 @@
-"""The atlas screened and not, op by op in one run: the time of each, and whether any verdict differs."""
+"""The atlas screened and not, in one run: the time of each, and whether any verdict differs."""
 
 import argparse
 import itertools
 import json
+import statistics
 import sys
 import time
 
@@ -17,20 +18,25 @@ VARIANTS = {
 
 
 def scan(op, arguments, screen):
+    """Of all ops where `op` is None."""
     options = {"sample": arguments.sample, "sample_seed": arguments.seed, "depth": "build", "progress": False}
     began = time.perf_counter()
     if arguments.variants:
         archs = ["sm75", "sm80", "sm86", "sm89", "sm120", "sm121"]
         run = trtlab.scan(op, trtlab.default_grid(op) | VARIANTS | {"arch": archs}, screen=screen, **options)
     else:
-        run = trtlab.atlas([op], screen=screen, **options)
+        run = trtlab.atlas([op] if op else arguments.ops, screen=screen, **options)
     return run, time.perf_counter() - began
 
 
 def verdicts(run):
     """A message may hold the builder's running numbers, which a signature leaves out."""
     return {
-        json.dumps(outcome.config, sort_keys=True): (outcome.status, outcome.verdict.signature, outcome.error)
+        (outcome.op, json.dumps(outcome.config, sort_keys=True)): (
+            outcome.status,
+            outcome.verdict.signature,
+            outcome.error,
+        )
         for outcome in run._table.outcomes
     }
 
@@ -40,29 +46,33 @@ def main():
     parser.add_argument("ops", nargs="*")
     parser.add_argument("--sample", type=int, default=ATLAS_SAMPLE)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--variants", action="store_true", help="across dynamic shapes, every precision and arch")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--whole", action="store_true", help="as one scan, and not op by op")
+    how.add_argument("--variants", action="store_true", help="across dynamic shapes, every precision and arch")
     arguments = parser.parse_args()
     trtlab.atlas(["Relu", "Conv"], sample=20, progress=False)  # warm workers
     seconds, cases, screened, refused, differing = {}, 0, 0, 0, 0
-    for op, order in zip(atlas_ops(arguments.ops), itertools.cycle([(False, True), (True, False)])):
+    ops = [None] if arguments.whole else atlas_ops(arguments.ops)
+    for op, order in zip(ops, itertools.cycle([(False, True), (True, False)])):
         runs = {screen: scan(op, arguments, screen) for screen in order}
         (ordinary, slow), (run, quick) = runs[False], runs[True]
         expected, found = verdicts(ordinary), verdicts(run)
         for config in expected.keys() | found.keys():
             if repr(expected.get(config)) != repr(found.get(config)):
                 differing += 1
-                print(f"DIFFERS {op} {config}: {expected.get(config)} alone, {found.get(config)} screened")
+                print(f"DIFFERS {config}: {expected.get(config)} alone, {found.get(config)} screened")
         seconds[op] = (slow, quick)
         shared, failed = run.frame.screened.sum(), (ordinary.frame.status == "build_failed").sum()
         cases, screened, refused = cases + len(run), screened + shared, refused + failed
-        print(
-            f"{op}: {len(run)} cases, {shared} screened, {failed} don't build, {slow:.2f} s, {quick:.2f} s", flush=True
-        )
+        if op:
+            print(f"{op}: {len(run)} cases, {shared} screened, {failed} don't build, {slow:.2f} s, {quick:.2f} s")
     slow, quick = map(sum, zip(*seconds.values(), strict=True))
     print(f"{cases} cases, {screened} screened, {refused} don't build, {differing} verdicts differ")
     print(f"ordinary {slow:.0f} s, screened {quick:.0f} s: {slow / quick:.2f}x")
-    worst = sorted(seconds, key=lambda op: seconds[op][0] / seconds[op][1])[:8]
-    print("least gain:", ", ".join(f"{op} {seconds[op][0] / seconds[op][1]:.2f}x" for op in worst))
+    if not arguments.whole:
+        gains = {op: slow / quick for op, (slow, quick) in seconds.items()}
+        print(f"median gain of an op: {statistics.median(gains.values()):.2f}x")
+        print("least gain:", ", ".join(f"{op} {gains[op]:.2f}x" for op in sorted(gains, key=gains.get)[:8]))
     return 1 if differing else 0
 
 
