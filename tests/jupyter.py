@@ -30,6 +30,17 @@ def chromium_page(height=800, **context):
         browser.close()
 
 
+def private_jupyter(folder):
+    """The environment of a JupyterLab that keeps its settings in `folder`, and asks no other host for anything."""
+    settings = folder / "lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false", "checkForUpdates": false}')
+    (settings / "themes.jupyterlab-settings").write_text('{"adaptive-theme": true}')
+    (folder / "jupyter_server_config.json").write_text('{"LabApp": {"extension_manager": "readonly"}}')
+    own = {"JUPYTER_TOKEN": TOKEN, "JUPYTER_CONFIG_DIR": str(folder), "JUPYTER_RUNTIME_DIR": str(folder)}
+    return os.environ | own
+
+
 @contextmanager
 def trtlab_lab(folder):
     """Serves `folder` through `trtlab lab`, and gives the address."""
@@ -37,12 +48,7 @@ def trtlab_lab(folder):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     private = folder.parent / f"{folder.name}-jupyter"
-    settings = private / "lab/user-settings/@jupyterlab/apputils-extension"
-    settings.mkdir(parents=True, exist_ok=True)
-    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false", "checkForUpdates": false}')
-    (settings / "themes.jupyterlab-settings").write_text('{"adaptive-theme": true}')
-    (private / "jupyter_server_config.json").write_text('{"LabApp": {"extension_manager": "readonly"}}')
-    env = os.environ | {"JUPYTER_TOKEN": TOKEN, "JUPYTER_CONFIG_DIR": str(private), "JUPYTER_RUNTIME_DIR": str(private)}
+    env = private_jupyter(private)
     command = [sys.executable, "-m", "trtlab", "lab", str(folder), "--no-browser", "--port", str(port)]
     with (private / "log").open("w") as log:
         server = subprocess.Popen(command, env=env, stdout=log, stderr=log)
@@ -70,10 +76,10 @@ def run_first_cell(page, shows=".trt-surface button"):
 
 
 def open_the_tour(page, address):
-    """Open the first notebook and run its first code cell, which shows the lab."""
+    """Open the first notebook and run its first code cell, which shows a map."""
     page.goto(f"{address}/?token={TOKEN}")
     page.get_by_text("| Idle").wait_for()
-    run_first_cell(page)
+    run_first_cell(page, shows=None)
 
 
 def open_notebook(page, address, root, folder, code):

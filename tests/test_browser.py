@@ -86,6 +86,9 @@ def test_from_an_empty_folder_to_a_failing_test_and_a_report(server, page, tmp_p
     with pytest.raises(urllib.error.HTTPError, match="403"):
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{address}/api/contents")
     open_the_tour(page, address)
+    page.locator(".jp-OutputArea-output img").wait_for()
+    page.locator(".jp-CodeCell .cm-content").first.fill('trtlab.Lab("MaxPool")')
+    run_first_cell(page)
     assert is_in_view(button(page, "Scan 200 cases"))
     page.get_by_placeholder("type to search").fill("Trilu")
     press(page, "Fix k", exact=True)

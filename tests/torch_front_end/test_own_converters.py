@@ -7,7 +7,7 @@ import textwrap
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from notebooks_run import NOTEBOOKS, executed
+from notebooks_run import NOTEBOOKS, executed_twice
 
 import trtlab
 from trtlab.frontends.torch import install
@@ -176,9 +176,9 @@ def test_an_edited_checkout_another_release_and_a_broken_hook(tmp_path, python):
     assert "can't get at the networks of Torch-TensorRT 9.0.0" in done.stdout.splitlines()[-1]
 
 
-def test_the_notebook_turns_its_map_green(tmp_path):
+def test_the_notebook_turns_its_map_green_each_time(tmp_path):
     (path,) = (path for path in NOTEBOOKS if "torch" in path.name)
-    cells = executed(path, tmp_path).cells
-    assert all("image/png" in cell.outputs[-1].data for cell in cells if ".heatmap(" in cell.source)
+    first, second = executed_twice(path, tmp_path)
+    assert all("image/png" in cell.outputs[-1].data for cell in first + second if ".heatmap(" in cell.source)
     assert trtlab.load(tmp_path / "runs/roll.trtlab").failures
     assert set(trtlab.load(tmp_path / "runs/roll-fixed.trtlab").frame.status) == {"passed"}

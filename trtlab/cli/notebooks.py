@@ -7,16 +7,13 @@ import sys
 from pathlib import Path
 
 from trtlab.core.errors import unknown
-
-_PACKAGE = Path(__file__).parents[1]
+from trtlab.examples import NOTEBOOKS
 
 
 def copy_notebooks(folder: Path) -> list[Path]:
     """Add the notebooks that `folder` lacks, and return all of them. A user's copy is never touched."""
-    # A wheel carries them inside the package; a checkout has them beside it.
-    source = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
     folder.mkdir(parents=True, exist_ok=True)
-    copies = {folder / original.name: original for original in sorted(source.glob("*.ipynb"))}
+    copies = {folder / original.name: original for original in sorted(NOTEBOOKS.glob("*.ipynb"))}
     for copy, original in copies.items():
         if not copy.exists():
             shutil.copyfile(original, copy)
