@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 import tensorrt_rtx
 from binding_names import names_of
+from installs import installed
 from packaging.requirements import Requirement
 
 from trtlab.core.case import Settings
@@ -51,9 +52,7 @@ def compile_library(path, *functions):
 
 @pytest.fixture(scope="module", params=["10.8.0.43", "10.16.1.11", "11.4.0.106"])
 def classic(request, tmp_path_factory):
-    bindings, empty = Path(sys.prefix, "classic-bindings", request.param), tmp_path_factory.mktemp("libraries")
-    if not bindings.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("make test installs the classic bindings")
+    bindings, empty = installed("classic-bindings") / request.param, tmp_path_factory.mktemp("libraries")
     for name in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
         compile_library(empty / f"lib{name}.so.{request.param[:2]}", *BOUND_AT_LOAD)
     env = os.environ | {"LD_LIBRARY_PATH": str(empty), "PYTHONPATH": str(bindings)}

@@ -1,9 +1,8 @@
-import os
-import sys
 from pathlib import Path
 
 import onnx
 import pytest
+from installs import installed
 from screen import Screen
 from test_models import model
 
@@ -11,7 +10,6 @@ import trtlab
 from trtlab.cli import main
 
 pytestmark = pytest.mark.usefixtures("here")
-OLDER = Path(sys.prefix, "older-tensorrt")
 GOOD, BAD = "Trilu<upper = 1>", "Trilu"
 
 
@@ -55,10 +53,8 @@ def test_a_diff_names_its_runs_and_warns_of_other_subjects(deconv_run, capsys):
 
 
 def test_an_upgrade_between_two_real_releases(python):
-    if not OLDER.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("make test installs the older TensorRT-RTX")
     scan = "-m trtlab scan GridSample --set opset=20 --sample 24 --depth build -o old.trtlab"
-    assert python(*scan.split(), PYTHONPATH=str(OLDER)).returncode == 1
+    assert python(*scan.split(), PYTHONPATH=str(installed("older-tensorrt"))).returncode == 1
     screen = Screen(trtlab.Lab("old.trtlab")).note("wrong in 1.5")
     new = screen.tab("Compare").scan("Replay 24 cases")
     assert "Old: old.trtlab TensorRT-RTX 1.5" in screen.text(".trt-sides")

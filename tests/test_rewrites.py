@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 import pytest
+from manual import FINDINGS
 from rewrite_proofs import GRIDS, differences_in_the_reference, through_tensorrt
-from test_docs import FINDINGS
 from test_models import model
 
 import trtlab

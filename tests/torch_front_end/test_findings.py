@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+from manual import follow
 
 import trtlab
 from trtlab.frontends.torch import install
@@ -22,8 +23,5 @@ def test_a_finding_builds_and_is_wrong(file, status, arguments):
     assert (install.folder() / "dynamo" / re.sub("^impl/", "conversion/impl/", file)).is_file()
 
 
-def test_the_examples_run(tmp_path, python):
-    blocks = re.findall(r"```python\n(.*?)```", (DOCS / "torch.md").read_text(), re.S)
-    (tmp_path / "example.py").write_text("\n".join(blocks))
-    done = python("example.py")
-    assert done.returncode == 0, done.stderr
+def test_the_page_can_be_followed(tmp_path):
+    assert follow(DOCS / "torch.md", tmp_path) > 0
