@@ -152,7 +152,9 @@ def test_each_build_starts_from_the_timings_of_those_before(classic, tmp_path):
         create_optimization_profile=lambda: None,
         build_serialized_network=lambda *_: memoryview(b"plan"),
     )
-    conversion = SimpleNamespace(builder=builder, definition=SimpleNamespace(num_inputs=0, num_layers=0))
+    conversion = SimpleNamespace(
+        builder=builder, definition=SimpleNamespace(num_inputs=0, num_layers=0, get_input=None)
+    )
     for _ in range(2):
         build(TensorRT("rtx"), conversion, None, Settings("fp32", "onnx", None, {}), tmp_path / "timings")
     assert (tmp_path / "timings").read_bytes() == b"tactic,tactic,"

@@ -100,8 +100,9 @@ def _with_helpers_placed(layers: list[Layer]) -> list[Layer]:
 
 
 def _dims(dims: Any) -> list[int] | None:
-    # Unset and invalid dims have a negative length, which len() refuses.
-    return None if dims is None or dims.__len__() < 0 else list(dims)
+    # Unset and invalid dims have a negative length, which len() refuses. Iterating ends in a slow C++ exception.
+    rank = -1 if dims is None else dims.__len__()
+    return None if rank < 0 else [dims[axis] for axis in range(rank)]
 
 
 class _Reader:
