@@ -74,6 +74,20 @@ def test_a_wrong_shape_shows_in_a_dynamic_network_whose_values_are_undefined():
     assert result.status == "wrong_shape"
 
 
+@pytest.mark.parametrize(
+    ("op", "config"),
+    [
+        ("Expand", {"shape": [3, 4], "input_shape": [2, 1, 4]}),
+        ("Expand", {"tensors": {"shape": [3, 4]}, "shape": [3, 4], "input_shape": [2, 1, 4]}),
+        ("Tile", {"repeats": [2, 1], "input_shape": [2, 3]}),
+        ("Reshape", {"shape": [-1, 3], "input_shape": [2, 6]}),
+    ],
+)
+def test_an_input_that_holds_a_parameter_does_not_grow_with_the_batch(op, config):
+    result = trtlab.check(op, other_inputs="runtime", dynamic=True, depth="convert", **config)
+    assert (result.status, result.notes) == ("passed", [])
+
+
 def test_indices_and_equations_shape_the_program():
     assert trtlab.check("Gather", indices=[1, 0, 1, 1], depth="convert").outputs[0].shape == (4, 3, 4)
     assert trtlab.check("Einsum", equation="ij->ji", depth="convert").status == "passed"

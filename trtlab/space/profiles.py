@@ -69,14 +69,17 @@ def _completions(op: Op, case: Case, main: Shapes, runtime: list[str], wish: Wis
     wished = [{name: shapes[point] for name, shapes in wish.items()} for point in range(3)]
     first = runtime[0]
     if first in wish:
-        yield [main | _with_the_same_batch(main, runtime, shapes[first]) | shapes for shapes in wished]
+        # An input that holds a parameter, as Expand's shape does, is as long as the batch only by chance.
+        parameters = [name for name, operand in op.operands(case.config).items() if operand.value is not None]
+        followers = [name for name in runtime[1:] if name not in parameters]
+        yield [main | _with_the_same_batch(main, first, followers, shapes[first]) | shapes for shapes in wished]
         yield [main | _as_the_op_derives(op, case, runtime, shapes[first]) | shapes for shapes in wished]
     yield [main | shapes for shapes in wished]
 
 
-def _with_the_same_batch(main: Shapes, runtime: list[str], first_shape: Shape) -> Shapes:
-    batch = main[runtime[0]][:1]
-    return {name: first_shape[:1] + main[name][1:] for name in runtime if batch and main[name][:1] == batch}
+def _with_the_same_batch(main: Shapes, first: str, followers: list[str], first_shape: Shape) -> Shapes:
+    batch = main[first][:1]
+    return {name: first_shape[:1] + main[name][1:] for name in followers if batch and main[name][:1] == batch}
 
 
 def _as_the_op_derives(op: Op, case: Case, runtime: list[str], first_shape: Shape) -> Shapes:
