@@ -139,6 +139,7 @@ REFUSED = [
     ("ELEMENTWISE", [[1], [0]], {"op": "DIV"}, Undefined),
     ("ELEMENTWISE", [[math.nan], [0.0]], {"op": "MAX"}, Undefined),
     ("RESIZE", [[math.inf, 4.0]], RESIZE, Undefined),
+    ("ATTENTION_OUTPUT", [[[[[1.0]]]], [[[[1.0], [math.nan]]]], [[[[2.0], [4.0]]]], *[None] * 3], ATTENTION, Undefined),
 ]
 
 

@@ -31,6 +31,8 @@ def attention(args: Arguments) -> Array:
     if mask is not None:
         require_broadcast(scores.shape, mask.shape)
         allowed, scores = (allowed & mask, scores) if mask.dtype == bool else (allowed, scores + mask)
+    if (~allowed & (np.isnan(scores) | np.isposinf(scores))).any():
+        raise Undefined("TensorRT does not document whether a mask hides a score that is NaN or infinite")
     if args["norm_op"] == "NONE":
         return np.where(allowed, scores, 0) @ value
     scores = np.where(allowed, scores, -np.inf)
