@@ -21,6 +21,8 @@ GRIDS = {
     "MaxPool": {"outputs": [None, 1]},
     "ReduceSumSquare": {"distribution": ["signed", "positive"]},  # large integers overflow, which nothing defines
     "Trilu": {},
+    "Gemm": {"beta": [0.0, 0.5], "distribution": ["nonfinite", "signed"]},
+    "Dropout": {"distribution": ["nonfinite", "signed"], "opset": [22, 12, 10]},
     "RNN": {},
     "GRU": {},
     "LSTM": {"clip": [None], "input_forget": [None, 0]},

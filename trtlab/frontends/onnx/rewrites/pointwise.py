@@ -46,6 +46,15 @@ def _mod(site: Site) -> str | None:
     return site.narrowed(site.node("Where", is_smaller, x, site.again(x, divisor)))
 
 
+def _dropout_mask(site: Site) -> list[str] | None:
+    if not site.is_read(1) or site.opset < 12:  # before that, ONNX does not define the mask
+        return None
+    if site.input(2) and site.needed_value(site.input(2)):  # it is training
+        return None
+    true = onnx.numpy_helper.from_array(np.ones(1, bool))
+    return [site.node("Identity", site.x), site.node("ConstantOfShape", site.node("Shape", site.x), value=true)]
+
+
 def _window_in_fp32(site: Site) -> str | None:
     wanted = site.attrs.get("output_datatype", onnx.TensorProto.FLOAT)
     if wanted == onnx.TensorProto.FLOAT:
@@ -59,5 +68,6 @@ RULES = [
     Rule(("Clip",), "gets crossed bounds wrong, and a missing one in bf16", "used Max and Min", _clip),
     Rule(("Selu",), "cuts Selu's default constants short", "spelt them out", _selu),
     Rule(("Swish",), "makes a scalar a vector", "added an axis around it", _scalar_swish),
+    Rule(("Dropout",), "makes the mask false where the input is NaN", "made it all true", _dropout_mask),
     Rule(("Mod",), "gives NaN for an infinite divisor, and rounds a 16-bit quotient", "guarded it, in fp32", _mod),
 ]

@@ -1,4 +1,4 @@
-"""Rules for reductions and normalisations."""
+"""Rules for reductions, products and normalisations."""
 
 from collections.abc import Sequence
 
@@ -105,7 +105,15 @@ def _with_epsilon(site: Site) -> str | None:
     return site.narrowed(site.node("Div", centred, divisor))
 
 
+def _unused_addend(site: Site) -> str | None:
+    known = site.value(site.input(2))
+    if site.attrs.get("beta", 1) != 0 or not site.input(2) or (known is not None and np.isfinite(known).all()):
+        return None
+    return site.again(site.x, site.input(1), site.constant([0], site.dtype(site.x)))  # old opsets require a C
+
+
 RULES = [
+    Rule(("Gemm",), "lets NaN and infinity in C through when beta is 0", "replaced C by zero", _unused_addend),
     Rule(
         (*_OF_ONE_VALUE, "ReduceSumSquare"),
         "returns the input when there are no axes",
