@@ -247,6 +247,7 @@ def test_a_fault_that_onnxs_evaluator_shares_is_no_dispute():
         ("MaxPool", {"auto_pad": "SAME_LOWER", "strides": [3, 3], "input_shape": [2, 3, 6, 7]}, "padding negative"),
         ("MaxPool", {"ceil_mode": 1, "strides": [2, 2], "pads": [1, 1, 1, 1], "opset": 19}, "only from opset 22"),
         ("LRN", {"distribution": "nonfinite"}, "running sum"),
+        ("MeanVarianceNormalization", {"tensors": {"x": [[2.0, 2.0], [1.0, 3.0]]}, "axes": [1]}, "no epsilon"),
     ],
 )
 def test_a_dispute_names_the_deviation_of_onnx_runtime(op, keywords, reason):

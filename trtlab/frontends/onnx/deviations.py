@@ -68,6 +68,8 @@ def _deviation(node: onnx.NodeProto, opset: int, values: dict[str, Array]) -> st
         ends, steps = values.get(node.input[2]), values.get(node.input[4])
         if ends is not None and steps is not None and (np.isin(ends, _TO_THE_END) & (steps < 0)).any():
             return "with a negative step, ONNX Runtime reads the largest integer as 'down to the start'"
+    if node.op_type == "MeanVarianceNormalization":
+        return "ONNX Runtime adds no epsilon in MeanVarianceNormalization, so that equal values give NaN"
     if node.op_type not in _POOLS:
         return None
     attributes = attributes_of(node)
