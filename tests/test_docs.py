@@ -8,6 +8,7 @@ import sys
 import tomllib
 
 import pytest
+from installs import installed
 from jupyter import private_jupyter
 from manual import EXAMPLE, FINDINGS, PAGES, ROOT, follow, stock
 
@@ -112,12 +113,21 @@ def test_the_architecture_page_quotes_the_source():
 
 
 def test_the_findings_table_is_read():
-    assert len(FINDINGS) >= 23
+    assert len(FINDINGS) == len(re.findall(r"\| `\"", (ROOT / "docs/findings.md").read_text())) > 0
 
 
 @pytest.mark.parametrize(("status", "arguments"), FINDINGS)
 def test_a_finding_builds_and_is_wrong(status, arguments):
     assert eval(f"check({arguments}, depth='build')", {"check": trtlab.check}).status == status
+
+
+def test_the_older_release_has_the_findings_too():
+    checks = ", ".join(f"check({arguments}, depth='build').status" for _, arguments in FINDINGS)
+    code = f"import tensorrt_rtx; from trtlab import check; print(tensorrt_rtx.__version__, {checks})"
+    env = os.environ | {"PYTHONPATH": str(installed("older-tensorrt"))}
+    release, *statuses = subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
+    assert release.startswith("1.5.0")
+    assert statuses == [status for status, _ in FINDINGS]
 
 
 def test_the_recorded_run_has_latencies():
