@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH_VENV ?= .venv-torch
 
-.PHONY: install install-torch lab lab-torch test test-torch lint demo bench bench-audit
+.PHONY: install install-torch lab lab-torch test test-torch lint demo pictures bench bench-audit
 
 install: $(VENV)/.installed
 
@@ -59,6 +59,9 @@ demo: install
 	@echo "Wrote demo/deconv.png"
 	$(BIN)/trtlab export demo/deconv.trtlab -o demo/regressions --per-cause 3
 	@echo "They fail until TensorRT is fixed: $(BIN)/pytest demo/regressions"
+
+pictures: install
+	$(BIN)/python tests/pictures.py
 
 # ModelOpt pins its own onnx and ONNX Runtime.
 build/audit/autocast_seconds: benchmarks/audit_peer.py
