@@ -42,6 +42,11 @@ def test_conv_transpose_has_a_few_causes_with_short_rules(deconv_sample):
     assert [deconv_sample.result(case).cause for case in causes.example] == causes.cause.tolist()
 
 
+def test_the_operands_that_the_builder_prints_do_not_split_a_cause():
+    run = trtlab.scan("ConvTranspose", precision="bf16", sample=40, depth="build", progress=False)
+    assert run.causes["count"].tolist() == [40]
+
+
 def test_a_filter_keeps_the_letters(deconv_sample):
     part = deconv_sample.where(auto_pad="VALID").frame.cause.dropna()
     assert part.tolist() == deconv_sample.frame.cause[part.index].tolist()

@@ -8,6 +8,9 @@ from trtlab.core.values import encodable
 
 _SPECIFICS = re.compile(r"\[[^\]]*\]|\([^()]*\d[^()]*\)|\S*\d\S*")
 
+# The builder prints an operation as "35: deconv: outputs | inputs", with each operand's name, layout and first values.
+_OPERANDS = re.compile(r"(\b\d+: \w+): .* \| .*")
+
 
 @dataclass(frozen=True, slots=True)
 class Symptom:
@@ -33,5 +36,5 @@ class Verdict:
 
 
 def signature_of(complaint: str) -> str:
-    """For words that are not trtlab's own: the first complaint, without its numbers and numbered names."""
-    return _SPECIFICS.sub("#", encodable(complaint).split("; ")[0])
+    """For words that are not trtlab's own: the first complaint, without its numbers, numbered names and operands."""
+    return _SPECIFICS.sub("#", _OPERANDS.sub(r"\1", encodable(complaint).split("; ")[0]))
