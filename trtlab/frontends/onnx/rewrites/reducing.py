@@ -121,7 +121,9 @@ RULES = [
         _over_no_axes,
     ),
     Rule(("LogSoftmax",), "lets LogSoftmax underflow to -inf", "subtracted the log of the sum", _log_softmax),
-    Rule(("ReduceLogSumExp",), "can overflow the sum", "subtracted the largest value, and summed in fp32", _log_sum_exp),
+    Rule(
+        ("ReduceLogSumExp",), "can overflow the sum", "subtracted the largest value, and summed in fp32", _log_sum_exp
+    ),
     Rule(("Softmax", "Hardmax", "ArgMax", "ArgMin"), "refuses rank 1", "added an axis around it", _as_a_row),
     Rule(
         ("GroupNormalization",),
