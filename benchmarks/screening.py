@@ -1,7 +1,6 @@
 """The atlas screened and not, in one run: the time of each, and whether any verdict differs."""
 
 import argparse
-import itertools
 import json
 import statistics
 import sys
@@ -53,9 +52,10 @@ def main():
     trtlab.atlas(["Relu", "Conv"], sample=20, progress=False)  # warm workers
     seconds, cases, screened, refused, differing = {}, 0, 0, 0, 0
     ops = [None] if arguments.whole else atlas_ops(arguments.ops)
-    for op, order in zip(ops, itertools.cycle([(False, True), (True, False)])):
-        runs = {screen: scan(op, arguments, screen) for screen in order}
-        (ordinary, slow), (run, quick) = runs[False], runs[True]
+    for op in ops:
+        # A shared machine's speed drifts, so the screened scan is timed on both sides of the ordinary one.
+        (run, before), (ordinary, slow), (_, after) = (scan(op, arguments, screen) for screen in (True, False, True))
+        quick = (before + after) / 2
         expected, found = verdicts(ordinary), verdicts(run)
         for config in expected.keys() | found.keys():
             if repr(expected.get(config)) != repr(found.get(config)):

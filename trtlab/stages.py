@@ -135,9 +135,9 @@ class _NoOutputShape(BuildFailed):
 
 
 def _ended_by(error: Exception, outcome: Outcome, stage: Stage) -> Outcome:
-    trace = "".join(traceback.format_exception(error))
+    trace = error.traceback if isinstance(error, CaseEnded) else "".join(traceback.format_exception(error))
     if isinstance(error, CaseEnded):
-        verdict, trace = Verdict(error.reason, stage, str(error), signature_of(str(error))), error.traceback
+        verdict = Verdict(error.reason, stage, str(error), signature_of(str(error)))
         outcome = replace(outcome, notes=outcome.notes + error.notes, evidence=outcome.evidence | error.evidence)
     elif isinstance(error, MemoryError):
         verdict = Verdict(Reason.OUT_OF_MEMORY, stage, f"the worker ran out of memory while {stage}")

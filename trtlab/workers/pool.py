@@ -32,8 +32,8 @@ from trtlab.workers import worker as inside
 from trtlab.workers.modules import OutOfDate
 
 MAX_DEFAULT_WORKERS = 8
-# loky itself replaces a worker whose memory has grown by 300 MB; this also bounds leaks on the GPU.
-RECYCLE_AFTER_CASES = 5000
+# loky itself replaces a worker whose memory has grown by 300 MB; this bounds leaks on the GPU.
+RECYCLE_AFTER_RUNS = 5000
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 300
@@ -70,7 +70,7 @@ class Worker:
         self.gpu_index = gpu_index
         self.variables = variables()
         self.alive = True
-        self._cases = 0
+        self._cases = self._runs = 0
         self._folder = tempfile.TemporaryDirectory(prefix="trtlab-worker-", ignore_cleanup_errors=True)
         self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
         self._stage_file.write_bytes(bytes(inside.TOLD_BYTES))
@@ -136,7 +136,8 @@ class Worker:
                 raise _Unfit from None
             return self._lost(tasks, self._death(error))
         self._cases += len(answers)
-        if any(map(inside.spoils_the_worker, answers.values())) or self._cases >= RECYCLE_AFTER_CASES:
+        self._runs += len(answers) if tasks[0].options.depth == "run" else 0
+        if any(map(inside.spoils_the_worker, answers.values())) or self._runs >= RECYCLE_AFTER_RUNS:
             self.stop()
         # One object serves all of a worker's results.
         return {
