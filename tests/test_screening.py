@@ -10,10 +10,14 @@ from test_faults import failing_by, hang_holding_the_gil, segfault
 import trtlab
 from trtlab.cli import main
 from trtlab.core.options import Options
+from trtlab.frontends.onnx.parser import parse
 from trtlab.frontends.paddle.front_end import NATIVE
+from trtlab.frontends.registry import front_end_of
 from trtlab.runs.store import Store
 from trtlab.scans.request import make_request
 from trtlab.scans.scanner import Scanner
+from trtlab.trt.edition import load
+from trtlab.trt.joint_builds import settings_that_matter
 
 BIASES = {"bias": range(24)}
 FIGURES = ["build_time", "engine_size", "kernel_count"]
@@ -36,6 +40,7 @@ def both(op, grid=None, **options):
         ("ConvTranspose", {"precision": ["fp32", "fp16", "bf16"]}),
         ("AveragePool", {"dynamic": [False, True]}),
         ("MatMul", {"precision": ["tf32", "bf16", "int8", "fp8"], "arch": ["sm75", "sm89"]}),
+        ("ReduceSum", {"precision": ["fp32", "tf32"]}),
         ("softmax", {"converter": ["onnx", "native", "fixed"]}),
     ],
 )
@@ -44,6 +49,14 @@ def test_the_verdicts_are_those_of_an_ordinary_scan(op, axes):
     assert verdicts(screened) == verdicts(ordinary)
     assert screened.frame.screened.any()
     assert not ordinary.frame.screened.any()
+
+
+@pytest.mark.parametrize(("op", "shared_at"), [("Softmax", "fp32"), ("MatMul", "tf32"), ("LayerNormalization", "tf32")])
+def test_tf32_shares_an_engine_with_fp32_only_where_it_is_known_to_be_idle(op, shared_at):
+    case = next(make_request(op, {}, {"precision": "tf32"}).cases())
+    [program] = front_end_of(case).prepare(case)
+    network = parse(load("rtx"), program).network
+    assert settings_that_matter(network, case.settings).precision == shared_at
 
 
 def test_a_failure_is_confirmed_alone_with_its_own_message():

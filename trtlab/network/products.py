@@ -10,6 +10,10 @@ from trtlab.core.network import Layer, Network
 _PRODUCTS = frozenset({"ATTENTION_OUTPUT", "CONVOLUTION", "DECONVOLUTION", "EINSUM", "MATRIX_MULTIPLY"})
 
 
+def has_products(network: Network) -> bool:
+    return any(layer.type in _PRODUCTS for layer in network.layers)
+
+
 def outputs_after_fp32_products(network: Network) -> list[int]:
     """By position. A recurrent op is a loop around matrix products."""
     readers: dict[int | None, list[Layer]] = {}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 
+from trtlab.core.case import Settings
 from trtlab.core.network import Conversion
 from trtlab.core.outcome import Outcome
 from trtlab.core.program import Program
@@ -64,11 +65,13 @@ class Batch:
         met: list[_Candidate] = []
 
         def defer(conversion: Conversion, program: Program) -> bool:
-            key = build_key(conversion.network, program, self._tasks[position].case.settings, None)
-            key = None if self._tasks[position].converter else key  # a function can set what the reader does not see
+            task = self._tasks[position]
+            settings = joint_builds.settings_that_matter(conversion.network, task.case.settings)
+            # A user's function can set what the reader does not see.
+            key = None if task.converter else build_key(conversion.network, program, settings, None)
             if key in self._memory.built:
                 return True
-            met.append(self._candidate(position, conversion, program, key))
+            met.append(self._candidate(position, conversion, program, settings, key))
             return met[0].member is not None
 
         began = time.perf_counter()
@@ -85,11 +88,12 @@ class Batch:
             self._settle(self._waiting.popitem()[1])
         return self._answers
 
-    def _candidate(self, position: int, conversion: Conversion, program: Program, key: str | None) -> _Candidate:
-        case = self._tasks[position].case
-        experience, traits = self._memory.experiences[case.op], traits_of(conversion.network)
+    def _candidate(
+        self, position: int, conversion: Conversion, program: Program, settings: Settings, key: str | None
+    ) -> _Candidate:
+        experience, traits = self._memory.experiences[self._tasks[position].case.op], traits_of(conversion.network)
         is_promising = experience.group_size > 1 and not experience.suspects(traits)
-        member = joint_builds.member_of(conversion, program, case.settings) if is_promising else None
+        member = joint_builds.member_of(conversion, program, settings) if is_promising else None
         return _Candidate(position, experience, traits, key, member)
 
     def _wait(self, kind: Hashable, candidate: _Candidate) -> None:

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trtlab.core.case import Settings
 from trtlab.core.network import Conversion, Joinable, Network
 from trtlab.core.program import Program
+from trtlab.network.products import has_products
 from trtlab.trt.build import InputRange, configure, input_ranges
 from trtlab.trt.edition import TensorRT
+from trtlab.trt.shared_builds import is_fully_read
 
 _MAX_WEIGHT_BYTES = 2**20
 
@@ -22,6 +24,12 @@ class Member:
     network: Network
     ranges: dict[str, InputRange]
     settings: Settings
+
+
+def settings_that_matter(network: Network, settings: Settings) -> Settings:
+    """TF32 bears only on inner products. With none, two plans differ in nothing but their record of the flag."""
+    is_idle = settings.precision == "tf32" and is_fully_read(network) and not has_products(network)
+    return replace(settings, precision="fp32") if is_idle else settings
 
 
 def member_of(conversion: Conversion, program: Program, settings: Settings) -> Member | None:

@@ -55,10 +55,17 @@ def _batch_size(waiting: deque[Task], idle: int, slots: int) -> int:
     if not waiting:
         return 0
     if waiting[0].screening:
-        share = min(SCREENED_BATCH, math.ceil(len(waiting) / idle))
-        return len(list(itertools.takewhile(_is_screened, itertools.islice(waiting, share))))
+        return _screened_batch_size(waiting, min(SCREENED_BATCH, math.ceil(len(waiting) / idle)))
     share = min(_MAX_BATCH, len(waiting) // slots + 1)
     return len(list(itertools.takewhile(_is_quick, itertools.islice(waiting, share)))) or 1
+
+
+def _screened_batch_size(waiting: deque[Task], most: int) -> int:
+    """Each worker that gets some of an op's cases must learn anew how they build, so a batch ends where an op does."""
+    ops = [task.case.op for task in itertools.takewhile(_is_screened, itertools.islice(waiting, most + 1))]
+    if len(ops) <= most:
+        return len(ops)
+    return max((end for end in range(1, most + 1) if ops[end] != ops[end - 1]), default=most)
 
 
 def _is_screened(task: Task) -> bool:
