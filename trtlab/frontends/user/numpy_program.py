@@ -32,7 +32,7 @@ class FunctionReference(Reference):
         outputs = list(returned) if isinstance(returned, list | tuple) else [returned]
         if not outputs or not all(map(_holds_real_numbers, outputs)):
             raise NoReference("the op's reference must return a NumPy array of real numbers, or a list of them")
-        return [np.asarray(output) for output in outputs]
+        return [np.array(output) for output in outputs]  # copies, since the function may use an array again
 
     def run(self, feed: Feed) -> list[Array]:
         return self._call(feed, widen)
