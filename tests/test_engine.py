@@ -18,7 +18,7 @@ from trtlab.core.options import Options
 from trtlab.export.repro import repro_with
 from trtlab.result import Result
 from trtlab.scans.request import make_request
-from trtlab.stages import run_case
+from trtlab.stages import answer_of, case_steps
 from trtlab.trt import driver, probe, timing
 from trtlab.trt.bench import Bench
 from trtlab.trt.driver import BindingsDriver, Device
@@ -52,7 +52,7 @@ def run_on_double(gpu, probed, monkeypatch, tmp_path):
         plug_in(gpu, tmp_path, monkeypatch.setattr, **double or {})
         request = make_request(op, {}, keywords, tensors)
         task = request.code.task(request.case_at(()), Options(depth="run", timing_budget=0.02))
-        outcome = run_case(task, Bench(load("rtx"), found, opened, lambda stage: None))
+        outcome = answer_of(case_steps(task, Bench(load("rtx"), found, opened, lambda stage: None)))
         return Result(repro_with(request.code, outcome, task.options), request.code)
 
     return run

@@ -17,7 +17,7 @@ from trtlab.core.options import Options
 from trtlab.frontends.paddle.front_end import NATIVE
 from trtlab.network.semantics.base import COMPUTING
 from trtlab.scans.request import make_request
-from trtlab.stages import run_case
+from trtlab.stages import answer_of, case_steps
 from trtlab.trt.bench import Bench
 from trtlab.trt.edition import load, module_of
 from trtlab.trt.net import Net
@@ -158,7 +158,7 @@ def test_an_exception_in_trtlab_is_reported_as_its_bug(monkeypatch, table, key, 
     monkeypatch.setitem(table, key, broken)
     request = make_request("softmax", {}, {"converter": "native"})
     task = request.code.task(request.case_at(()), Options(depth="convert"))
-    outcome = run_case(task, Bench(load("rtx"), machine.environment("rtx"), None, lambda stage: None))
+    outcome = answer_of(case_steps(task, Bench(load("rtx"), machine.environment("rtx"), None, lambda stage: None)))
     assert (outcome.status, outcome.verdict.reason) == ("unchecked", "trtlab_bug")
     assert "a bug in trtlab" in outcome.message
     assert "in broken" in outcome.evidence["traceback"]

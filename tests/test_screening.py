@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 from screen import Screen
 from test_faults import failing_by, hang_holding_the_gil, segfault
@@ -45,7 +46,7 @@ def both(op, grid=None, **options):
     ],
 )
 def test_the_verdicts_are_those_of_an_ordinary_scan(op, axes):
-    ordinary, screened = both(op, trtlab.default_grid(op) | axes, sample=50)
+    ordinary, screened = both(op, trtlab.default_grid(op) | axes, sample=100)
     assert verdicts(screened) == verdicts(ordinary)
     assert screened.frame.screened.any()
     assert not ordinary.frame.screened.any()
@@ -90,6 +91,19 @@ def test_a_fault_of_the_group_alone_costs_no_case(how):
 def test_a_crash_or_hang_costs_one_case(how, status):
     run = trtlab.scan("scale", {"bias": range(6)}, converter=failing_by(how), screen=True, timeout=3, workers=1)
     assert list(run.frame.sort_values("bias").status) == ["passed", "passed", status, "passed", "passed", "passed"]
+
+
+def test_a_reference_may_return_one_array_for_every_case():
+    reused = np.zeros((2, 3), np.float32)
+
+    def reference(inputs, attrs):
+        return np.add(inputs["x"], attrs["bias"], out=reused)
+
+    def converter(network, inputs, attrs):
+        return NATIVE["scale"](network, inputs, {"scale": 1.0, "bias_after_scale": True} | attrs)
+
+    trtlab.define_op("shift", {"bias": range(24), "input_shape": [(2, 3)]}, reference=reference)
+    assert [set(run.frame.status) for run in both("shift", converter=converter, workers=1)] == [{"passed"}] * 2
 
 
 def test_a_converter_that_reaches_into_the_definition_is_built_alone():

@@ -37,16 +37,23 @@ from trtlab.trt.shared_builds import is_fully_read
 Defer = Callable[[Conversion, Program], bool]
 """Says whether it will see to a case's build itself."""
 
+Steps = Iterator[Answer | None]
+"""Gives None wherever other cases may take a turn, and in the end the answer."""
 
-def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome, defer: Defer | None) -> Iterator[Answer]:
+
+def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome, defer: Defer | None) -> Steps:
     """Yields the outcome as it grows, so that a stage that raises loses nothing of those before it."""
     case, options = task.case, task.options
 
+    yield None
     bench.enter(Stage.REFERENCE)
     judge = Judge(program, options, case.expected)
     yield (outcome := _with_commands(_with_reference(outcome, task, program, judge), program, None))
 
+    # Converting and building are one turn, since TensorRT has one log for all cases.
+    yield None
     bench.enter(Stage.CONVERTING)
+    bench.tensorrt.take_errors()
     conversion = _converter(task)(bench.tensorrt, program)
     network = conversion.network
     yield (outcome := _with_commands(_with_conversion(outcome, conversion), program, conversion))
@@ -63,6 +70,7 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome, defer:
         engine = bench.build(conversion, program, case.settings, None if task.converter else task.builds, outcome.depth)
         yield (outcome := _with_engine(outcome, task, engine))
 
+    yield None
     bench.enter(Stage.EVALUATING)
     branches, workload = Branches(), Workload(network, program.main_feed)
     outputs: Outputs = {}
@@ -72,6 +80,8 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome, defer:
     outcome = replace(outcome, notes=(*outcome.notes, *branches.notes))
     has_halves = any(info.dtype.itemsize == 2 for info in network.tensors)
     unrounded = partial(_evaluate, network, program, rounding=False) if has_halves else None
+
+    yield None
     bench.enter(Stage.COMPARING)
     by_layers = judge.judge(network.output_infos, outputs, unrounded)
     if outcome.depth != "run":
@@ -94,11 +104,14 @@ def _stages(task: Task, program: Program, bench: Bench, outcome: Outcome, defer:
     yield with_blame(_with_judgement(outcome, task, judge, by_engine, dict(execution.outputs)), by_layers)
 
 
-def run_case(task: Task, bench: Bench, defer: Defer | None = None) -> Answer:
+def answer_of(steps: Steps) -> Answer:
+    return next(step for step in steps if step is not None)
+
+
+def case_steps(task: Task, bench: Bench, defer: Defer | None = None) -> Steps:
     """Raises only UsageError and UnavailableError, for a fault in a user's op or in the install: no case's own."""
     blank = outcome = first_outcome(task, bench.environment, Verdict(Reason.TRTLAB_BUG, Stage.STARTING))
     try:
-        bench.tensorrt.take_errors()
         bench.enter(Stage.PREPARING)
         if task.user_op:
             define(task.user_op.open())
@@ -107,9 +120,10 @@ def run_case(task: Task, bench: Bench, defer: Defer | None = None) -> Answer:
         for program in front_end_of(task.case).prepare(task.case):
             try:
                 for step in _stages(task, program, bench, blank, defer):
-                    if isinstance(step, Unchanged):
-                        return step
-                    outcome = step
+                    if isinstance(step, Outcome):
+                        outcome = step
+                    else:
+                        yield step
                 break
             except Rejected as refusal:
                 outcome = _ended_by(refusal, outcome, bench.stage)
@@ -117,6 +131,10 @@ def run_case(task: Task, bench: Bench, defer: Defer | None = None) -> Answer:
         raise
     except Exception as error:
         outcome = _ended_by(error, outcome, bench.stage)
+    yield _answer(task, outcome)
+
+
+def _answer(task: Task, outcome: Outcome) -> Answer:
     if (
         task.earlier
         and outcome.verdict == task.earlier.verdict

@@ -2,18 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 
-from trtlab.core.case import Settings
 from trtlab.core.network import Conversion
 from trtlab.core.outcome import Outcome
 from trtlab.core.program import Program
 from trtlab.core.status import Reason
 from trtlab.core.task import Answer, Task
 from trtlab.screening.experience import Experience, Traits, traits_of
-from trtlab.stages import Defer
+from trtlab.screening.lockstep import CASES_ABREAST, QUICK_SECONDS, Attending, in_lockstep
+from trtlab.stages import Defer, Steps, answer_of
 from trtlab.trt import joint_builds
 from trtlab.trt.edition import TensorRT
 from trtlab.trt.shared_builds import build_key
@@ -46,55 +46,62 @@ class _Candidate:
 
 
 class Batch:
-    """`judge` runs the task at a position. `announce` is told the position of a group's first case before its build."""
+    """`steps` and `attending` take a task's position. `announce` is told that of a group's first case, to build it."""
 
     def __init__(
         self,
         tasks: Sequence[Task],
         tensorrt: TensorRT,
-        judge: Callable[[int, Defer | None], Answer],
+        steps: Callable[[int, Defer | None], Steps],
+        attending: Attending,
         announce: Callable[[int], None],
     ) -> None:
-        self._tasks, self._tensorrt, self._judge, self._announce = tasks, tensorrt, judge, announce
+        self._tasks, self._tensorrt = tasks, tensorrt
+        self._steps, self._attending, self._announce = steps, attending, announce
         self._memory = _memory_of(tasks[0].screening, tensorrt)
         self._answers: dict[int, Answer] = {}
+        self._under_way: dict[int, _Candidate] = {}
         self._waiting: dict[Hashable, list[_Candidate]] = defaultdict(list)
 
-    def add(self, position: int) -> Answer:
-        """The answer holds only if the case builds, which `finish` settles."""
-        met: list[_Candidate] = []
-
-        def defer(conversion: Conversion, program: Program) -> bool:
-            task = self._tasks[position]
-            settings = joint_builds.settings_that_matter(conversion.network, task.case.settings)
-            # A user's function can set what the reader does not see.
-            key = None if task.converter else build_key(conversion.network, program, settings, None)
-            if key in self._memory.built:
-                return True
-            met.append(self._candidate(position, conversion, program, settings, key))
-            return met[0].member is not None
-
-        began = time.perf_counter()
-        answer = self._answers[position] = self._judge(position, defer)
-        for candidate in met:
-            if candidate.member:
-                self._wait((self._tasks[position].case.op, candidate.member.kind), candidate)
-            else:
-                self._learn(candidate, answer, time.perf_counter() - began)
-        return answer
+    def judge(self, deadline: float) -> Iterator[Answer]:
+        """Some of the tasks, one at least. An answer holds only if its case builds, which `finish` settles."""
+        positions = range(len(self._tasks))
+        for start in positions[::CASES_ABREAST]:
+            abreast = positions[start : start + CASES_ABREAST]
+            cases = {position: self._steps(position, partial(self._defer, position)) for position in abreast}
+            for position, answer, seconds in in_lockstep(cases, self._attending):
+                self._receive(position, answer, seconds)
+                yield answer
+                if seconds > QUICK_SECONDS and time.monotonic() > deadline:
+                    return
+            if time.monotonic() > deadline:
+                return
 
     def finish(self) -> dict[int, Answer]:
         while self._waiting:
             self._settle(self._waiting.popitem()[1])
         return self._answers
 
-    def _candidate(
-        self, position: int, conversion: Conversion, program: Program, settings: Settings, key: str | None
-    ) -> _Candidate:
-        experience, traits = self._memory.experiences[self._tasks[position].case.op], traits_of(conversion.network)
+    def _defer(self, position: int, conversion: Conversion, program: Program) -> bool:
+        task, network = self._tasks[position], conversion.network
+        settings = joint_builds.settings_that_matter(network, task.case.settings)
+        # A user's function can set what the reader does not see.
+        key = None if task.converter else build_key(network, program, settings, None)
+        if key in self._memory.built:
+            return True
+        experience, traits = self._memory.experiences[task.case.op], traits_of(network)
         is_promising = experience.group_size > 1 and not experience.suspects(traits)
         member = joint_builds.member_of(conversion, program, settings) if is_promising else None
-        return _Candidate(position, experience, traits, key, member)
+        self._under_way[position] = _Candidate(position, experience, traits, key, member)
+        return member is not None
+
+    def _receive(self, position: int, answer: Answer, seconds: float) -> None:
+        self._answers[position] = answer
+        candidate = self._under_way.pop(position, None)
+        if candidate and candidate.member:
+            self._wait((self._tasks[position].case.op, candidate.member.kind), candidate)
+        elif candidate:
+            self._learn(candidate, answer, seconds)
 
     def _wait(self, kind: Hashable, candidate: _Candidate) -> None:
         self._waiting[kind].append(candidate)
@@ -146,7 +153,8 @@ class Batch:
     def _build_alone(self, candidate: _Candidate) -> bool:
         """The whole case again, exactly as an ordinary scan judges it."""
         began = time.perf_counter()
-        answer = self._answers[candidate.position] = self._judge(candidate.position, None)
+        with self._attending(candidate.position):
+            answer = self._answers[candidate.position] = answer_of(self._steps(candidate.position, None))
         return self._learn(candidate, answer, time.perf_counter() - began)
 
     def _learn(self, candidate: _Candidate, answer: Answer, seconds: float) -> bool:

@@ -8,7 +8,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -24,7 +25,7 @@ from trtlab.frontends.torch.front_end import load as load_torch
 from trtlab.frontends.torch.install import versions as torch_versions
 from trtlab.models.errand import Errand
 from trtlab.screening.batch import Batch
-from trtlab.stages import Defer, run_case
+from trtlab.stages import Defer, Steps, answer_of, case_steps
 from trtlab.trt.bench import Bench
 from trtlab.trt.driver import open_driver
 from trtlab.trt.edition import load
@@ -102,7 +103,8 @@ def serve(request: bytes) -> bytes:
 def _judge_in_turn(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
     answers, deadline = {}, time.monotonic() + _BATCH_SECONDS
     for position in range(len(tasks)):
-        answers[position] = _judge(setup, tasks, position)
+        with _attending(setup, tasks, position):
+            answers[position] = answer_of(_steps(setup, tasks, position))
         if time.monotonic() > deadline or spoils_the_worker(answers[position]):
             break
     return answers
@@ -116,10 +118,10 @@ def _screen(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
     environment(setup)
     try:
         announce(0)
-        batch = Batch(tasks, load(setup.edition), partial(_judge, setup, tasks), announce)
-        deadline = time.monotonic() + _SCREENING_SECONDS
-        for position in range(len(tasks)):
-            if spoils_the_worker(batch.add(position)) or time.monotonic() > deadline:
+        steps, attending = partial(_steps, setup, tasks), partial(_attending, setup, tasks)
+        batch = Batch(tasks, load(setup.edition), steps, attending, announce)
+        for answer in batch.judge(deadline=time.monotonic() + _SCREENING_SECONDS):
+            if spoils_the_worker(answer):
                 break
         return batch.finish()
     finally:
@@ -139,22 +141,30 @@ def _report(setup: Setup, task: Task, stage: Stage) -> None:
         _watchdog.allow(task.options.timeout)
 
 
-def _judge(setup: Setup, tasks: Sequence[Task], position: int, defer: Defer | None = None) -> Answer:
-    """Raises UsageError or OutOfDate."""
+@contextmanager
+def _attending(setup: Setup, tasks: Sequence[Task], position: int) -> Iterator[None]:
+    """Within it, a crash, a hang and what is printed count as this task's."""
     task = tasks[position]
-    report = partial(_report, setup, task)
     environment(setup)
     _attach(setup)[1] = position
     os.ftruncate(2, 0)
+    _watchdog.allow(task.options.timeout)
     try:
-        for parcel in filter(None, (task.user_op, task.converter)):
-            report(Stage.PREPARING)
-            parcel.open()
-        return run_case(task, _bench(setup, report), defer)
+        yield
     finally:
-        report(Stage.STARTING)
+        _report(setup, task, Stage.STARTING)
         if task.runs_users_code:
             imports().note()
+
+
+def _steps(setup: Setup, tasks: Sequence[Task], position: int, defer: Defer | None = None) -> Steps:
+    """Raises UsageError or OutOfDate."""
+    task = tasks[position]
+    report = partial(_report, setup, task)
+    for parcel in filter(None, (task.user_op, task.converter)):
+        report(Stage.PREPARING)
+        parcel.open()
+    yield from case_steps(task, _bench(setup, report), defer)
 
 
 def _bench(setup: Setup, report: Callable[[Stage], None]) -> Bench:
