@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import numpy as np
 import pytest
@@ -85,6 +86,12 @@ def in_company(how):
 def test_a_fault_of_the_group_alone_costs_no_case(how):
     run = trtlab.scan("scale", {"bias": range(8)}, converter=in_company(how), screen=True, timeout=5, workers=1)
     assert list(run.frame.status) == ["passed"] * 8
+
+
+def test_after_a_slow_group_the_other_cases_get_their_own_builds():
+    frame = trtlab.scan("scale", BIASES, converter=in_company(lambda: time.sleep(0.35)), screen=True, workers=1).frame
+    assert list(frame.status) == ["passed"] * 24
+    assert (frame.screened.sum(), frame.build_time.count()) == (8, 16)
 
 
 @pytest.mark.parametrize(("how", "status"), [(segfault, "crashed"), (hang_holding_the_gil, "timeout")])

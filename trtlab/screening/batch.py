@@ -18,6 +18,8 @@ from trtlab.trt import joint_builds
 from trtlab.trt.edition import TensorRT
 from trtlab.trt.shared_builds import build_key
 
+_BATCH_SECONDS = 2  # then a batch's other tasks go back, for whichever worker is free
+
 _fixed_seconds = cache(joint_builds.fixed_seconds)
 
 
@@ -62,9 +64,14 @@ class Batch:
         self._answers: dict[int, Answer] = {}
         self._under_way: dict[int, _Candidate] = {}
         self._waiting: dict[Hashable, list[_Candidate]] = defaultdict(list)
+        self._began = time.monotonic()
 
-    def judge(self, deadline: float) -> Iterator[Answer]:
-        """Some of the tasks, one at least. An answer holds only if its case builds, which `finish` settles."""
+    @property
+    def _is_overdue(self) -> bool:
+        return time.monotonic() - self._began > _BATCH_SECONDS
+
+    def judge(self) -> Iterator[Answer]:
+        """Some of the tasks. An answer holds only if its case builds, which `finish` settles."""
         positions = range(len(self._tasks))
         for start in positions[::CASES_ABREAST]:
             abreast = positions[start : start + CASES_ABREAST]
@@ -72,15 +79,20 @@ class Batch:
             for position, answer, seconds in in_lockstep(cases, self._attending):
                 self._receive(position, answer, seconds)
                 yield answer
-                if seconds > QUICK_SECONDS and time.monotonic() > deadline:
+                # Quick cases are seen through, or the stages that they have passed would be wasted.
+                is_quick = seconds <= QUICK_SECONDS and self._experience_of(position).group_size > 1
+                if self._is_overdue and not is_quick:
                     return
-            if time.monotonic() > deadline:
+            if self._is_overdue:
                 return
 
     def finish(self) -> dict[int, Answer]:
         while self._waiting:
             self._settle(self._waiting.popitem()[1])
         return self._answers
+
+    def _experience_of(self, position: int) -> Experience:
+        return self._memory.experiences[self._tasks[position].case.op]
 
     def _defer(self, position: int, conversion: Conversion, program: Program) -> bool:
         task, network = self._tasks[position], conversion.network
@@ -89,7 +101,7 @@ class Batch:
         key = None if task.converter else build_key(network, program, settings, None)
         if key in self._memory.built:
             return True
-        experience, traits = self._memory.experiences[task.case.op], traits_of(network)
+        experience, traits = self._experience_of(position), traits_of(network)
         is_promising = experience.group_size > 1 and not experience.suspects(traits)
         member = joint_builds.member_of(conversion, program, settings) if is_promising else None
         self._under_way[position] = _Candidate(position, experience, traits, key, member)
@@ -112,6 +124,10 @@ class Batch:
         """Each failure that is found changes which of the others are still worth grouping."""
         experience = candidates[0].experience
         while candidates:
+            if experience.group_size == 1 and self._is_overdue:
+                for candidate in candidates:
+                    del self._answers[candidate.position]
+                return
             suspect = next((candidate for candidate in candidates if experience.suspects(candidate.traits)), None)
             group = [suspect] if suspect else candidates[: experience.group_size]
             if len(group) == 1:

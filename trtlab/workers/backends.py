@@ -18,6 +18,7 @@ from typing import Any, Protocol
 from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import TrtlabError, UnavailableError
 from trtlab.core.options import Options, check_count
+from trtlab.core.outcome import Outcome
 from trtlab.core.status import Reason, Stage
 from trtlab.core.task import Answer, Task, first_outcome
 from trtlab.core.verdict import Verdict
@@ -73,7 +74,10 @@ def _is_screened(task: Task) -> bool:
 
 
 def _unanswered(tasks: Sequence[Task], answers: dict[int, Answer]) -> list[Task]:
-    return [task for position, task in enumerate(tasks) if position not in answers]
+    """Where screening has shared no engine in a batch's time, the rest spread better over the workers one by one."""
+    rest = [task for position, task in enumerate(tasks) if position not in answers]
+    has_paid = any(isinstance(answer, Outcome) and answer.is_screened for answer in answers.values())
+    return rest if has_paid else [replace(task, screening="") for task in rest]
 
 
 class Local:
@@ -214,7 +218,7 @@ class Cluster:
                 for position, answer in answers.items():
                     arrivals.put((tasks[position], answer))
                 if not cancelled.is_set():
-                    submit(_unanswered(tasks, answers) if answers else [replace(task, screening="") for task in tasks])
+                    submit(_unanswered(tasks, answers))
             except BaseException as error:
                 lost = (
                     error if isinstance(error, TrtlabError) else UnavailableError(f"the cluster lost a case: {error!r}")

@@ -33,7 +33,7 @@ from trtlab.trt.probe import probe
 from trtlab.workers.shipping import imports
 from trtlab.workers.watchdog import Watchdog
 
-_BATCH_SECONDS, _SCREENING_SECONDS = 0.03, 2
+_BATCH_SECONDS = 0.03
 TOLD_BYTES = 256  # a stage, a place in a batch, then an errand's words
 
 _watchdog = Watchdog()
@@ -120,7 +120,7 @@ def _screen(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
         announce(0)
         steps, attending = partial(_steps, setup, tasks), partial(_attending, setup, tasks)
         batch = Batch(tasks, load(setup.edition), steps, attending, announce)
-        for answer in batch.judge(deadline=time.monotonic() + _SCREENING_SECONDS):
+        for answer in batch.judge():
             if spoils_the_worker(answer):
                 break
         return batch.finish()
