@@ -127,6 +127,14 @@ def test_builder_settings_are_never_shared():
     assert frame.build_time.notna().all()
 
 
+@pytest.mark.parametrize(("mode", "is_shared"), [("linear", True), ("cubic", False)])
+def test_a_cubic_resize_is_built_alone(mode, is_shared):
+    grid = {"mode": [mode], "scales": [[1, 1, 2, 2], [1, 1, 1, 2], [1, 1, 2, 1], [1, 1, 3, 2]]}
+    frame = trtlab.scan("Resize", grid, depth="build", screen=True, workers=1).frame
+    assert set(frame.status) == {"passed"}
+    assert set(frame.screened) == {is_shared}
+
+
 def test_a_screened_case_has_no_figures_and_says_so(tmp_path):
     run = trtlab.scan("scale", BIASES, screen=True, workers=1, path=tmp_path / "run.trtlab")
     frame = trtlab.load(run.path).frame
