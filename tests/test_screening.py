@@ -61,6 +61,12 @@ def test_tf32_shares_an_engine_with_fp32_only_where_it_is_known_to_be_idle(op, s
     assert settings_that_matter(network, case.settings).precision == shared_at
 
 
+def test_dynamic_cases_of_different_batch_sizes_share_an_engine():
+    grid = {"input_shape": [(batch, 3) for batch in range(1, 9)]}
+    frame = trtlab.scan("Erf", grid, dynamic=True, depth="build", screen=True, workers=1).frame
+    assert frame.screened.all()
+
+
 def test_a_failure_is_confirmed_alone_with_its_own_message():
     grid = {"out_channels": range(1, 11), "dilations": [[1, 1], [2, 2]]}
     ordinary, screened = (

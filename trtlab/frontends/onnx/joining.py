@@ -15,12 +15,22 @@ def joinable(model: onnx.ModelProto) -> Joinable | None:
     return Joinable(_join, (model.ir_version, opsets), model)
 
 
+def _with_prefix(graph: onnx.GraphProto, prefix: str) -> onnx.GraphProto:
+    """The names of dimensions too, since TensorRT holds those of one name to be equal."""
+    graph = onnx.compose.add_prefix_graph(graph, prefix)
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param:
+                dim.dim_param = prefix + dim.dim_param
+    return graph
+
+
 def _join(tensorrt: TensorRT, parts: Parts) -> Any:
     models = {prefix: model for prefix, (model, _) in parts.items()}
     first = next(iter(models.values()))
     joined = onnx.ModelProto(ir_version=first.ir_version, opset_import=first.opset_import)
     for prefix, model in models.items():
-        joined.graph.MergeFrom(onnx.compose.add_prefix_graph(model.graph, prefix))
+        joined.graph.MergeFrom(_with_prefix(model.graph, prefix))
     definition = tensorrt.new_network()
     parser = tensorrt.trt.OnnxParser(definition, tensorrt.logger)
     return definition if parser.parse(joined.SerializeToString()) else None
