@@ -66,6 +66,7 @@ class Experience:
     def note_built(self, members: list[Traits], seconds: float) -> None:
         """One build of one network or of several."""
         self._built.extendleft(set(members).difference(self._built))
+        self._fixed = min(self._fixed, seconds)  # it may have been measured on a busy machine
         self._built_count += len(members)
         self._own_seconds += max(seconds - self._fixed, 0)
         self._spent += seconds
