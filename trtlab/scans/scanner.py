@@ -20,16 +20,16 @@ from trtlab.runs.scan import Scan
 from trtlab.runs.store import Entry, Store
 from trtlab.scans.earlier import Earlier, as_deep_as, check_belongs, may_be_unchanged, seen_from
 from trtlab.scans.keys import Keys
-from trtlab.scans.screening import Screen, check_screen
+from trtlab.scans.screening import Screen, check_screen, gather
 from trtlab.scans.surveys import Models
 from trtlab.scans.work import Work
 from trtlab.workers import machine
-from trtlab.workers.backends import SCREENED_BATCH, Arrivals, Backend, Cluster, Local, Submit
+from trtlab.workers.backends import Arrivals, Backend, Cluster, Local, Submit
+from trtlab.workers.batching import SCREENED_BATCH
 
 # Results that arrive within this time share one transaction.
 _COMMIT_SECONDS = 0.05
 _QUEUED_PER_SLOT = 16
-_MAX_SUBMITTED = 1024  # at once, since no result is stored while tasks are made
 
 Receive = Callable[[Task, Answer], None]
 
@@ -150,17 +150,17 @@ class Scanner:
     def _pass(self, tasks: Iterator[Task], submit: Submit, receive: Receive) -> None:
         self._receive = receive
         pending, committed, slots = 0, 0.0, self._backend.slots
-        at_once = min(SCREENED_BATCH * slots, _MAX_SUBMITTED) if self.is_screening else 1
         enough = slots * (2 * SCREENED_BATCH if self.is_screening else _QUEUED_PER_SLOT)
         while not self.cancelled.is_set():
-            following = list(itertools.islice(tasks, at_once)) if pending < enough else []
+            following: list[Task] = []
+            if pending < enough:
+                following = gather(tasks, slots) if self.is_screening else list(itertools.islice(tasks, 1))
             if following:
                 submit(following)
                 pending += len(following)
             elif not pending:
                 break
-            with suppress(queue.Empty):
-                task, answer = self._arrivals.get(block=not following, timeout=_COMMIT_SECONDS)
+            for task, answer in self._arrived(wait=not following):
                 if isinstance(answer, BaseException):
                     raise answer
                 receive(task, answer)
@@ -169,6 +169,11 @@ class Scanner:
                 self._commit()
                 committed = time.monotonic()
         self._commit()
+
+    def _arrived(self, wait: bool) -> Iterator[tuple[Task, Answer | BaseException]]:
+        with suppress(queue.Empty):
+            for _ in range(max(self._arrivals.qsize(), 1)):
+                yield self._arrivals.get(block=wait, timeout=_COMMIT_SECONDS)
 
     def _receive_result(self, task: Task, answer: Answer) -> None:
         self.done += 1

@@ -1,6 +1,8 @@
 """Which of a scan's tasks may share their engines."""
 
+import time
 import uuid
+from collections.abc import Iterator
 from dataclasses import replace
 
 from trtlab.core.errors import UsageError
@@ -8,6 +10,8 @@ from trtlab.core.options import Options
 from trtlab.core.task import Task
 
 _MAX_CASE_BYTES = 2**20  # a batch is sent whole, and a large case's build is mostly its own cost
+_GATHER_SECONDS = 0.25
+_LEAST_PER_SLOT = 8
 
 
 def check_screen(screen: object, options: Options) -> None:
@@ -15,6 +19,16 @@ def check_screen(screen: object, options: Options) -> None:
         raise UsageError(f"screen must be True or False, not {screen!r}")
     if screen and options.depth == "run":
         raise UsageError("screen is for depth build: an engine that is run must be one case's own")
+
+
+def gather(tasks: Iterator[Task], slots: int) -> list[Task]:
+    """Tasks to submit at once. More make fuller groups, but drawing a sample is slow, and workers may be waiting."""
+    gathered, deadline = [], time.monotonic() + _GATHER_SECONDS
+    for task in tasks:
+        gathered.append(task)
+        if len(gathered) >= _LEAST_PER_SLOT * slots and time.monotonic() > deadline:
+            break
+    return gathered
 
 
 class Screen:

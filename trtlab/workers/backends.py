@@ -1,12 +1,10 @@
 """Where tasks run: in this machine's workers, or in those of a Dask cluster's machines."""
 
-import itertools
 import math
 import multiprocessing
 import queue
 import tempfile
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -18,19 +16,17 @@ from typing import Any, Protocol
 from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import TrtlabError, UnavailableError
 from trtlab.core.options import Options, check_count
-from trtlab.core.outcome import Outcome
 from trtlab.core.status import Reason, Stage
 from trtlab.core.task import Answer, Task, first_outcome
 from trtlab.core.verdict import Verdict
 from trtlab.version import __version__
 from trtlab.workers import machine
+from trtlab.workers.batching import SCREENED_BATCH, Waiting, unanswered
 from trtlab.workers.pool import default_workers, run_some
 
 Arrivals = queue.SimpleQueue[tuple[Task, Answer | BaseException]]
 
 _CLUSTER_SECONDS = 30
-_MAX_BATCH = 8
-SCREENED_BATCH = 256  # a worker tells its place in a batch by one byte
 _LEAST_REMOTE_BATCH = 16
 
 
@@ -47,39 +43,6 @@ class Backend(Protocol):
         """A context manager that gives a `Submit`, and on exit leaves nothing running."""
 
 
-def _is_quick(task: Task) -> bool:
-    return task.options.depth == "convert" and not task.framework
-
-
-def _batch_size(waiting: deque[Task], idle: int, slots: int) -> int:
-    """Converting takes less time than a call to a worker, so such tasks go in batches, as screened ones must."""
-    if not waiting:
-        return 0
-    if waiting[0].screening:
-        return _screened_batch_size(waiting, min(SCREENED_BATCH, math.ceil(len(waiting) / idle)))
-    share = min(_MAX_BATCH, len(waiting) // slots + 1)
-    return len(list(itertools.takewhile(_is_quick, itertools.islice(waiting, share)))) or 1
-
-
-def _screened_batch_size(waiting: deque[Task], most: int) -> int:
-    """Each worker that gets some of an op's cases must learn anew how they build, so a batch ends where an op does."""
-    ops = [task.case.op for task in itertools.takewhile(_is_screened, itertools.islice(waiting, most + 1))]
-    if len(ops) <= most:
-        return len(ops)
-    return max((end for end in range(1, most + 1) if ops[end] != ops[end - 1]), default=most)
-
-
-def _is_screened(task: Task) -> bool:
-    return bool(task.screening)
-
-
-def _unanswered(tasks: Sequence[Task], answers: dict[int, Answer]) -> list[Task]:
-    """Where screening has shared no engine in a batch's time, the rest spread better over the workers one by one."""
-    rest = [task for position, task in enumerate(tasks) if position not in answers]
-    has_paid = any(isinstance(answer, Outcome) and answer.is_screened for answer in answers.values())
-    return rest if has_paid else [replace(task, screening="") for task in rest]
-
-
 class Local:
     def __init__(self, options: Options, workers: int | None, count: int, framework: str) -> None:
         if workers is not None:
@@ -91,23 +54,7 @@ class Local:
 
     @contextmanager
     def open(self, arrivals: Arrivals, cancelled: threading.Event) -> Iterator[Submit]:
-        waiting: deque[Task] = deque()
-        lock, idle = threading.Lock(), self.slots
-
-        def take() -> list[Task]:
-            nonlocal idle
-            with lock:
-                tasks = [waiting.popleft() for _ in range(_batch_size(waiting, idle, self.slots))]
-                idle -= 1 if tasks else 0
-                return tasks
-
-        def put_back(tasks: list[Task]) -> None:
-            nonlocal idle
-            with lock:
-                waiting.extendleft(reversed(tasks))
-                idle += 1
-            if tasks:
-                wake(idle - 1)
+        waiting = Waiting(self.slots)
 
         def wake(count: int) -> None:
             with suppress(RuntimeError):  # the scan is over
@@ -115,20 +62,20 @@ class Local:
                     threads.submit(work)
 
         def work() -> None:
-            while not cancelled.is_set() and (tasks := take()):
+            while not cancelled.is_set() and (batch := waiting.take()):
+                tasks = [task for _, task in batch]
                 try:
                     answers = run_some(tasks, cancelled)
                 except BaseException as error:
                     if not isinstance(error, CancelledError):
                         arrivals.put((tasks[0], error))
                     return
-                put_back(_unanswered(tasks, answers))
+                wake(min(waiting.hand_back(batch, answers), self.slots - 1))
                 for position, answer in answers.items():
                     arrivals.put((tasks[position], answer))
 
         def submit(tasks: Sequence[Task]) -> None:
-            with lock:
-                waiting.extend(replace(task, builds=Path(builds)) for task in tasks)
+            waiting.add(replace(task, builds=Path(builds)) for task in tasks)
             wake(min(len(tasks), self.slots))
 
         with (
@@ -218,7 +165,7 @@ class Cluster:
                 for position, answer in answers.items():
                     arrivals.put((tasks[position], answer))
                 if not cancelled.is_set():
-                    submit(_unanswered(tasks, answers))
+                    submit(list(unanswered(tasks, answers).values()))
             except BaseException as error:
                 lost = (
                     error if isinstance(error, TrtlabError) else UnavailableError(f"the cluster lost a case: {error!r}")
