@@ -77,7 +77,7 @@ bench: install install-torch bench-audit
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/screening.py --whole
 	$(BIN)/python benchmarks/screening.py
-	$(BIN)/python benchmarks/screening.py --variants --sample 24
+	$(BIN)/python benchmarks/screening.py --variants --sample 100
 	$(BIN)/python benchmarks/rewrites.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/maps.py

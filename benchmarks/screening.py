@@ -14,6 +14,8 @@ VARIANTS = {
     "precision": ["fp32", "tf32", "fp16", "bf16", "int8", "fp8"],
     "dynamic": [False, True],
 }
+# Each op takes one pair. Cases share an engine only at one arch, so with all six at once hardly any would.
+ARCHS = [["sm75", "sm120"], ["sm80", "sm89"], ["sm86", "sm121"]]
 
 
 def scan(op, arguments, screen):
@@ -21,7 +23,7 @@ def scan(op, arguments, screen):
     options = {"sample": arguments.sample, "sample_seed": arguments.seed, "depth": "build", "progress": False}
     began = time.perf_counter()
     if arguments.variants:
-        archs = ["sm75", "sm80", "sm86", "sm89", "sm120", "sm121"]
+        archs = ARCHS[(atlas_ops([]).index(op) + arguments.seed) % len(ARCHS)]
         run = trtlab.scan(op, trtlab.default_grid(op) | VARIANTS | {"arch": archs}, screen=screen, **options)
     else:
         run = trtlab.atlas([op] if op else arguments.ops, screen=screen, **options)
