@@ -29,7 +29,7 @@ lab-torch: install-torch
 	$(TORCH_VENV)/bin/trtlab lab --notebook 07-torch-tensorrt
 
 test-torch: install-torch
-	$(TORCH_VENV)/bin/pytest --numprocesses 2 tests/torch_front_end
+	$(TORCH_VENV)/bin/pytest --numprocesses 2 --dist worksteal tests/torch_front_end
 
 # The tests compare the pinned TensorRT-RTX with this older one.
 $(VENV)/older-tensorrt: $(VENV)/.installed

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -21,6 +22,10 @@ EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", r
 FINDINGS = re.findall(r"^\|.*\| (mismatch|wrong_shape) \| `(.*?)` \|", (ROOT / "docs/findings.md").read_text(), re.M)
 READERS_MODEL = """<ir_version: 10, opset_import: ["": 22]>
     g (float[batch, seq, 4] x) => (float[batch, seq, 4] y) { gate = Sigmoid(x)  y = Mul(x, gate) }"""
+# Drawing PyTorch's samples of all its functions takes minutes.
+WITH_FEW_FUNCTIONS = """import sys, trtlab.cli, trtlab.frontends.torch.opinfo as opinfo
+opinfo.names = lambda: ["abs", "roll", "scatter", "where"]
+sys.exit(trtlab.cli.main(sys.argv[1:]))"""
 
 
 def stock(folder):
@@ -58,8 +63,10 @@ def _run_cell(client, code):
 
 def _as_tested(line):
     command, _, comment = line.partition("  # ")
-    if re.match(r"trtlab (atlas( torch)?|conformance torch) -", command):  # all ops, which takes minutes
+    if re.match(r"trtlab atlas( torch)? -", command):  # all ops, which takes minutes
         command += " --sample 1"
+    if command.startswith("trtlab conformance torch"):
+        command = command.replace("trtlab", shlex.join(["python", "-c", WITH_FEW_FUNCTIONS]), 1)
     if older := re.fullmatch(r"pip install --quiet --target old (.*)", command):  # make test has run it already
         assert f"pip install --quiet --target $@ {older[1]}" in (ROOT / "Makefile").read_text()
         command = f"ln -s {installed('older-tensorrt')} old"
