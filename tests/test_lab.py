@@ -39,6 +39,12 @@ def test_filters_ratio_and_tolerance_reshape_the_map_and_stay_in_view():
     assert marks(screen.click("tolerance")) == {"passed"}
 
 
+def test_a_colour_scale_names_its_unit(deconv_run):
+    screen = Screen(Explore(deconv_run))
+    assert "build time (ms)" in screen.click("Build time").text(".trt-scale")
+    assert "error / tolerance" in screen.click("Error").text(".trt-scale")
+
+
 def test_a_filtered_or_rejudged_run_opens_with_that_in_view(deconv_run):
     screen = Screen(Explore(deconv_run.where(bias=True).rejudge(2)))
     assert "bias = True" in screen.text(".trt-in-force")
