@@ -175,10 +175,7 @@ class Result:
         overwrite: bool = False,
     ) -> list[Path]:
         """Write this case as a test, whether it failed or passed. The options are those of `Run.export_pytest`."""
-        suite = self._suite(Style(xfail, kernels, standalone))
-        files = suite.files(folder)
-        suite.rehearse()
-        return write_files(files, folder, overwrite)
+        return self._suite(Style(xfail, kernels, standalone)).write(folder, overwrite)
 
     def _suite(self, style: Style) -> Suite:
         return Suite([[self._with_files() if style.standalone else self._repro]], style)

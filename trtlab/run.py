@@ -16,7 +16,7 @@ from trtlab.analysis.explain import Explanation, explain
 from trtlab.analysis.refining import further_cases
 from trtlab.analysis.review import Review, merge_notes
 from trtlab.core.errors import TrtlabError, UsageError, unknown
-from trtlab.core.files import PathLike, is_same_file, user_path, write_file, write_files
+from trtlab.core.files import PathLike, is_same_file, user_path, write_file
 from trtlab.core.options import Options, check_count
 from trtlab.core.outcome import Outcome
 from trtlab.diff import Diff
@@ -233,10 +233,7 @@ class Run:
         `standalone` writes tests that need no trtlab, for a bug report. It and `shrink` take one case of
         each cause, unless `per_cause` says otherwise.
         """
-        suite = self._suite(cases, per_cause, shrink, Style(xfail, kernels, standalone))
-        files = suite.files(folder)
-        suite.rehearse()
-        return write_files(files, folder, overwrite)
+        return self._suite(cases, per_cause, shrink, Style(xfail, kernels, standalone)).write(folder, overwrite)
 
     def report(self, path: PathLike, *, x: AxisNames = None, y: AxisNames = None, facet: str | None = None) -> Path:
         """Write one HTML file that works offline. It replaces an earlier report, and no other file."""

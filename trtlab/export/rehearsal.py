@@ -47,7 +47,7 @@ def rehearse(groups: Sequence[Sequence[Repro]]) -> None:
             warnings.warn(
                 f"These tests repeat their cases only when pytest runs in {Path.cwd()}, as your code depends on the "
                 "working folder. To run them anywhere, open files by a path from Path(__file__).",
-                stacklevel=4,
+                stacklevel=5,
             )
             return
         changed = sorted(name for name in now.keys() | at_start.keys() if now.get(name) != at_start.get(name))
@@ -94,7 +94,7 @@ def _succeeds(groups: Sequence[Sequence[Repro]], environment: dict[str, str], cw
 
 def _warn(reason: str, remedy: str) -> None:
     warnings.warn(
-        f"These tests were not tried, as {reason}. To check that they repeat their cases, {remedy}.", stacklevel=5
+        f"These tests were not tried, as {reason}. To check that they repeat their cases, {remedy}.", stacklevel=6
     )
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from pathlib import Path
 
-from trtlab.core.files import Files, PathLike, user_path
+from trtlab.core.files import Files, PathLike, user_path, write_files
 from trtlab.export.pytest_files import Style, render_tests
 from trtlab.export.rehearsal import rehearse
 from trtlab.export.repro import Repro
@@ -28,3 +29,8 @@ class Suite:
     def rehearse(self) -> None:
         if not self.style.standalone:
             rehearse(self.groups)
+
+    def write(self, folder: PathLike, overwrite: bool) -> list[Path]:
+        files = self.files(folder)
+        self.rehearse()
+        return write_files(files, folder, overwrite)
