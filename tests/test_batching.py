@@ -2,11 +2,12 @@
 
 import time
 
+import trtlab
 from trtlab.core.options import Options
 from trtlab.core.task import Task, Unchanged
 from trtlab.scans.request import make_request
 from trtlab.scans.screening import gather
-from trtlab.workers.batching import Waiting
+from trtlab.workers.batching import Waiting, unanswered
 
 
 def screened(count):
@@ -47,3 +48,10 @@ def test_tasks_that_are_handed_back_keep_their_order():
     assert [waiting.hand_back(batch, {0: Unchanged()}) for batch in (first, second)] == [3, 3]
     rest = [case for batch in iter(waiting.take, []) for case in cases_of(batch)]
     assert rest == cases_of(first[1:] + second[1:])
+
+
+def test_a_costly_task_comes_again_by_itself():
+    run = trtlab.scan("scale", {"bias": range(8)}, screen=True, workers=1)
+    shared = next(outcome for outcome in run._table.outcomes if outcome.is_screened)
+    rest = unanswered(screened(3), {0: shared, 1: None})
+    assert {position: task.screening for position, task in rest.items()} == {1: "", 2: "scan"}

@@ -133,12 +133,12 @@ def test_builder_settings_are_never_shared():
     assert frame.build_time.notna().all()
 
 
-@pytest.mark.parametrize(("mode", "is_shared"), [("linear", True), ("cubic", False)])
-def test_a_cubic_resize_is_built_alone(mode, is_shared):
-    grid = {"mode": [mode], "scales": [[1, 1, 2, 2], [1, 1, 1, 2], [1, 1, 2, 1], [1, 1, 3, 2]]}
+def test_cubic_resizes_are_built_alone_and_the_others_still_share():
+    grid = {"mode": ["cubic", "linear"], "scales": [[1, 1, 2, 2], [1, 1, 1, 2], [1, 1, 2, 1], [1, 1, 3, 2]]}
     frame = trtlab.scan("Resize", grid, depth="build", screen=True, workers=1).frame
-    assert set(frame.status) == {"passed"}
-    assert set(frame.screened) == {is_shared}
+    assert list(frame.status) == ["passed"] * 8
+    assert list(frame.screened) == list(frame["mode"] == "linear")
+    assert frame.build_time[~frame.screened].notna().all()
 
 
 def test_a_screened_case_has_no_figures_and_says_so(tmp_path):

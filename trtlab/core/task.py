@@ -41,6 +41,8 @@ class Unchanged:
 
 
 Answer = Outcome | Unchanged
+Answers = dict[int, Answer | None]
+"""By position in a batch. None asks for a screened task to be sent again by itself."""
 
 
 def first_outcome(task: Task, environment: Environment, verdict: Verdict) -> Outcome:

@@ -10,7 +10,7 @@ from trtlab.core.network import Conversion
 from trtlab.core.outcome import Outcome
 from trtlab.core.program import Program
 from trtlab.core.status import Reason
-from trtlab.core.task import Answer, Task
+from trtlab.core.task import Answer, Answers, Task
 from trtlab.screening.experience import Experience, Traits, traits_of
 from trtlab.screening.lockstep import CASES_ABREAST, QUICK_SECONDS, Attending, in_lockstep
 from trtlab.stages import Defer, Steps, answer_of
@@ -61,7 +61,8 @@ class Batch:
         self._tasks, self._tensorrt = tasks, tensorrt
         self._steps, self._attending, self._announce = steps, attending, announce
         self._memory = _memory_of(tasks[0].screening, tensorrt)
-        self._answers: dict[int, Answer] = {}
+        self._answers: Answers = {}
+        self._costly: set[int] = set()  # built here, these would hold up the batch while other workers idle
         self._under_way: dict[int, _Candidate] = {}
         self._waiting: dict[Hashable, list[_Candidate]] = defaultdict(list)
         self._began = time.monotonic()
@@ -86,7 +87,7 @@ class Batch:
             if self._is_overdue:
                 return
 
-    def finish(self) -> dict[int, Answer]:
+    def finish(self) -> Answers:
         while self._waiting:
             self._settle(self._waiting.popitem()[1])
         return self._answers
@@ -101,6 +102,9 @@ class Batch:
         key = None if task.converter else build_key(network, program, settings, None)
         if key in self._memory.built:
             return True
+        if joint_builds.is_costly(network):
+            self._costly.add(position)
+            return True
         experience, traits = self._experience_of(position), traits_of(network)
         is_promising = experience.group_size > 1 and not experience.suspects(traits)
         member = joint_builds.member_of(conversion, program, settings) if is_promising else None
@@ -108,7 +112,7 @@ class Batch:
         return member is not None
 
     def _receive(self, position: int, answer: Answer, seconds: float) -> None:
-        self._answers[position] = answer
+        self._answers[position] = None if position in self._costly else answer
         candidate = self._under_way.pop(position, None)
         if candidate and candidate.member:
             self._wait((self._tasks[position].case.op, candidate.member.kind), candidate)

@@ -33,17 +33,17 @@ def settings_that_matter(network: Network, settings: Settings) -> Settings:
 
 
 def member_of(conversion: Conversion, program: Program, settings: Settings) -> Member | None:
-    """None where a shared engine would not prove that the case builds alone, or would cost more than it saves."""
+    """None where a shared engine would not prove that the case builds alone."""
     network, joinable = conversion.network, conversion.joinable
     # A limit on the workspace, for one, is not the same limit for many.
-    if joinable is None or settings.builder or conversion.warnings or _is_costly(network):
+    if joinable is None or settings.builder or conversion.warnings:
         return None
     ranges = input_ranges(conversion.definition, program)
     kind = (joinable.join, joinable.kind, settings.precision == "tf32", settings.arch, bool(ranges))
     return Member(kind, joinable, network, ranges, settings)
 
 
-def _is_costly(network: Network) -> bool:
+def is_costly(network: Network) -> bool:
     """A cubic resize can take the builder seconds alone, and twice as long in company."""
     is_cubic = any(layer.type == "RESIZE" and layer.params["resize_mode"] == "CUBIC" for layer in network.layers)
     return is_cubic or _weight_bytes(network) > _MAX_WEIGHT_BYTES

@@ -17,7 +17,7 @@ from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import TrtlabError, UnavailableError
 from trtlab.core.options import Options, check_count
 from trtlab.core.status import Reason, Stage
-from trtlab.core.task import Answer, Task, first_outcome
+from trtlab.core.task import Answer, Answers, Task, first_outcome
 from trtlab.core.verdict import Verdict
 from trtlab.version import __version__
 from trtlab.workers import machine
@@ -41,6 +41,12 @@ class Backend(Protocol):
 
     def open(self, arrivals: Arrivals, cancelled: threading.Event) -> Any:
         """A context manager that gives a `Submit`, and on exit leaves nothing running."""
+
+
+def _deliver(tasks: Sequence[Task], answers: Answers, arrivals: Arrivals) -> None:
+    for position, answer in answers.items():
+        if answer is not None:
+            arrivals.put((tasks[position], answer))
 
 
 class Local:
@@ -71,8 +77,7 @@ class Local:
                         arrivals.put((tasks[0], error))
                     return
                 wake(min(waiting.hand_back(batch, answers), self.slots - 1))
-                for position, answer in answers.items():
-                    arrivals.put((tasks[position], answer))
+                _deliver(tasks, answers, arrivals)
 
         def submit(tasks: Sequence[Task]) -> None:
             waiting.add(replace(task, builds=Path(builds)) for task in tasks)
@@ -100,7 +105,7 @@ def _versions(environment: Environment) -> str:
     return f"{environment.title} with trtlab {environment.packages['trtlab']}{torch}"
 
 
-def _remote_tasks(tasks: list[Task], versions: str) -> dict[int, Answer]:
+def _remote_tasks(tasks: list[Task], versions: str) -> Answers:
     """A worker may have joined since the scan checked the others."""
     task = tasks[0]
     found = _remote_environment(task.options.edition, task.options.driver)
@@ -151,9 +156,9 @@ class Cluster:
 
         running = set()
 
-        def answers_of(tasks: list[Task], future: Any) -> dict[int, Answer]:
+        def answers_of(tasks: list[Task], future: Any) -> Answers:
             try:
-                answers: dict[int, Answer] = future.result()
+                answers: Answers = future.result()
                 return answers
             except KilledWorker:
                 verdict = Verdict(Reason.DIED, Stage.STARTING, "every Dask worker that took this case died")
@@ -162,8 +167,7 @@ class Cluster:
         def finish(tasks: list[Task], future: Any) -> None:
             try:
                 answers = answers_of(tasks, future)
-                for position, answer in answers.items():
-                    arrivals.put((tasks[position], answer))
+                _deliver(tasks, answers, arrivals)
                 if not cancelled.is_set():
                     submit(list(unanswered(tasks, answers).values()))
             except BaseException as error:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from operator import itemgetter
 
 from trtlab.core.outcome import Outcome
-from trtlab.core.task import Answer, Task
+from trtlab.core.task import Answers, Task
 
 SCREENED_BATCH = 256  # a worker tells its place in a batch by one byte
 _QUICK_BATCH = 8
@@ -35,7 +35,7 @@ class Waiting:
             self._under_way += len(batch)
             return batch
 
-    def hand_back(self, batch: list[tuple[int, Task]], answers: dict[int, Answer]) -> int:
+    def hand_back(self, batch: list[tuple[int, Task]], answers: Answers) -> int:
         """Returns how many of the batch wait again."""
         rest = unanswered([task for _, task in batch], answers)
         numbered = [(batch[position][0], task) for position, task in rest.items()]
@@ -74,8 +74,12 @@ def _is_screened(task: Task) -> bool:
     return bool(task.screening)
 
 
-def unanswered(tasks: Sequence[Task], answers: dict[int, Answer]) -> dict[int, Task]:
+def unanswered(tasks: Sequence[Task], answers: Answers) -> dict[int, Task]:
     """By position. Where a batch has shared no engine in its time, the rest spread better one by one."""
-    rest = {position: task for position, task in enumerate(tasks) if position not in answers}
     has_paid = any(isinstance(answer, Outcome) and answer.is_screened for answer in answers.values())
-    return rest if has_paid else {position: replace(task, screening="") for position, task in rest.items()}
+    rest = {}
+    for position, task in enumerate(tasks):
+        if answers.get(position) is None:
+            stays_screened = has_paid and position not in answers
+            rest[position] = task if stays_screened else replace(task, screening="")
+    return rest

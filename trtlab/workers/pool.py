@@ -26,7 +26,7 @@ from trtlab.core.environment import Environment
 from trtlab.core.errors import UnavailableError, WorkerLost
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import STAGES, UNTIMED_STAGES, Reason, Stage
-from trtlab.core.task import Answer, Task, first_outcome
+from trtlab.core.task import Answer, Answers, Task, first_outcome
 from trtlab.core.verdict import Verdict
 from trtlab.workers import worker as inside
 from trtlab.workers.modules import OutOfDate
@@ -103,7 +103,7 @@ class Worker:
         """Of the task under way, in its batch."""
         return self._told[1]
 
-    def run(self, tasks: Sequence[Task], cancelled: threading.Event) -> dict[int, Answer]:
+    def run(self, tasks: Sequence[Task], cancelled: threading.Event) -> Answers:
         """Answers for some of the tasks, by position. Raises CancelledError once `cancelled` is set."""
         environment, timeout = self.environment, tasks[0].options.timeout
         step, spent = (0, False), 0.0
@@ -128,7 +128,7 @@ class Worker:
                     tasks, Verdict(Reason.TOO_SLOW, stage, f"no result after {timeout:g} s, while {stage}")
                 )
         try:
-            answers: dict[int, Answer] = pickle.loads(future.result())
+            answers: Answers = pickle.loads(future.result())
         except OutOfDate:
             raise _Unfit from None
         except BrokenProcessPool as error:
@@ -184,7 +184,7 @@ class Worker:
         message, words = f"the worker died{how}{hint} while {doing or self._stage}", inside.last_words(self._log)
         return Verdict(Reason.DIED, self._stage, f"{message}: {words}" if words else message, how.strip())
 
-    def _lost(self, tasks: Sequence[Task], verdict: Verdict) -> dict[int, Answer]:
+    def _lost(self, tasks: Sequence[Task], verdict: Verdict) -> Answers:
         """Blames the task that was under way. The others of its batch are simply not answered."""
         position = min(self._position, len(tasks) - 1)
         if tasks[position].screening:
@@ -265,7 +265,7 @@ def pool_for(edition: str, driver: str, plugins: tuple[str, ...] = (), framework
     return _pools.setdefault(key, Pool(*key))
 
 
-def run_some(tasks: Sequence[Task], cancelled: threading.Event) -> dict[int, Answer]:
+def run_some(tasks: Sequence[Task], cancelled: threading.Event) -> Answers:
     """Answers for at least one of the tasks of a scan, by position."""
     options = tasks[0].options
     assert options.edition and options.driver
@@ -290,4 +290,6 @@ def run_errand(kind: tuple[str, str, tuple[str, ...]], *arguments: Any) -> Any:
 
 
 def run_task(task: Task) -> Answer:
-    return run_some([task], threading.Event())[0]
+    answer = run_some([task], threading.Event())[0]
+    assert answer  # only a screened task is sent back
+    return answer

@@ -20,7 +20,7 @@ import psutil
 from trtlab.core.environment import Environment
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import STAGES, Stage, Status
-from trtlab.core.task import Answer, Task
+from trtlab.core.task import Answer, Answers, Task
 from trtlab.frontends.torch.front_end import load as load_torch
 from trtlab.frontends.torch.install import versions as torch_versions
 from trtlab.models.errand import Errand
@@ -100,8 +100,9 @@ def serve(request: bytes) -> bytes:
         _watchdog.rest()
 
 
-def _judge_in_turn(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
-    answers, deadline = {}, time.monotonic() + _BATCH_SECONDS
+def _judge_in_turn(setup: Setup, tasks: Sequence[Task]) -> Answers:
+    answers: Answers = {}
+    deadline = time.monotonic() + _BATCH_SECONDS
     for position in range(len(tasks)):
         with _attending(setup, tasks, position):
             answers[position] = answer_of(_steps(setup, tasks, position))
@@ -110,7 +111,7 @@ def _judge_in_turn(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
     return answers
 
 
-def _screen(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
+def _screen(setup: Setup, tasks: Sequence[Task]) -> Answers:
     def announce(position: int) -> None:
         _attach(setup)[1] = position
         _report(setup, tasks[position], Stage.SCREENING)
@@ -128,7 +129,7 @@ def _screen(setup: Setup, tasks: Sequence[Task]) -> dict[int, Answer]:
         _report(setup, tasks[0], Stage.STARTING)
 
 
-def spoils_the_worker(answer: Answer) -> bool:
+def spoils_the_worker(answer: Answer | None) -> bool:
     """A CUDA error, or running out of memory, can do so for good."""
     return isinstance(answer, Outcome) and answer.status in (Status.RUN_FAILED, Status.CRASHED)
 
