@@ -98,3 +98,22 @@ def test_a_slip_in_a_converters_name_hides_nothing(when):
 def test_a_name_that_may_be_another_runs_is_pointed_out(issue, words):
     known = [issue | {"reason": "accuracy"}]
     assert words in repr(trtlab.scan("softmax", {}, converter=ident, depth="convert", known=known))
+
+
+def test_a_causes_issue_does_not_cover_another_refusal_of_its_cases(tmp_path):
+    def refusing(complaint):
+        def convert(network, inputs, attrs):
+            raise NotImplementedError(complaint.format(**attrs))
+
+        return convert
+
+    def scan(complaint, biases, **options):
+        return trtlab.scan("scale", {"bias": biases}, converter=refusing(complaint), depth="convert", **options)
+
+    known = tmp_path / "known.toml"
+    known.write_text(scan("no bias of {bias}", [1, 2]).causes_as_known())
+    assert not trtlab.load(scan("no bias of {bias}", [3, 4], known=known, path=tmp_path / "run.trtlab").path).failures
+    other = scan("out of weights", [1, 2], known=known, path=tmp_path / "other.trtlab")
+    assert len(other.failures) == len(trtlab.load(other.path).failures) == 2
+    typed = [{"reason": "converter gap", "message": "bias of 3"}]
+    assert len(scan("no bias of {bias}", [3, 4], known=typed).failures) == 1

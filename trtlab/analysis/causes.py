@@ -19,6 +19,7 @@ from trtlab.core.errors import unknown
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES, SILENT_FAULTS, STATUSES, Pattern, Reason, Stage, Status
 from trtlab.core.values import label
+from trtlab.core.verdict import signature_of
 from trtlab.runs.known import KnownIssue, likely_reason
 from trtlab.runs.table import Table
 from trtlab.space.conditions import Clause, Condition
@@ -26,6 +27,7 @@ from trtlab.space.quantities import parameters_behind
 
 _ENOUGH_CASES = 5
 _MAX_RIVALS = 12
+_WITH_A_COMPLAINT = (Status.REJECTED, Status.BUILD_FAILED, Status.RUN_FAILED)
 _COMPARED = {Status.UNCHECKED, Status.DISPUTED, Status.PASSED, *SILENT_FAULTS}
 # For a failure at some stage, the statuses which show that a case got through that stage.
 _GOT_THROUGH = {
@@ -130,10 +132,13 @@ def grouped(table: Table, outcomes: Iterable[Outcome]) -> list[tuple[Cause | Non
 
 
 def issue_of(cause: Cause) -> KnownIssue:
-    """The known issue that covers a cause. Where its cases share a pattern, it covers no other pattern."""
+    """The known issue that covers a cause. Where its cases share a pattern or a complaint, it covers no other."""
     patterns = {outcome.pattern for outcome in cause.cases}
     pattern = patterns.pop() if len(patterns) == 1 else None
-    return KnownIssue(likely_reason(cause.example), cause.op, str(cause.rule), cause.status, cause.title, pattern)
+    complaints = {signature_of(outcome.message) for outcome in cause.cases}
+    complaint = complaints.pop() if len(complaints) == 1 and cause.status in _WITH_A_COMPLAINT else ""
+    reason = likely_reason(cause.example)
+    return KnownIssue(reason, cause.op, str(cause.rule), cause.status, cause.title, pattern, complaint)
 
 
 def way_of_failing(outcome: Outcome) -> tuple[object, ...]:

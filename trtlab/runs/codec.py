@@ -106,7 +106,7 @@ _OPTIONS = _Fields(
     Options,
     *("depth", "edition", "driver", "rtol", "atol", "tolerance", "timeout", "baseline", "plugins", "timing_budget"),
 )
-_ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note", "pattern")
+_ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note", "pattern", "message")
 _NOTE = _Fields(Note, "id", "identity", "written", "author", "mark", "text", *_LATER_NOTE_COLUMNS)
 _FINDING = _Fields(Finding, "kind", "node", "message", "op", "advice")
 _OUTPUT_ERROR = _Fields(OutputError, "name", "error", "limit")

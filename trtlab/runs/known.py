@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES, Status
 from trtlab.core.values import Config, encodable
+from trtlab.core.verdict import signature_of
 from trtlab.frontends.registry import find_op
 from trtlab.space.conditions import Clause, exact_text, parse_condition
 from trtlab.space.settings import BUILT_IN_CONVERTERS
@@ -23,6 +24,7 @@ class KnownIssue:
     status: str | None = None
     note: str = ""
     pattern: str | None = None
+    message: str = ""  # words of the failure's own
 
     @property
     def title(self) -> str:
@@ -40,7 +42,11 @@ class KnownIssue:
             None,
             outcome.pattern,
         )
-        return fails_so and self._applies(outcome)
+        return fails_so and self._is_worded_so(outcome) and self._applies(outcome)
+
+    def _is_worded_so(self, outcome: Outcome) -> bool:
+        """As copied from a message, or with its numbers and names blanked as a cause's are."""
+        return self.message in outcome.message or self.message in signature_of(outcome.message)
 
     def is_stale(self, outcomes: list[Outcome]) -> bool:
         """Some of its cases pass, and none fails as it says. With no such case, the run can't tell."""

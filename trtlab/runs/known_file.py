@@ -92,9 +92,8 @@ def _issue(given: Any, in_run: Vocabulary) -> KnownIssue:
             _check_clause(clause, op, in_run)
     status = _word("status of a failure", given["status"], sorted(FAILURES)) if given.get("status") else None
     pattern = str(_word("pattern", given["pattern"], Pattern)) if given.get("pattern") else None
-    return KnownIssue(
-        _word("reason", given["reason"], ISSUE_REASONS), op, str(when), status, str(given.get("note", "")), pattern
-    )
+    reason = _word("reason", given["reason"], ISSUE_REASONS)
+    return KnownIssue(reason, op, str(when), status, str(given.get("note", "")), pattern, str(given.get("message", "")))
 
 
 def _check_op(op: Any, in_run: Vocabulary) -> None:
