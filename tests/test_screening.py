@@ -193,3 +193,14 @@ def test_the_lab_ends_on_each_case_s_own_build_unless_told_to_screen(here, scree
     frame = lab.scan().frame
     assert set(frame.depth) == {"build"}
     assert frame.screened.any() == frame.build_time.isna().any() == screen
+
+
+def test_a_screened_cases_id_still_finds_it_once_it_is_built(tmp_path):
+    frame = trtlab.scan("scale", BIASES, screen=True, workers=1, path=tmp_path / "run.trtlab").frame
+    old = frame[frame.screened].index[0]
+    run = trtlab.scan("scale", BIASES, path=tmp_path / "run.trtlab")
+    assert old not in run.frame.index
+    run.note(old, "from the first report")
+    assert run.frame.bias[run.notes.case].tolist() == [frame.bias[old]]
+    with pytest.raises(trtlab.UsageError, match="no case 9999"):
+        run.result(9999)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 from trtlab.core.audit import Examination
@@ -298,9 +299,16 @@ class Table:
     def select(self, ids: Iterable[int]) -> list[Outcome]:
         try:
             ids = ids if isinstance(ids, Iterable) else [ids]
-            return [self._by_id[case] for case in ids]
+            return [self._by_id.get(case) or self._successor(case) for case in ids]
         except (KeyError, TypeError) as error:
             raise UsageError(f"this run has no case {error}; case ids are the index of run.frame") from None
+
+    def _successor(self, case: int) -> Outcome:
+        """A case that is judged again gets a new id, and someone may have written down the old one."""
+        identity = self.store.identity_of(int(case)) if isinstance(case, Integral) and 0 < case < 2**63 else None
+        if identity is None or identity not in self.by_identity:
+            raise KeyError(case)
+        return self.by_identity[identity]
 
     def scan_of(self, outcome: Outcome) -> Scan:
         return next(scan for scan in reversed(self.scans) if scan.id == outcome.scan)
