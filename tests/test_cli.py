@@ -154,3 +154,17 @@ print("aten_ops_roll" in run.report("r.html").read_text(), "torch" in sys.module
     done = python("-c", script)
     assert done.stdout.split() == ["True"] * 4 + ["False"], done.stderr
     assert "1 skipped" in python("-m", "pytest", "-q", "tests").stdout
+
+
+def test_a_summary_says_why_a_case_is_unchecked(cli):
+    scanned = cli(
+        "scan", "Relu", "--set", "distribution=nonfinite", "--sample", 8, "--depth", "convert", "-o", "r.trtlab"
+    )
+    for _, output in (scanned, cli("explain", "r.trtlab")):
+        assert "what RELU does with NaN" in output
+
+
+def test_a_second_export_names_the_flag_that_allows_it(cli):
+    cli("scan", "Trilu", "--sample", 9, "--depth", "convert", "-o", "run.trtlab")
+    assert cli("export", "run.trtlab", "-o", "tests")[0] == 0
+    assert "with --overwrite" in cli("export", "run.trtlab", "-o", "tests")[1]

@@ -35,5 +35,6 @@ def findings_of_nodes(outcomes: list[Outcome], graph: onnx.GraphProto, survey: S
             continue
         if outcome.status == Status.MISMATCH and likely_reason(outcome) == "accuracy":
             kind = FindingKind.INEXACT
+        dispute = "the two runtimes disagree: " if outcome.status == Status.DISPUTED else ""
         for node in outcome.config["nodes"]:
-            yield Finding(kind, node, outcome.message, outcome.op)
+            yield Finding(kind, node, dispute + outcome.message, outcome.op)

@@ -14,14 +14,15 @@ NO_FAILURE, FAILURES_FOUND, BAD_USAGE, TRTLAB_BUG, INTERRUPTED, PIPE_CLOSED = 0,
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
-    from trtlab.cli import commands
-
     try:
+        from trtlab.cli import commands
+
         with Output() as output, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"trtlab: {message}", file=sys.stderr)
             status = getattr(commands, arguments.command)(arguments)
     except (TrtlabError, OSError) as error:
-        print(f"trtlab: {error}", file=sys.stderr)
+        flag = " with --overwrite" if str(error).endswith("ask to overwrite") and "overwrite" in arguments else ""
+        print(f"trtlab: {error}{flag}", file=sys.stderr)
         return BAD_USAGE
     except KeyboardInterrupt:
         resumes = getattr(arguments, "resumes", False) and arguments.output

@@ -63,9 +63,17 @@ def _status(run: Run) -> int:
     return TRTLAB_BUG if run._table.bugs else NO_FAILURE
 
 
+def _explain_unchecked(run: Run) -> None:
+    table = run._table
+    unchecked = [outcome for outcome in table.outcomes if outcome.status == Status.UNCHECKED and outcome.case.is_op]
+    if unchecked and not table.bugs:
+        print(f"Unchecked cases neither pass nor fail. In case {unchecked[0].id}, {unchecked[0].message}")
+
+
 def _finish(run: Run, arguments: Namespace) -> int:
     table = run._table
     print(f"{table.title} ({table.provenance})", table.summary, *table.notes, sep="\n")
+    _explain_unchecked(run)
     if any(outcome.case.node_attributes is not None for outcome in table.outcomes):
         wanting = [outcome for outcome in table.outcomes if outcome.status != "passed"]
         _print_some([f"{case_title(table, outcome)}: {outcome.shown_status}: {outcome.message}" for outcome in wanting])
@@ -227,6 +235,7 @@ def explain(arguments: Namespace) -> int:
         print(run.causes_as_known(arguments.as_known or None))
         return NO_FAILURE
     print(run, run.explain(), sep="\n")
+    _explain_unchecked(run)
     return _status(run)
 
 

@@ -32,8 +32,8 @@ def execute(
     with tqdm(total=work.count, desc=work.scope.title, unit="case", disable=not progress, mininterval=interval) as bar:
 
         def show() -> None:
-            reused = f", {scanner.reused} reused" if scanner.reused else ""
-            bar.set_postfix_str(f"{scanner.failed} failed{reused}", refresh=False)
+            of_the_rest = f"{scanner.reused} reused, {scanner.failed} of the rest"
+            bar.set_postfix_str(f"{of_the_rest if scanner.reused else scanner.failed} failed", refresh=False)
             bar.update(scanner.done - bar.n)
 
         scanner.run(show)
