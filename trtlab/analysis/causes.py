@@ -135,10 +135,16 @@ def issue_of(cause: Cause) -> KnownIssue:
     """The known issue that covers a cause. Where its cases share a pattern or a complaint, it covers no other."""
     patterns = {outcome.pattern for outcome in cause.cases}
     pattern = patterns.pop() if len(patterns) == 1 else None
-    complaints = {signature_of(outcome.message) for outcome in cause.cases}
-    complaint = complaints.pop() if len(complaints) == 1 and cause.status in _WITH_A_COMPLAINT else ""
     reason = likely_reason(cause.example)
-    return KnownIssue(reason, cause.op, str(cause.rule), cause.status, cause.title, pattern, complaint)
+    return KnownIssue(reason, cause.op, str(cause.rule), cause.status, cause.title, pattern, _shared_complaint(cause))
+
+
+def _shared_complaint(cause: Cause) -> str:
+    """From the messages, as an issue is matched: a saved signature may be an earlier release's."""
+    if cause.status not in _WITH_A_COMPLAINT:
+        return ""
+    complaints = {signature_of(outcome.message) for outcome in cause.cases}
+    return complaints.pop() if len(complaints) == 1 else ""
 
 
 def way_of_failing(outcome: Outcome) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trtlab.cli.arguments import parser
 from trtlab.cli.output import Output
-from trtlab.core.errors import TrtlabError
+from trtlab.core.errors import NeedsOverwrite, TrtlabError
 
 NO_FAILURE, FAILURES_FOUND, BAD_USAGE, TRTLAB_BUG, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 3, 130, 141
 
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(f"trtlab: {message}", file=sys.stderr)
             status = getattr(commands, arguments.command)(arguments)
     except (TrtlabError, OSError) as error:
-        flag = " with --overwrite" if str(error).endswith("ask to overwrite") and "overwrite" in arguments else ""
+        flag = " with --overwrite" if isinstance(error, NeedsOverwrite) and "overwrite" in arguments else ""
         print(f"trtlab: {error}{flag}", file=sys.stderr)
         return BAD_USAGE
     except KeyboardInterrupt:

@@ -20,6 +20,10 @@ class FileTaken(UsageError, FileExistsError):
     """Writing would overwrite a file."""
 
 
+class NeedsOverwrite(FileTaken):
+    """The file would be replaced if the caller asked for that."""
+
+
 class UnavailableError(TrtlabError):
     """This machine can't provide the edition, depth or arch that was asked for."""
 

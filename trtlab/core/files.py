@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from trtlab.core.errors import FileTaken, UsageError
+from trtlab.core.errors import FileTaken, NeedsOverwrite, UsageError
 from trtlab.core.values import encodable
 
 PathLike = str | os.PathLike[str]
@@ -84,7 +84,7 @@ def write_files(files: Files, folder: PathLike, overwrite: bool) -> list[Path]:
     folder = user_path(folder)
     for path in _in_the_way(files, folder):
         if not overwrite:
-            raise FileTaken(f"{path} exists already; choose another place, or ask to overwrite")
+            raise NeedsOverwrite(f"{path} exists already; choose another place, or ask to overwrite")
     try:
         with ExitStack() as drafts:
             for name, content in files.items():

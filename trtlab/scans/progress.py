@@ -32,8 +32,11 @@ def execute(
     with tqdm(total=work.count, desc=work.scope.title, unit="case", disable=not progress, mininterval=interval) as bar:
 
         def show() -> None:
-            of_the_rest = f"{scanner.reused} reused, {scanner.failed} of the rest"
-            bar.set_postfix_str(f"{of_the_rest if scanner.reused else scanner.failed} failed", refresh=False)
+            if scanner.reused:
+                counts = f"{scanner.reused} reused, {scanner.failed} of the rest failed"
+            else:
+                counts = f"{scanner.failed} failed"
+            bar.set_postfix_str(counts, refresh=False)
             bar.update(scanner.done - bar.n)
 
         scanner.run(show)
