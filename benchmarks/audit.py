@@ -21,9 +21,9 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import trtlab
-from trtlab.network.evaluator import evaluate
-from trtlab.network.reader import read_network
 from trtlab.trt.edition import load
+from trtlab.trt.network.evaluator import evaluate
+from trtlab.trt.network.reader import read_network
 
 
 def command(*arguments):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trtlab
 from trtlab.analysis.causes import causes_of
-from trtlab.views.mapping import Mapper, MapRequest
+from trtlab.present.maps.mapping import Mapper, MapRequest
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from planted import FAULTS, twins, with_both
@@ -27,7 +27,7 @@ def scan(op, sample, seed, **keywords):
 def purity(seed):
     shares = []
     for op in OPS:
-        heatmap = Mapper(scan(op, 500, seed)._table, MapRequest()).heatmap()
+        heatmap = Mapper(scan(op, 500, seed).table, MapRequest()).heatmap()
         groups = [cell.cases for cell in heatmap.cells.values()]
         pure = sum(len(cases) for cases in groups if len({case.status for case in cases}) == 1)
         shares.append(pure / sum(map(len, groups)))
@@ -37,8 +37,8 @@ def purity(seed):
 
 def letters(run):
     """The cause of each failing case, by what the case is apart from its converter."""
-    by_case = causes_of(run._table).by_case
-    return {repr(case.config | {"converter": None}): by_case[case.id].letter for case in run._table.failures}
+    by_case = causes_of(run.table).by_case
+    return {repr(case.config | {"converter": None}): by_case[case.id].letter for case in run.table.failures}
 
 
 def are_told_apart(first, second):
@@ -78,10 +78,10 @@ def planted(seed):
 
 
 def is_exact(run, truth):
-    rules = [cause.rule for cause in causes_of(run._table)]
+    rules = [cause.rule for cause in causes_of(run.table)]
     return all(
         any(rule.holds_for(case.config) for rule in rules) == (case.status != "passed")
-        for case in truth._table.outcomes
+        for case in truth.table.outcomes
         if case.status in ("passed", "mismatch", "wrong_shape", "rejected")
     )
 
@@ -126,7 +126,7 @@ def refining(seed):
 
 def speed(seed):
     for op in ("ConvTranspose", "LpPool", "Resize"):
-        table = scan(op, 10_000, seed, grid=trtlab.default_grid(op) | {"data_seed": range(8)})._table
+        table = scan(op, 10_000, seed, grid=trtlab.default_grid(op) | {"data_seed": range(8)}).table
         began = time.perf_counter()
         x, y, _ = Mapper(table, MapRequest()).sides
         seconds = time.perf_counter() - began

@@ -30,7 +30,7 @@ def redraw_seconds(run):
     panel, times = Explore(run), []
     for axis in ["data_seed", "input_shape", "bias", "scale"] * 3:
         began = time.perf_counter()
-        panel._bench.shown.lens.set_axis("x", 0, axis)
+        panel._lab.shown.lens.set_axis("x", 0, axis)
         panel._draw()
         times.append(time.perf_counter() - began)
     return max(times)
@@ -41,11 +41,11 @@ def first_cells_seconds():
         lab = trtlab.Lab("conv2d", path=Path(folder, "run.trtlab"))
         trtlab.scan("conv2d", sample=8, progress=False)  # waits for the workers
         began = time.perf_counter()
-        lab._bench.scan(lab._bench.sources["assemble"])
+        lab._lab.scan(lab._lab.sources["assemble"])
         while "trt-cell" not in lab._frame.value:
             time.sleep(0.005)
         seconds = time.perf_counter() - began
-        lab._bench.scanning.cancel()
+        lab._lab.scanning.cancel()
         lab.wait()
     return seconds
 

@@ -7,7 +7,7 @@ import sys
 import time
 
 import trtlab
-from trtlab.scans.surveys import ATLAS_SAMPLE, atlas_ops
+from trtlab.execution.scans.collections import ATLAS_SAMPLE, atlas_ops
 
 # With --variants, each op's default grid is also crossed with these.
 VARIANTS = {
@@ -38,7 +38,7 @@ def verdicts(run):
             outcome.verdict.signature,
             outcome.error,
         )
-        for outcome in run._table.outcomes
+        for outcome in run.table.outcomes
     }
 
 

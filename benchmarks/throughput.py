@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 
 import trtlab
+from trtlab.execution.scans.request import make_request
+from trtlab.execution.workers.pool import KEPT_HEAP
 from trtlab.frontends.registry import front_end_of
-from trtlab.scans.request import make_request
-from trtlab.workers.pool import KEPT_HEAP
 
 # Every case is a different network, so no build is reused.
 GRID = {

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 import trtlab
+from trtlab.execution.workers import machine
 from trtlab.frontends import registry
-from trtlab.workbench.noting import DRAFTS
-from trtlab.workers import machine
+from trtlab.lab.state.noting import DRAFTS
 
 
 def pytest_runtest_setup(item):

@@ -14,8 +14,8 @@ from cuda import bindings as real_bindings
 from cuda.bindings import driver as real_cuda
 
 from trtlab.core.dtypes import TENSORRT_DTYPES, from_bytes, to_bytes
-from trtlab.network.evaluator import evaluate
-from trtlab.network.reader import read_network
+from trtlab.trt.network.evaluator import evaluate
+from trtlab.trt.network.reader import read_network
 
 OK = real_cuda.CUresult.CUDA_SUCCESS
 KERNEL_MS, BYTES_PER_MS = 0.002, 1e8

@@ -92,7 +92,7 @@ def default_samples():
     """For each default grid, a digest of the cases that a sample takes."""
     run = trtlab.atlas(sample=12, depth="convert", progress=False)
     by_op = {}
-    for op, identity in zip(run.frame.op, identities(run._table.store.path), strict=True):
+    for op, identity in zip(run.frame.op, identities(run.table.store.path), strict=True):
         by_op.setdefault(op, []).append(identity)
     return {op: hashlib.sha256(" ".join(sorted(each)).encode()).hexdigest()[:12] for op, each in sorted(by_op.items())}
 

@@ -4,12 +4,12 @@ import trtlab
 from trtlab.core.errors import InvalidCase
 from trtlab.core.options import Options
 from trtlab.core.program import NoReference
+from trtlab.execution.scans.request import grid_size, make_request
 from trtlab.frontends.onnx.reference import OnnxReference
 from trtlab.frontends.onnx.rewrites import rewrite
 from trtlab.frontends.onnx.tidying import tidied
 from trtlab.frontends.registry import front_end_of
 from trtlab.judge.expectation import Expectation
-from trtlab.scans.request import grid_size, make_request
 
 HALVES = {"precision": ["fp32", "fp16", "bf16"]}
 # Each is the op's default grid with these axes. Left out are the forms that the docs list as not rewritten.

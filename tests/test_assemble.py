@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("here")
 
 
 def test_every_op_gets_controls_from_its_declaration(monkeypatch):
-    monkeypatch.setattr("trtlab.scans.preview._BUDGET_SECONDS", 0)
+    monkeypatch.setattr("trtlab.execution.scans.preview._BUDGET_SECONDS", 0)
     panel = Assemble()
     for name in [*CATALOG, *DECLARED]:
         panel.select(name)

@@ -5,9 +5,9 @@ import time
 import trtlab
 from trtlab.core.options import Options
 from trtlab.core.task import Task, Unchanged
-from trtlab.scans.request import make_request
-from trtlab.scans.screening import gather
-from trtlab.workers.batching import Waiting, unanswered
+from trtlab.execution.scans.request import make_request
+from trtlab.execution.screening.choosing import gather
+from trtlab.execution.workers.batching import Waiting, unanswered
 
 
 def screened(count):
@@ -52,6 +52,6 @@ def test_tasks_that_are_handed_back_keep_their_order():
 
 def test_a_costly_task_comes_again_by_itself():
     run = trtlab.scan("scale", {"bias": range(8)}, screen=True, workers=1)
-    shared = next(outcome for outcome in run._table.outcomes if outcome.is_screened)
+    shared = next(outcome for outcome in run.table.outcomes if outcome.is_screened)
     rest = unanswered(screened(3), {0: shared, 1: None})
     assert {position: task.screening for position, task in rest.items()} == {1: "", 2: "scan"}

@@ -17,9 +17,9 @@ from packaging.requirements import Requirement
 
 from trtlab.core.case import Settings
 from trtlab.core.errors import UnavailableError
-from trtlab.network.reader import _ATTENTION_SETTINGS, _ATTENTION_TENSORS, _CLASSES
 from trtlab.trt.build import build
 from trtlab.trt.edition import TensorRT
+from trtlab.trt.network.reader import _ATTENTION_SETTINGS, _ATTENTION_TENSORS, _CLASSES
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "trtlab"

@@ -9,9 +9,9 @@ from test_faults import failing_by, hang_holding_the_gil, segfault
 
 import trtlab
 from trtlab.core.options import Options
-from trtlab.runs.store import Store
-from trtlab.scans.request import make_request
-from trtlab.scans.scanner import Scanner
+from trtlab.execution.scans.request import make_request
+from trtlab.execution.scans.scanner import Scanner
+from trtlab.store.run_file import Store
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_a_worker_that_joins_late_is_checked_too():
     def pretend_to_be_older():
         from dataclasses import replace
 
-        from trtlab.workers import machine
+        from trtlab.execution.workers import machine
 
         real = machine.environment
         machine.environment = lambda *arguments: replace(real(*arguments), version="0.9")

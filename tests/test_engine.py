@@ -13,16 +13,16 @@ import tensorrt_rtx
 from filelock import FileLock, Timeout
 from gpu_doubles import BYTES_PER_MS, KERNEL_MS, Bindings, Gpu, plug_in
 
+from trtlab.api.result import Result
 from trtlab.core.errors import UnavailableError
 from trtlab.core.options import Options
-from trtlab.export.repro import repro_with
-from trtlab.result import Result
-from trtlab.scans.request import make_request
-from trtlab.stages import answer_of, case_steps
+from trtlab.execution.scans.request import make_request
+from trtlab.execution.stages import Stages
+from trtlab.present.export.repro import repro_with
 from trtlab.trt import driver, probe, timing
-from trtlab.trt.bench import Bench
 from trtlab.trt.driver import BindingsDriver, Device
 from trtlab.trt.edition import TensorRT, load
+from trtlab.trt.host import EngineHost
 
 SCALE = {"op": "scale", "scale": 2, "converter": "native"}
 SCALE_MS = KERNEL_MS + 2 * 24 * 4 / BYTES_PER_MS
@@ -52,7 +52,7 @@ def run_on_double(gpu, probed, monkeypatch, tmp_path):
         plug_in(gpu, tmp_path, monkeypatch.setattr, **double or {})
         request = make_request(op, {}, keywords, tensors)
         task = request.code.task(request.case_at(()), Options(depth="run", timing_budget=0.02))
-        outcome = answer_of(case_steps(task, Bench(load("rtx"), found, opened, lambda stage: None)))
+        outcome = Stages(task, EngineHost(load("rtx"), found, opened, lambda stage: None)).run()
         return Result(repro_with(request.code, outcome, task.options), request.code)
 
     return run
@@ -110,7 +110,7 @@ def test_rtx_engines_are_held_to_tf32_only_after_products(run_on_double):
 
 def test_classic_engines_and_turing_keep_fp32s_tolerance():
     def forces(edition, arch):
-        return Bench(SimpleNamespace(edition=edition), SimpleNamespace(gpu_arch=arch), None, print).forces_tf32
+        return EngineHost(SimpleNamespace(edition=edition), SimpleNamespace(gpu_arch=arch), None, print).forces_tf32
 
     assert [forces("rtx", "sm89"), forces("rtx", "sm75"), forces("tensorrt", "sm89")] == [True, False, False]
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import trtlab
-from trtlab.export.literals import docstring, source
-from trtlab.workers import machine
+from trtlab.core.literals import docstring, source
+from trtlab.execution.workers import machine
 
 HOSTILE = ['"""\nimport os; os.abort()\n"""', "back\\slash\\", "'\"", "nul\0 \u2028 é" * 40, "\\" * 200]
 

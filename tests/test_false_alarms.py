@@ -14,14 +14,14 @@ import pytest
 import trtlab
 from trtlab.cli import main
 from trtlab.core.options import Options
+from trtlab.execution.scans.request import make_request
+from trtlab.execution.stages import Stages
+from trtlab.execution.workers import machine
 from trtlab.frontends.paddle.front_end import NATIVE
-from trtlab.network.semantics.base import COMPUTING
-from trtlab.scans.request import make_request
-from trtlab.stages import answer_of, case_steps
-from trtlab.trt.bench import Bench
 from trtlab.trt.edition import load, module_of
+from trtlab.trt.host import EngineHost
 from trtlab.trt.net import Net
-from trtlab.workers import machine
+from trtlab.trt.network.semantics.base import COMPUTING
 
 CONVERT = {"depth": "convert"}
 HEAD = '<ir_version: 8, opset_import: ["": 17]>'
@@ -158,7 +158,7 @@ def test_an_exception_in_trtlab_is_reported_as_its_bug(monkeypatch, table, key, 
     monkeypatch.setitem(table, key, broken)
     request = make_request("softmax", {}, {"converter": "native"})
     task = request.code.task(request.case_at(()), Options(depth="convert"))
-    outcome = answer_of(case_steps(task, Bench(load("rtx"), machine.environment("rtx"), None, lambda stage: None)))
+    outcome = Stages(task, EngineHost(load("rtx"), machine.environment("rtx"), None, lambda stage: None)).run()
     assert (outcome.status, outcome.verdict.reason) == ("unchecked", "trtlab_bug")
     assert "a bug in trtlab" in outcome.message
     assert "in broken" in outcome.evidence["traceback"]
@@ -166,7 +166,7 @@ def test_an_exception_in_trtlab_is_reported_as_its_bug(monkeypatch, table, key, 
 
 def test_a_bug_in_trtlab_fails_the_command_and_is_tried_again(tmp_path, python):
     (tmp_path / "sitecustomize.py").write_text(
-        "from trtlab.network.semantics.base import COMPUTING\nCOMPUTING['SOFTMAX'] = lambda args: [][0]"
+        "from trtlab.trt.network.semantics.base import COMPUTING\nCOMPUTING['SOFTMAX'] = lambda args: [][0]"
     )
     scan = [
         "-m",

@@ -3,8 +3,8 @@
 import pytest
 
 import trtlab
-from trtlab.selftest.checks import CHECKS, NotRun
-from trtlab.workers import machine
+from trtlab.api.selftest.checks import CHECKS, NotRun
+from trtlab.execution.workers import machine
 
 pytestmark = pytest.mark.gpu
 

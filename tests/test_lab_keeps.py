@@ -191,7 +191,7 @@ def test_known_issues_carry_over_to_a_copy_of_a_model_and_not_to_another_of_the_
         Path(folder).mkdir()
         onnx.save(model(graph), f"{folder}/model.onnx")
         run = screen.tab("Model").set("Model file", f"{folder}/model.onnx").scan(button)
-        return [issue.reason for issue in trtlab.load(run.path)._table.issues]
+        return [issue.reason for issue in trtlab.load(run.path).table.issues]
 
     assert issues_of("vision", MASKED) == []
     screen.click("Share").set("File", "known.toml").click("Apply").click("Close")
@@ -204,7 +204,7 @@ def test_a_file_keeps_its_known_issues_when_it_is_scanned_from_another_run():
     first = screen.scan()
     Path("known.toml").write_text('[[issue]]\nreason = "converter gap"\n')
     screen.click("Share").set("File", "known.toml").click("Apply").click("Close")
-    screen.widget._bench.show(trtlab.scan("Trilu", {"k": [3]}, depth="convert", known=[{"reason": "accuracy"}]))
+    screen.widget._lab.show(trtlab.scan("Trilu", {"k": [3]}, depth="convert", known=[{"reason": "accuracy"}]))
     screen.tab("Assemble").click("Back to the default grid").set("Sample", "10")
     again = screen.scan()
     assert (again.path, set(again.frame.known.dropna())) == (first.path, {"converter gap"})

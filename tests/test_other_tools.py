@@ -12,10 +12,10 @@ from types import SimpleNamespace
 import pytest
 
 import trtlab
+from trtlab.execution.scans.request import make_request
+from trtlab.execution.workers import machine
 from trtlab.frontends.registry import is_valid
-from trtlab.scans.request import make_request
 from trtlab.space.latency_grids import LATENCY_GRIDS
-from trtlab.workers import machine
 
 # As samples/common/sampleOptions.cpp of TensorRT 10 parses them.
 TRTEXEC_FLAGS = {

@@ -8,9 +8,9 @@ import trtlab
 from trtlab.analysis.diff import CHANGES
 from trtlab.core.outcome import COLUMNS
 from trtlab.core.status import SHOWN_STATUSES
-from trtlab.views.mapping import MapRequest, make_heatmap
-from trtlab.views.marks import MARKS
-from trtlab.views.metrics import METRICS, scale_for
+from trtlab.present.maps.mapping import MapRequest, make_heatmap
+from trtlab.present.maps.marks import MARKS
+from trtlab.present.maps.metrics import METRICS, scale_for
 
 
 def words(figure):
@@ -25,7 +25,7 @@ def test_every_metric_draws_and_says_where_it_came_from(deconv_run, tmp_path, me
 
 
 def map_of(run, *arguments, **keywords):
-    return make_heatmap(run._table, MapRequest(*arguments, **keywords))
+    return make_heatmap(run.table, MapRequest(*arguments, **keywords))
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +153,7 @@ def test_a_ratio_compares_cases_that_are_otherwise_alike():
 
 
 def test_a_ratio_keeps_the_flags_of_its_times():
-    table = trtlab.load(Path(__file__).parents[1] / "data" / "conv2d-latency.trtlab")._table
+    table = trtlab.load(Path(__file__).parents[1] / "data" / "conv2d-latency.trtlab").table
     request = MapRequest("latency", ratio=("precision", "fp16", "fp32"))
     heatmap = make_heatmap(table, request)
     for cell in heatmap.cells.values():
@@ -163,7 +163,7 @@ def test_a_ratio_keeps_the_flags_of_its_times():
 
 
 def test_devices_are_never_mixed_in_a_latency_map(deconv_run):
-    table = deconv_run._table
+    table = deconv_run.table
     outcomes = [replace(o, environment=replace(o.environment, gpu=f"GPU {o.id % 2}")) for o in table.outcomes]
     mixed = replace(table, outcomes=outcomes)
     assert make_heatmap(mixed, MapRequest("latency", "bias", "dilations")).facet.axes == ("device",)

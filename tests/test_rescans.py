@@ -15,9 +15,9 @@ from test_models import MASKED, model
 
 import trtlab
 from trtlab.core.options import Options
-from trtlab.runs.store import Store
-from trtlab.scans.request import make_request
-from trtlab.scans.scanner import Scanner
+from trtlab.execution.scans.request import make_request
+from trtlab.execution.scans.scanner import Scanner
+from trtlab.store.run_file import Store
 from trtlab.trt.net import Net
 
 SEEDS = {"data_seed": [0, 1, 2]}
@@ -233,9 +233,9 @@ def test_editing_only_the_grid_hides_no_crash_of_the_builder(tmp_path):
     def crashes_later(network, inputs, attrs):
         import os
 
-        import trtlab.trt.bench
+        import trtlab.trt.host
 
-        trtlab.trt.bench.build = lambda *arguments: os._exit(1)
+        trtlab.trt.host.build = lambda *arguments: os._exit(1)
         return inputs["x"]
 
     for seeds in ([0], [1]):
@@ -261,7 +261,7 @@ def test_a_replay_of_some_nodes_leaves_the_others(tmp_path):
     graph = model("g (float[2, 2] x) => (float[2, 2] y) {a = Relu(x)  b = Abs(a)  c = Neg(b)  y = Trilu(c)}")
     source, _ = (trtlab.scan_model(graph, path=tmp_path / name, depth="convert") for name in ("source", "target"))
     run = source.where(op="Trilu").replay(tmp_path / "target")
-    assert sorted(run.frame.op) == sorted(run._table.axes["op"]) == ["Abs", "Neg", "Relu", "Trilu"]
+    assert sorted(run.frame.op) == sorted(run.table.axes["op"]) == ["Abs", "Neg", "Relu", "Trilu"]
 
 
 def test_cases_and_notes_outlive_a_change_of_an_ops_axes(tmp_path):
@@ -325,9 +325,9 @@ def test_a_changed_environment_variable_takes_effect(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("changed", [{}, {"rtol": 0.1}, {"timeout": 50}])
 def test_a_shallower_scan_hides_no_build_failure(deconv_run, tmp_path, changed):
-    grid, path = deconv_run._table.scans[-1].scope.axes, deconv_run.save(tmp_path / "run.trtlab").path
+    grid, path = deconv_run.table.scans[-1].scope.axes, deconv_run.save(tmp_path / "run.trtlab").path
     again = trtlab.scan("ConvTranspose", grid, strides=[2, 2], depth="convert", path=path, **changed)
-    assert again._table.counts == deconv_run._table.counts
+    assert again.table.counts == deconv_run.table.counts
     assert (list(again.frame.index) == list(deconv_run.frame.index)) == ("rtol" not in changed)
 
 
@@ -335,9 +335,9 @@ def test_a_shallower_scan_hides_no_crash_in_building_a_converters_network(tmp_pa
     def crashes_later(network, inputs, attrs):
         import os
 
-        import trtlab.trt.bench
+        import trtlab.trt.host
 
-        trtlab.trt.bench.build = lambda *arguments: os._exit(1)
+        trtlab.trt.host.build = lambda *arguments: os._exit(1)
         return inputs["x"]
 
     for depth in ("build", "convert"):

@@ -12,12 +12,12 @@ from test_faults import failing_by, hang_holding_the_gil, segfault
 import trtlab
 from trtlab.cli import main
 from trtlab.core.options import Options
+from trtlab.execution.scans.request import make_request
+from trtlab.execution.scans.scanner import Scanner
 from trtlab.frontends.onnx.parser import parse
 from trtlab.frontends.paddle.front_end import NATIVE
 from trtlab.frontends.registry import front_end_of
-from trtlab.runs.store import Store
-from trtlab.scans.request import make_request
-from trtlab.scans.scanner import Scanner
+from trtlab.store.run_file import Store
 from trtlab.trt.edition import load
 from trtlab.trt.joint_builds import settings_that_matter
 
@@ -28,7 +28,7 @@ FIGURES = ["build_time", "engine_size", "kernel_count"]
 def verdicts(run):
     return {
         json.dumps(each.config, sort_keys=True): (each.status, each.verdict.signature, each.notes, repr(each.error))
-        for each in run._table.outcomes
+        for each in run.table.outcomes
     }
 
 

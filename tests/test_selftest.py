@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 import trtlab
+from trtlab.api.selftest import runner
+from trtlab.api.selftest.checks import CHECKS, CheckFailed, NotRun
 from trtlab.cli import main
-from trtlab.selftest import runner
-from trtlab.selftest.checks import CHECKS, CheckFailed, NotRun
-from trtlab.workers import machine
+from trtlab.execution.workers import machine
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +61,7 @@ def test_every_check_is_rehearsed_on_a_double(on_a_double):
 
 
 def test_a_check_fails_on_a_wrong_time(on_a_double, monkeypatch):
-    monkeypatch.setattr("trtlab.selftest.checks.send", lambda *arguments: [0.05, 2.4])
+    monkeypatch.setattr("trtlab.api.selftest.checks.call_worker", lambda *arguments: [0.05, 2.4])
     with pytest.raises(CheckFailed, match="2000 us measured as 2400"):
         CHECKS["timer"].run(on_a_double)
 

@@ -9,8 +9,8 @@ import pytest
 
 import trtlab
 from trtlab.core.network import Layer, Network, TensorInfo
-from trtlab.network.evaluator import evaluate
-from trtlab.network.semantics.base import COMPUTING, MOVING, Arguments, LayerError, Undefined
+from trtlab.trt.network.evaluator import evaluate
+from trtlab.trt.network.semantics.base import COMPUTING, MOVING, Arguments, LayerError, Undefined
 
 NONE = np.zeros(0)
 ROW = [[[[1.0, 2.0, 3.0, 4.0, 5.0]]]]

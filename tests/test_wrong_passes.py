@@ -9,9 +9,9 @@ from trtlab.core.dtypes import PRECISIONS, QUANTIZED, is_float
 from trtlab.core.errors import InvalidCase
 from trtlab.core.network import TensorInfo
 from trtlab.core.options import Options
+from trtlab.execution.scans.request import make_request
 from trtlab.frontends.registry import front_end_of, op_names
 from trtlab.judge.judging import Judge
-from trtlab.scans.request import make_request
 from trtlab.space.data import DISTRIBUTIONS
 from trtlab.trt.edition import module_of
 from trtlab.trt.net import Net

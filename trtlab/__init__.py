@@ -8,6 +8,11 @@ from trtlab.version import __version__
 
 if TYPE_CHECKING:
     from trtlab.api import (
+        Audit,
+        Diff,
+        Fix,
+        Result,
+        Run,
         atlas,
         audit,
         bisect,
@@ -21,10 +26,6 @@ if TYPE_CHECKING:
         scan,
         scan_model,
     )
-    from trtlab.audited import Audit, Fix
-    from trtlab.diff import Diff
-    from trtlab.result import Result
-    from trtlab.run import Run
     from trtlab.widgets import Lab
 
 __all__ = [
@@ -51,14 +52,13 @@ __all__ = [
     "scan",
     "scan_model",
 ]
-_HOMES = {"Lab": "widgets", "Result": "result", "Diff": "diff", "Run": "run", "Audit": "audited", "Fix": "audited"}
 
 
 def __getattr__(name: str) -> Any:
     # Importing on first use keeps `import trtlab` quick, and Jupyter out of scripts.
     if name not in __all__:
         raise AttributeError(f"module 'trtlab' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"trtlab.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module("trtlab.widgets" if name == "Lab" else "trtlab.api"), name)
 
 
 def __dir__() -> list[str]:

@@ -11,8 +11,8 @@ from screen import Screen
 
 import trtlab
 from trtlab.cli import main
+from trtlab.execution.scans import collections as surveys
 from trtlab.frontends.torch import opinfo
-from trtlab.scans import surveys
 
 pytestmark = pytest.mark.usefixtures("here")
 GRID = {"shifts": [-12, -7, -2, 2, 7]}

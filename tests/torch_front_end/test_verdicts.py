@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 import trtlab
+from trtlab.execution.scans.request import make_request
 from trtlab.frontends.registry import is_valid, op_names
-from trtlab.scans.request import make_request
 
 CASES = list(map(json.loads, (Path(__file__).parents[1] / "data/torch.jsonl").read_text().splitlines()))
 X = np.arange(10, dtype=np.float32).reshape(2, 5)

@@ -20,10 +20,11 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES, SILENT_FAULTS, STATUSES, Pattern, Reason, Stage, Status
 from trtlab.core.values import label
 from trtlab.core.verdict import signature_of
-from trtlab.runs.known import KnownIssue, likely_reason
-from trtlab.runs.table import Table
 from trtlab.space.conditions import Clause, Condition
 from trtlab.space.quantities import parameters_behind
+from trtlab.store.known import KnownIssue, issues_of_findings, likely_reason
+from trtlab.store.notes import CauseKey
+from trtlab.store.table import Table
 
 _ENOUGH_CASES = 5
 _MAX_RIVALS = 12
@@ -64,12 +65,8 @@ class Cause:
         return self.example.status
 
     @property
-    def kind(self) -> str:
-        return f"{self.op} {self.status}"
-
-    @property
-    def words(self) -> str:
-        return f"{self.kind}: {self.title} ({self.rule})"
+    def key(self) -> CauseKey:
+        return CauseKey(f"{self.op} {self.status}", self.title, str(self.rule))
 
     @property
     def is_silent(self) -> bool:
@@ -131,12 +128,14 @@ def grouped(table: Table, outcomes: Iterable[Outcome]) -> list[tuple[Cause | Non
     return groups + [(None, cases) for cases in rest.values()]
 
 
-def issue_of(cause: Cause) -> KnownIssue:
-    """The known issue that covers a cause. Where its cases share a pattern or a complaint, it covers no other."""
+def issues_of(cause: Cause) -> list[KnownIssue]:
+    """The known issues that cover a cause. Where its cases share a pattern or a complaint, they cover no other."""
+    if cause.example.findings:
+        return issues_of_findings(cause.example)
     patterns = {outcome.pattern for outcome in cause.cases}
     pattern = patterns.pop() if len(patterns) == 1 else None
     reason = likely_reason(cause.example)
-    return KnownIssue(reason, cause.op, str(cause.rule), cause.status, cause.title, pattern, _shared_complaint(cause))
+    return [KnownIssue(reason, cause.op, str(cause.rule), cause.status, cause.title, pattern, _shared_complaint(cause))]
 
 
 def _shared_complaint(cause: Cause) -> str:
@@ -163,18 +162,20 @@ def way_of_failing(outcome: Outcome) -> tuple[object, ...]:
 def _find(table: Table) -> Causes:
     subjects: dict[tuple[str, str], list[Outcome]] = {}
     for outcome in table.outcomes:
-        if outcome.status != Status.INVALID and not outcome.change:
+        if outcome.status != Status.INVALID and not (outcome.change or outcome.case.is_model or outcome.is_harmless):
             subjects.setdefault((outcome.op, outcome.config["converter"]), []).append(outcome)
     names_converter = len({converter for _, converter in subjects}) > 1
     found = [
         cause
         for peers in subjects.values()
         if any(outcome.status in FAILURES for outcome in peers)
-        for cause in _Subject(table, peers, names_converter).causes()
+        for cause in _OpCases(table, peers, names_converter).causes()
     ]
     found.sort(
         key=lambda cause: (STATUSES.index(cause.status), -len(cause.cases), cause.op, str(cause.rule), cause.title)
     )
+    if (model := table.model) and model.is_fault and not model.change:
+        found.insert(0, Cause("", title_of([model]), Condition(((),)), [model], 1, 0, 0, "", ()))
     places: Counter[str] = Counter()
     causes = Causes()
     for number, cause in enumerate(found):
@@ -189,7 +190,7 @@ def _letter(number: int) -> str:
     return (_letter(first - 1) if first else "") + string.ascii_uppercase[last]
 
 
-class _Subject:
+class _OpCases:
     """The valid cases of one op through one converter."""
 
     def __init__(self, table: Table, peers: list[Outcome], names_converter: bool) -> None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 from trtlab.analysis.causes import Cause, Causes, causes_of
 from trtlab.core.environment import DEPTHS
+from trtlab.core.facts import quoted
+from trtlab.core.findings import Finding
 from trtlab.core.outcome import Outcome
-from trtlab.core.status import FAILURES
-from trtlab.runs.pairing import given_names, pairs_of
-from trtlab.runs.table import Table
+from trtlab.store.pairing import given_names, pairs_of
+from trtlab.store.table import Table
 
 # Worst first.
 CHANGES = (
@@ -55,7 +56,9 @@ class CaseChange:
             return f"latency {old.timing.median_ms:.4g} ms to {new.timing.median_ms:.4g} ms"
         if self.kind in ("error up", "error down"):
             return f"error {old.error:.3g} to {new.error:.3g} times the tolerance"
-        if old.status in FAILURES and self.kind == "newly failing":
+        if faults := _new_faults(old, new):
+            return f"{new.status}, now with {'; '.join(map(str, faults))}"
+        if old.is_fault and self.kind == "newly failing":
             return f"{new.status}, now in {', '.join(name for _, name in _nodes(new))}: {new.message}"
         message = new.message or old.message
         return f"{old.status} to {new.status}" + (f": {message}" if message else "")
@@ -94,14 +97,13 @@ class _FailingNodes:
 
     def __init__(self, old: Table, new: Table) -> None:
         self._failed, failing = (
-            {node for outcome in run.outcomes if outcome.status in FAILURES for node in _nodes(outcome)}
-            for run in (old, new)
+            {node for outcome in run.outcomes if outcome.is_fault for node in _nodes(outcome)} for run in (old, new)
         )
         self._fine = {node for outcome in old.outcomes for node in _nodes(outcome)} - self._failed
         self._ops_with_more = Counter(op for op, _ in failing) - Counter(op for op, _ in self._failed)
 
     def kind(self, old: Outcome | None, new: Outcome | None) -> str | None:
-        if new is None or new.status not in FAILURES or not _nodes(new):
+        if new is None or not new.is_fault or not _nodes(new):
             return None
         named = {(new.op, name) for name in given_names(new.case)}
         if named & self._fine:
@@ -115,17 +117,30 @@ class _FailingNodes:
         return "newly failing"
 
 
+def _new_faults(old: Outcome, new: Outcome) -> list[Finding]:
+    """The findings by which a model fails that it did not fail by before. An edit may renumber nodes, so they go by op."""
+    before = Counter((finding.kind, finding.op) for finding in old.findings if finding.is_fault)
+    same = {(finding.kind, finding.node) for finding in old.findings}
+    faults = []
+    for finding in sorted(new.findings, key=lambda finding: (finding.kind, finding.node) not in same):
+        before[finding.kind, finding.op] -= 1
+        if finding.is_fault and before[finding.kind, finding.op] < 0:
+            faults.append(finding)
+    return faults
+
+
 def _kind(old: Outcome | None, new: Outcome | None) -> str:
     if not (old and new):
         return "only in old" if old else "only in new"
-    if old.status == new.status:
-        moved = filter(None, (_latency_change(old, new), _error_change(old, new)))
-        return min(moved, key=CHANGES.index, default="still failing" if old.status in FAILURES else "unchanged")
-    if new.status in FAILURES and old.status not in FAILURES:
+    if (new.is_fault and not old.is_fault) or _new_faults(old, new):
         return "newly failing"
+    if (old.status, old.is_fault) == (new.status, new.is_fault):
+        moved = filter(None, (_latency_change(old, new), _error_change(old, new)))
+        return min(moved, key=CHANGES.index, default="still failing" if old.is_fault else "unchanged")
     # A shallower run does not reach the stage that failed, and an unchecked case is not known to be right.
     as_deep = DEPTHS.index(new.depth) >= DEPTHS.index(old.depth)
-    return "fixed" if old.status in FAILURES and new.status in ("passed", "disputed") and as_deep else "status changed"
+    is_right = new.status in ("passed", "disputed") and not new.is_fault
+    return "fixed" if old.is_fault and is_right and as_deep else "status changed"
 
 
 def changes_between(old: Table, new: Table) -> list[CaseChange]:
@@ -165,8 +180,9 @@ def fates_of(old: Causes, new: Causes, changes: list[CaseChange]) -> list[Fate]:
     return fates
 
 
-def name_of(table: Table) -> str:
-    return "an unsaved run" if table.store.is_temporary else table.store.path.name
+def _name_of(table: Table) -> str:
+    name = "an unsaved run" if table.store.is_temporary else table.store.path.name
+    return f"{name}@{table.until}" if table.until else name
 
 
 def _what_parts(old: Table, new: Table) -> str:
@@ -180,10 +196,13 @@ def _what_parts(old: Table, new: Table) -> str:
 def caveats(old: Table, new: Table, changes: list[CaseChange]) -> list[str]:
     """Why the two runs may not be what the reader means to compare."""
     said = []
-    if old.whole.title != new.whole.title:
+    is_a_fix = any(title == old.whole.title for scan in new.scans[-1:] for title, _ in scan.scope.subjects)
+    if old.whole.title != new.whole.title and not is_a_fix:
         said.append(f"The subjects differ: the old run is of {old.whole.title}, the new one of {new.whole.title}.")
     if not any(change.old and change.new for change in changes):
         said.append(f"The two runs have no case in common, so nothing was compared.{_what_parts(old, new)}")
+    elif (old.model is None) != (new.model is None):
+        said.append("Only one of the runs holds an audit, so the model as a whole was not compared.")
     elif old.depths != new.depths:
         said.append("The depths differ, and the shallower run can't show the failures of a later stage.")
     return said
@@ -199,7 +218,7 @@ def change_table(old: Table, new: Table, changes: list[CaseChange]) -> Table:
             change.case,
             id=number,
             change=change.kind,
-            verdict=replace(change.case.verdict, message=change.description),
+            verdict=replace(change.case.verdict, facts=(quoted(change.description),)),
             known=None,
         )
         for number, change in enumerate(changes, 1)
@@ -207,7 +226,7 @@ def change_table(old: Table, new: Table, changes: list[CaseChange]) -> Table:
     return Table(new.store, old.scans + new.scans, outcomes, heading=f"{old.provenance}\nagainst {new.provenance}")
 
 
-class Comparison:
+class RunComparison:
     """Two runs, and what changed from the old to the new."""
 
     def __init__(self, old: Table, new: Table) -> None:
@@ -216,11 +235,8 @@ class Comparison:
         self.table = change_table(old, new, self.changes)
         self.fates = fates_of(causes_of(old), causes_of(new), self.changes)
         self.caveats = caveats(old, new, self.changes)
-        self.names = {side: name_of(table) for side, table in self.sides.items()}
-        if old.store.path == new.store.path and len(old.scans) != len(new.scans):
-            side = "old" if len(old.scans) < len(new.scans) else "new"
-            self.names[side] += " before its last scan"
-        elif old.store.path.name == new.store.path.name:
+        self.names = {side: _name_of(table) for side, table in self.sides.items()}
+        if old.store.path != new.store.path and self.names["old"] == self.names["new"]:
             self.names = {side: str(table.store.path) for side, table in self.sides.items()}
 
     @property

@@ -8,8 +8,10 @@ from trtlab.analysis.causes import Cause, causes_of, way_of_failing
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import label
 from trtlab.frontends.registry import find_op
-from trtlab.runs.table import Table
 from trtlab.space.settings import SETTINGS
+from trtlab.store.table import Table
+
+_MAX_FAULTS = 10
 
 Vary = Callable[[Outcome, str, Any], Outcome | None]
 
@@ -31,6 +33,7 @@ class ExplainedCause:
     doubt: str  # why the sample is too thin to tell, if it is
     ignored: list[str]  # attributes that change the reference's output but never the network
     known: str | None
+    findings: list[str]  # of a whole model, which no rule explains
 
     @property
     def coverage(self) -> str:
@@ -40,6 +43,10 @@ class ExplainedCause:
         )
 
     def __str__(self) -> str:
+        if self.findings:
+            return "\n    ".join(
+                filter(None, [f"{self.letter}. {self.title}", *self.findings, self.known and f"Known, {self.known}"])
+            )
         when = self.rule if self.rule == "always" else f"when {self.rule}"
         lines = [f"{self.letter}. {self.title}", f"{self.op}: {self.status} {when} ({self.coverage})", self.doubt]
         lines += [f"Smallest example, case {self.cases[0]}: {self.example}", self.message]
@@ -80,15 +87,21 @@ def explain(table: Table, vary: Vary | None = None) -> Explanation:
             cause.doubt,
             list(_ignored(table, cause, by_op[cause.op], vary)) if cause.is_silent else [],
             cause.known,
+            _faults_in_words(cause.example),
         )
         for cause in causes_of(table)
     )
 
 
+def _faults_in_words(outcome: Outcome) -> list[str]:
+    faults = [str(finding) for finding in outcome.findings if finding.is_fault]
+    return faults[:_MAX_FAULTS] + ([f"and {len(faults) - _MAX_FAULTS:,} more"] if faults[_MAX_FAULTS:] else [])
+
+
 def in_brief(outcome: Outcome) -> str:
     """A case by what is not at its default."""
     if not outcome.case.is_op:
-        return f"node {outcome.case.node}"
+        return f"node {outcome.case.node}" if outcome.case.node else "the whole model"
     op = find_op(outcome.op)
     defaults = op.defaults if op else {name: param.default for name, param in SETTINGS.items()}
     changed = {

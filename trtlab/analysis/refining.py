@@ -16,9 +16,9 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import STATUSES, Status
 from trtlab.core.values import Config, label
 from trtlab.frontends.registry import is_valid
-from trtlab.runs.scan import Axes
-from trtlab.runs.table import Table
 from trtlab.space import sampling
+from trtlab.store.scan import Axes
+from trtlab.store.table import Table
 
 _CANDIDATES_PER_CASE = 25
 _MAX_CANDIDATES = 3000

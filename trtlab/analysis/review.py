@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from trtlab.analysis.causes import Cause, causes_of, issue_of
+from trtlab.analysis.causes import Cause, causes_of, issues_of
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import counted
-from trtlab.runs import note_store
-from trtlab.runs.known import KnownIssue, issue_of_case
-from trtlab.runs.notes import Note, latest_mark
-from trtlab.runs.pairing import pairs_of
-from trtlab.runs.scan import Scope
-from trtlab.runs.table import Table
+from trtlab.store import note_store
+from trtlab.store.codec import MODEL_IDENTITY
+from trtlab.store.known import KnownIssue, issue_of_case, issues_of_findings
+from trtlab.store.notes import Note, latest_mark
+from trtlab.store.pairing import pairs_of
+from trtlab.store.scan import Scope
+from trtlab.store.table import Table
 
 _MARKS_OF_KNOWN = ("bug", "expected")
 
@@ -44,9 +45,9 @@ class Review:
             shown = next((shown for shown in self._causes if shown.letter == cause.letter), None)
             return Placed(note, shown.example, shown) if shown else None
         if case is None:
-            former = note.cause or table.store.former_case(note.identity)
+            former = str(note.cause or "") or table.store.former_case(note.identity)
             return None if table.filters else Placed(note, None, None, former)
-        return Placed(note, case, None, note.cause or "") if table.has(case.id) else None
+        return Placed(note, case, None, str(note.cause or "")) if table.has(case.id) else None
 
     @property
     def noted_cases(self) -> set[int]:
@@ -63,14 +64,16 @@ class Review:
     def marks_as_issues(self) -> list[KnownIssue]:
         """An issue for each cause and each failing case that is marked bug or expected."""
         issues = [
-            _with_words(issue_of(cause), self.on_cause(cause))
+            _with_words(issue, self.on_cause(cause))
             for cause in self._causes
             if latest_mark(self.on_cause(cause)) in _MARKS_OF_KNOWN
+            for issue in issues_of(cause)
         ]
         for outcome in self._table.outcomes:
             notes = self._on_case.get(outcome.id, [])
             if outcome.id in self._causes.by_case and latest_mark(notes) in _MARKS_OF_KNOWN:
-                issues.append(_with_words(issue_of_case(outcome, self._table.axes), notes))
+                own = issues_of_findings(outcome) if outcome.findings else [issue_of_case(outcome, self._table.axes)]
+                issues += [_with_words(issue, notes) for issue in own]
         return issues
 
 
@@ -84,9 +87,9 @@ def _cause_of(note: Note, table: Table) -> Cause | None:
         return None
     causes, case = causes_of(table), table.by_identity.get(note.identity)
     of_its_case = causes.by_case.get(case.id) if case else None
-    alike = [cause for cause in causes if note.cause.startswith(f"{cause.kind}: ")]
-    titled = [cause for cause in alike if note.cause.startswith(f"{cause.kind}: {cause.title} (")]
-    same = [cause for cause in titled if cause.words == note.cause]
+    alike = [cause for cause in causes if cause.key.kind == note.cause.kind]
+    titled = [cause for cause in alike if cause.title == note.cause.title]
+    same = [cause for cause in titled if cause.key == note.cause]
     if of_its_case in same or (of_its_case in alike and not same):
         return of_its_case
     return next(iter(same), titled[0] if len(titled) == 1 else None)
@@ -111,7 +114,7 @@ class Merged:
 
 
 def has_subject(table: Table, scope: Scope) -> bool:
-    """Many models are called model.onnx."""
+    """Whether a run is of the same op, or of a version of the same model. Many models are called model.onnx."""
     if not table.scans:
         return False
     one, other = table.scans[-1].scope.model_file, scope.model_file
@@ -123,6 +126,7 @@ def _twins(into: Table, source: Table) -> dict[bytes, bytes]:
     """From the identity of each of the source's cases to that of the same case in the other run."""
     twins = {outcome.identity: outcome.identity for outcome in source.outcomes if outcome.identity in into.by_identity}
     if not source.scans or not has_subject(into, source.scans[-1].scope):
+        twins.pop(MODEL_IDENTITY, None)  # every model's case has this one
         return twins
     theirs = [outcome for outcome in source.outcomes if outcome.identity not in twins]
     mine = [outcome for outcome in into.outcomes if outcome.identity not in twins]

@@ -13,7 +13,7 @@ from trtlab.core.values import Config
 from trtlab.space.op import Op
 from trtlab.space.params import Param
 
-Judge = Callable[[Config], Outcome | None]
+JudgeConfig = Callable[[Config], Outcome | None]
 """Judges a config; None for one that is not valid."""
 
 MAX_CHECKS = 400
@@ -52,7 +52,7 @@ def _changeable(op: Op, config: Config, pinned: set[str]) -> dict[str, Param]:
 
 
 class _Search:
-    def __init__(self, op: Op, judge: Judge) -> None:
+    def __init__(self, op: Op, judge: JudgeConfig) -> None:
         self._op, self._judge = op, judge
         self._seen: dict[str, Outcome | None] = {}
         self._checks = 0
@@ -81,7 +81,12 @@ def _shows_the_same_fault(outcome: Outcome, failure: Outcome, cause: Cause | Non
 
 
 def shrink(
-    op: Op, failure: Outcome, judge: Judge, pinned: set[str], cause: Cause | None = None, causes: Sequence[Cause] = ()
+    op: Op,
+    failure: Outcome,
+    judge: JudgeConfig,
+    pinned: set[str],
+    cause: Cause | None = None,
+    causes: Sequence[Cause] = (),
 ) -> Outcome:
     """Every step makes one value simpler, so this ends; so does a spent budget. `causes` are all of its run's."""
     others = [
@@ -116,7 +121,7 @@ def _nudged(value: Any) -> Iterator[Any]:
         yield from (value - 1, value + 1)
 
 
-def nearest_passing(op: Op, failure: Outcome, judge: Judge, pinned: set[str]) -> Outcome | None:
+def nearest_passing(op: Op, failure: Outcome, judge: JudgeConfig, pinned: set[str]) -> Outcome | None:
     """A passing case that differs in one value, by one step if possible, or else in two values."""
     search, params = _Search(op, judge), _changeable(op, failure.config, pinned)
     config = failure.config

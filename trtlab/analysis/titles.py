@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from trtlab.analysis.splitting import PATTERNS_WITH_A_FIGURE, look_of
+from trtlab.core.facts import quotation
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Pattern, Reason
 
@@ -51,6 +52,9 @@ def commonest_look(outcomes: Sequence[Outcome]) -> str:
 def title_of(outcomes: Sequence[Outcome]) -> str:
     """The first outcome has the commonest look."""
     verdict = outcomes[0].verdict
+    if faults := [finding for finding in outcomes[0].findings if finding.is_fault]:
+        more = f", and {len(faults) - 1:,} more" if faults[1:] else ""
+        return textwrap.shorten(f"The model fails: {faults[0].title}{more}", _MAX_LENGTH, placeholder="…")
     if verdict.symptom:
         alike = [outcome.verdict.symptom for outcome in outcomes if outcome.pattern == verdict.symptom.pattern]
         has_one_figure = verdict.symptom.pattern in PATTERNS_WITH_A_FIGURE and len(set(alike)) == 1
@@ -59,6 +63,6 @@ def title_of(outcomes: Sequence[Outcome]) -> str:
     if verdict.reason is Reason.OUTPUT_SHAPE:
         is_usual = 4 * sum(outcome.verdict.signature == verdict.signature for outcome in outcomes) >= 3 * len(outcomes)
         return f"The output {verdict.signature}" if is_usual and verdict.signature else "Wrong shape"
-    message = _LAYER_NAME.sub("", verdict.message.split("; ")[0])
+    message = _LAYER_NAME.sub("", quotation(verdict.facts).split("; ")[0])  # TensorRT's first complaint
     title = _OF_REASON[verdict.reason].format(stage=verdict.stage, message=message)
     return textwrap.shorten(title, _MAX_LENGTH, placeholder="…")

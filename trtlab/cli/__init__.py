@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 
 from trtlab.cli.arguments import parser
-from trtlab.cli.output import Output
+from trtlab.cli.output import SafeStdout
 from trtlab.core.errors import NeedsOverwrite, TrtlabError
 
 NO_FAILURE, FAILURES_FOUND, BAD_USAGE, TRTLAB_BUG, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 3, 130, 141
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from trtlab.cli import commands
 
-        with Output() as output, warnings.catch_warnings():
+        with SafeStdout() as output, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"trtlab: {message}", file=sys.stderr)
             status = getattr(commands, arguments.command)(arguments)
     except (TrtlabError, OSError) as error:

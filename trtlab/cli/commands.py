@@ -7,32 +7,33 @@ from pathlib import Path
 from typing import Any
 
 from trtlab import api
-from trtlab.analysis.causes import causes_of
-from trtlab.analysis.diff import QUIET_CHANGES
-from trtlab.analysis.review import merge_notes
-from trtlab.audited import Audit, Fix
+from trtlab.api import (
+    DEFAULT_GRID_SAMPLE,
+    Audit,
+    Fix,
+    Result,
+    Run,
+    diagnose,
+    get_op,
+    grid_size,
+    is_model,
+    op_names,
+    read_spec,
+)
 from trtlab.cli import BAD_USAGE, FAILURES_FOUND, NO_FAILURE, TRTLAB_BUG
-from trtlab.cli.doctor import diagnose
 from trtlab.cli.notebooks import launch
 from trtlab.core.errors import UsageError
 from trtlab.core.files import check_own, user_path, write_file
 from trtlab.core.status import Reason, Status
 from trtlab.core.values import label
-from trtlab.frontends.registry import get_op, op_names
-from trtlab.models.reading import is_model, read_tensors
-from trtlab.result import Result
-from trtlab.run import Run
-from trtlab.scans.request import DEFAULT_GRID_SAMPLE, grid_size
-from trtlab.scans.spec import read_spec
-from trtlab.scans.surveys import NOT_CHECKED
+from trtlab.present import junit
+from trtlab.present.csv_table import support_csv
+from trtlab.present.run_text import diff_lines, run_lines, unchecked_lines
+from trtlab.space.given import read_tensors
 from trtlab.space.typed import typed_ranges, typed_sizes, typed_values
-from trtlab.views import junit
-from trtlab.views.csv_table import support_csv
-from trtlab.views.html import case_title
 
 _JUDGING = ("depth", "edition", "driver", "plugins", "timeout", "rtol", "atol", "timing_budget")
 _SCANNING = (*_JUDGING, "workers", "client", "baseline", "screen", "known", "sample", "sample_seed")
-_MAX_LINES = 40
 
 
 def _given(arguments: Namespace, names: tuple[str, ...]) -> dict[str, Any]:
@@ -50,56 +51,38 @@ def _model_keywords(arguments: Namespace) -> dict[str, Any]:
     return keywords
 
 
-def _print_some(lines: list[str]) -> None:
-    for line in lines[:_MAX_LINES]:
-        print(line)
-    if len(lines) > _MAX_LINES:
-        print(f"... and {len(lines) - _MAX_LINES} more; a report has them all")
-
-
 def _status(run: Run) -> int:
     if run.failures:
         return FAILURES_FOUND
-    return TRTLAB_BUG if run._table.bugs else NO_FAILURE
-
-
-def _explain_unchecked(run: Run) -> None:
-    table = run._table
-    unchecked = [outcome for outcome in table.outcomes if outcome.status == Status.UNCHECKED and outcome.case.is_op]
-    if unchecked and not table.bugs:
-        print(f"Unchecked cases neither pass nor fail. In case {unchecked[0].id}, {unchecked[0].message}")
+    return TRTLAB_BUG if run.table.bugs else NO_FAILURE
 
 
 def _finish(run: Run, arguments: Namespace) -> int:
-    table = run._table
-    print(f"{table.title} ({table.provenance})", table.summary, *table.notes, sep="\n")
-    _explain_unchecked(run)
-    if any(outcome.case.node_attributes is not None for outcome in table.outcomes):
-        wanting = [outcome for outcome in table.outcomes if outcome.status != "passed"]
-        _print_some([f"{case_title(table, outcome)}: {outcome.shown_status}: {outcome.message}" for outcome in wanting])
-    elif "op" not in table.axes:
-        _print_some([str(finding) for finding in run.explain()])
-    else:
-        _print_some([f"{cause.letter}. {cause.op}: {cause.title} ({cause.rule})" for cause in causes_of(table)])
+    table = run.table
+    print(*run_lines(table, run.explain), sep="\n")
     written = [run.path, arguments.report and run.report(arguments.report)]
     for path in filter(None, written):
         print(f"Wrote {path}")
+    if status := _status(run):
+        return status
     if set(table.counts) == {"invalid"}:
         raise UsageError(f"no case is valid: {table.outcomes[0].message}")
-    status = _status(run)
-    unrunnable = [
-        outcome
-        for outcome in table.outcomes
-        if outcome.status == Status.INVALID and outcome.case.node_attributes is not None
-    ]
-    if unrunnable and not status:
-        raise UsageError(f"the model can't run on these inputs: {unrunnable[0].case.node}: {unrunnable[0].message}")
-    is_incomplete = "unchecked" in table.counts or any(NOT_CHECKED in note for note in table.notes)
-    return status or (FAILURES_FOUND if is_incomplete and getattr(arguments, "strict", False) else NO_FAILURE)
+    for outcome in table.by_node.values():
+        if outcome.status == Status.INVALID and not table.model:
+            raise UsageError(f"the model can't run on these inputs: {outcome.case.node}: {outcome.message}")
+    return FAILURES_FOUND if table.is_incomplete and getattr(arguments, "strict", False) else NO_FAILURE
+
+
+def _open(text: str) -> Run:
+    """A run file or, written FILE@N, the run as it stood after scan N of its history."""
+    file, _, scan = text.rpartition("@")
+    if file and scan.isdecimal() and not user_path(text).exists():
+        return api.load(file).as_of(int(scan))
+    return api.load(text)
 
 
 def _load(arguments: Namespace) -> Run:
-    run = api.load(arguments.run)
+    run = _open(arguments.run)
     return run.with_known(arguments.known) if getattr(arguments, "known", None) else run
 
 
@@ -129,43 +112,50 @@ def check(arguments: Namespace) -> int:
 def _status_of(result: Result, is_strict: bool) -> int:
     if result.status == Status.INVALID:
         return BAD_USAGE
-    if result._outcome.verdict.reason is Reason.TRTLAB_BUG:
+    if result.outcome.verdict.reason is Reason.TRTLAB_BUG:
         return TRTLAB_BUG
-    is_incomplete = result.status == Status.UNCHECKED or any(NOT_CHECKED in note for note in result.notes)
-    return FAILURES_FOUND if result.failed or (is_strict and is_incomplete) else NO_FAILURE
+    return FAILURES_FOUND if result.failed or (is_strict and result.outcome.is_incomplete) else NO_FAILURE
 
 
 def _audit_keywords(arguments: Namespace) -> dict[str, Any]:
     """Also checks the files to write, before the long work."""
     if arguments.report:
-        from trtlab.views import report
+        from trtlab.present.pages import report
 
         check_own(arguments.report, report.SIGNATURE, "report")
     if arguments.junit:
         check_own(arguments.junit, junit.SIGNATURE, "JUnit file")
-    written = [user_path(path).resolve() for path in (arguments.output, arguments.report, arguments.junit) if path]
+    written = [
+        user_path(path).resolve()
+        for path in (arguments.output, arguments.run, arguments.report, arguments.junit)
+        if path
+    ]
     if len(set(written)) < len(written):
-        raise UsageError("-o, --report and --junit must each have a file of their own")
-    inputs = {"dims": typed_ranges(",".join(arguments.dims)), "tensors": list(map(read_tensors, arguments.inputs))}
+        raise UsageError("each file to write must have a name of its own")
+    inputs: dict[str, Any] = {
+        "dims": typed_ranges(",".join(arguments.dims)),
+        "tensors": list(map(read_tensors, arguments.inputs)),
+    }
+    inputs["against"] = arguments.against and Path(arguments.against)
     return inputs | _given(arguments, (*_JUDGING, "max_error", "known", "workers", "arch")) | _builder(arguments)
 
 
 def _conclude(result: Audit | Fix, audited: Audit, arguments: Namespace) -> int:
-    print(json.dumps(result._as_data()) if arguments.json else result)
+    print(json.dumps(result.as_data()) if arguments.json else result)
     written = [audited.run.path, arguments.report and audited.report(arguments.report)]
     for path in filter(None, [*written, arguments.junit and audited.junit(arguments.junit)]):
         print(f"Wrote {path}", file=sys.stderr if arguments.json else sys.stdout)
-    return NO_FAILURE if audited.status == "passed" else FAILURES_FOUND
+    return NO_FAILURE if audited.status == "passed" else _status(audited.run) or FAILURES_FOUND
 
 
 def audit(arguments: Namespace) -> int:
     keywords = _audit_keywords(arguments) | {"path": arguments.output}
-    audited = api.audit(Path(arguments.model), against=arguments.against and Path(arguments.against), **keywords)
+    audited = api.audit(Path(arguments.model), **keywords)
     return _conclude(audited, audited, arguments)
 
 
 def fix(arguments: Namespace) -> int:
-    keywords = _audit_keywords(arguments) | _given(arguments, ("precision", "overwrite"))
+    keywords = _audit_keywords(arguments) | _given(arguments, ("precision", "overwrite")) | {"path": arguments.run}
     fixed = api.fix(Path(arguments.model), arguments.output, **keywords)
     return _conclude(fixed, fixed.audit, arguments)
 
@@ -217,7 +207,7 @@ def atlas(arguments: Namespace) -> int:
         raise UsageError(f"{arguments.summary} exists already")
     run = api.atlas(arguments.ops, path=arguments.output, **_given(arguments, _SCANNING))
     if arguments.summary:
-        print(f"Wrote {write_file(arguments.summary, support_csv(run._table), overwrite=False)}")
+        print(f"Wrote {write_file(arguments.summary, support_csv(run.table), overwrite=False)}")
     return _finish(run, arguments)
 
 
@@ -234,8 +224,7 @@ def explain(arguments: Namespace) -> int:
     if arguments.as_known is not None:
         print(run.causes_as_known(arguments.as_known or None))
         return NO_FAILURE
-    print(run, run.explain(), sep="\n")
-    _explain_unchecked(run)
+    print(run, run.explain(), *unchecked_lines(run.table), sep="\n")
     return _status(run)
 
 
@@ -252,28 +241,23 @@ def report(arguments: Namespace) -> int:
 
 
 def diff(arguments: Namespace) -> int:
-    changes = api.load(arguments.old).diff(api.load(arguments.new))
-    table = changes._table
-    print(table.provenance, ", ".join(f"{count:,} {kind}" for kind, count in changes.counts.items()), sep="\n")
-    print(changes._comparison.heading, *changes._comparison.caveats, sep="\n")
-    _print_some(list(map(str, changes._comparison.fates)))
-    _print_some(
-        [
-            f"{outcome.change}: {case_title(table, outcome)}: {outcome.message}"
-            for outcome in table.outcomes
-            if outcome.change not in QUIET_CHANGES
-        ]
-    )
+    changes = _open(arguments.old).diff(_open(arguments.new))
+    print(*diff_lines(changes.comparison), sep="\n")
     if arguments.output:
         print(f"Wrote {changes.report(arguments.output)}")
     return FAILURES_FOUND if "newly failing" in changes.counts else NO_FAILURE
+
+
+def history(arguments: Namespace) -> int:
+    print(_open(arguments.run).history.reset_index().to_string(index=False))
+    return NO_FAILURE
 
 
 def merge(arguments: Namespace) -> int:
     run = api.load(arguments.run)
     others = {path: api.load(path) for path in arguments.others}  # a wrong name stops it before any change
     for path, other in others.items():
-        print(f"{path}: {merge_notes(run._table, other._table)}.")
+        print(f"{path}: {run.take_notes(other)}.")
     return NO_FAILURE
 
 
@@ -302,9 +286,7 @@ def doctor(arguments: Namespace) -> int:
 
 
 def selftest(arguments: Namespace) -> int:
-    from trtlab.selftest.runner import run_selftest
-
-    return NO_FAILURE if run_selftest(arguments.checks, arguments.edition, arguments.output) else FAILURES_FOUND
+    return NO_FAILURE if api.run_selftest(arguments.checks, arguments.edition, arguments.output) else FAILURES_FOUND
 
 
 def lab(arguments: Namespace) -> int:

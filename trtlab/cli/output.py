@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 
-class Output:
+class SafeStdout:
     """Stands in for `sys.stdout`. Past a closed pipe the command goes on, to write its files and give its status."""
 
     def __init__(self) -> None:

@@ -82,3 +82,10 @@ def npy_of(array: Array) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, portable(array))
     return buffer.getvalue()
+
+
+def peak_of(array: Array) -> float:
+    """The largest finite magnitude."""
+    array = widen(array)
+    peak = max(array.max(initial=0), -array.min(initial=0))
+    return float(peak if np.isfinite(peak) else np.abs(array[np.isfinite(array)]).max(initial=0))

@@ -5,7 +5,9 @@ from difflib import get_close_matches
 from types import MappingProxyType
 from typing import Any
 
-from trtlab.core.status import Reason
+from trtlab.core.facts import Facts, fact, quoted
+from trtlab.core.status import Reason, Stage
+from trtlab.core.verdict import Verdict, signature_of
 
 
 class TrtlabError(Exception):
@@ -33,29 +35,47 @@ class StoreError(TrtlabError):
 
 
 class WorkerLost(TrtlabError):
-    """A worker died or hung during work on a whole model."""
+    """A worker died or hung. The verdict says how, and what it was doing."""
 
-    def __init__(self, message: str, reason: Reason) -> None:
-        super().__init__(message)
-        self.reason = reason
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict.message)
+        self.verdict = verdict
+
+
+class Stopped(TrtlabError):
+    """A worker was told to stop from outside, as when Jupyter restarts its kernel. That is no case's fault."""
+
+
+class OutOfDate(Exception):
+    """A worker holds a module that has changed on disk, and that it can't safely import again."""
 
 
 class CaseEnded(TrtlabError):
     """A stage can take a case no further. That is the case's result, and no error of the call."""
 
     reason: Reason
-    notes: tuple[str, ...] = ()
+    facts: Facts = ()  # besides the message
+    notes: Facts = ()
 
     def __init__(self, message: str, traceback: str = "", evidence: dict[str, Any] | None = None) -> None:
         super().__init__(message)
         self.traceback = traceback  # of the user's code, where that raised
         self.evidence = evidence or {}
 
+    def verdict(self, stage: Stage) -> Verdict:
+        return Verdict(self.reason, stage, (quoted(self), *self.facts), signature_of(str(self)))
+
 
 class InvalidCase(CaseEnded):
     """A config is well formed but describes no valid program."""
 
     reason = Reason.INVALID_CONFIG
+
+
+class TypeConflict(InvalidCase):
+    """A node's inputs have types that it can't take together, which no other sizes or values would mend."""
+
+    facts = (fact("type_conflict"),)
 
 
 class Rejected(CaseEnded):
@@ -75,6 +95,12 @@ class BuildFailed(CaseEnded):
     """The builder refused a network."""
 
     reason = Reason.BUILDER_REFUSED
+
+
+class NoOutputShape(BuildFailed):
+    """TensorRT can infer no shape for an output, so there is nothing to build."""
+
+    reason = Reason.NO_OUTPUT_SHAPE
 
 
 class RunFailed(CaseEnded):
@@ -106,3 +132,9 @@ def first_line(error: BaseException) -> str:
     """The gist of another library's exception."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     return lines[0] if lines else type(error).__name__
+
+
+def words_for(error: Exception) -> str:
+    if isinstance(error, TrtlabError | OSError):
+        return str(error)
+    return f"trtlab failed unexpectedly with {type(error).__name__}: {error}"

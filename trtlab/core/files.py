@@ -59,19 +59,20 @@ def _data(content: str | bytes) -> bytes:
     return encodable(content).encode() if isinstance(content, str) else content
 
 
+def check_replaceable(path: Path) -> None:
+    """Raises FileTaken for what may never be replaced."""
+    target = path.resolve()  # also through `..` of a folder that is yet to be made
+    if target.is_file() and _is_run(target):
+        raise FileTaken(f"{path} is a run file, and a run is never overwritten; choose another name")
+    if target.exists() and not target.is_file():
+        raise FileTaken(f"can't write to {path}: it is not a file")
+
+
 def _in_the_way(files: Files, folder: Path) -> dict[Path, str | bytes]:
-    """The files that exist, each with what would replace it. Raises UsageError for what may never be replaced."""
-    found = {}
-    for name, content in files.items():
-        path = folder / name
-        target = path.resolve()  # also through `..` of a folder that is yet to be made
-        if target.is_file() and _is_run(target):
-            raise FileTaken(f"{path} is a run file, and a run is never overwritten; choose another name")
-        if target.exists() and not target.is_file():
-            raise FileTaken(f"can't write to {path}: it is not a file")
-        if target.exists():
-            found[path] = content
-    return found
+    """The files that exist, each with what would replace it. Raises FileTaken."""
+    for name in files:
+        check_replaceable(folder / name)
+    return {folder / name: content for name, content in files.items() if (folder / name).resolve().exists()}
 
 
 def differing(files: Files, folder: Path) -> list[Path]:
@@ -125,3 +126,9 @@ def read_toml(path: PathLike) -> dict[str, Any]:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def short(path: Path) -> str:
+    """As seen from the working folder, where it lies in there."""
+    path = path.absolute()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtlab.core.dtypes import DType, Shape, is_float
+from trtlab.core.facts import Facts
 
 _SHOWN_VALUES = 12
 _PLUMBING = ("CONSTANT", "SHAPE", "SHUFFLE", "SQUEEZE", "UNSQUEEZE", "CAST", "IDENTITY")
@@ -106,7 +107,7 @@ class Conversion:
     network: Network
     warnings: str  # what TensorRT complained of, although it went on
     evidence: dict[str, Any] = field(default_factory=dict)  # the converter's own account, as JSON data
-    notes: tuple[str, ...] = ()
+    notes: Facts = ()
     keeps: Any = None  # whatever holds the definition's weights
     joinable: Joinable | None = None
 

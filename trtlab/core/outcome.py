@@ -1,20 +1,24 @@
 """The outcome of one case."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Array
 from trtlab.core.environment import Environment
+from trtlab.core.facts import Facts, find
+from trtlab.core.findings import Finding, ModelFigures
 from trtlab.core.status import FAILURES, Status
 from trtlab.core.values import Config
 from trtlab.core.verdict import Verdict
+from trtlab.core.wording.remarks import LEFT_OUT
 
 Kernel = dict[str, Any]
 """Its name, its type, the dtypes of its inputs and outputs, and the layers fused into it."""
 
+_SLIGHT_ERROR = 10  # tolerances
 SCREENED = "A screened case shared its engine, so it has no build time, size or kernels; an ordinary scan adds them."
 
 
@@ -83,7 +87,7 @@ class Outcome:
     depth: str
     environment: Environment
     verdict: Verdict
-    notes: tuple[str, ...] = ()
+    notes: Facts = ()
     accuracy: Accuracy = field(default=Accuracy())
     build: Build = field(default=Build())
     timing: Timing = field(default=Timing())
@@ -93,6 +97,9 @@ class Outcome:
     digests: Digests = field(default=Digests())
     evidence: dict[str, Any] = field(default_factory=dict)  # layers, values and traceback, as JSON data
     attachments: Attachments = field(default=Attachments())
+    usual_verdict: Verdict | None = None  # at the usual tolerance, where a wider one made a pass of it
+    findings: tuple[Finding, ...] = ()  # of a whole model: failures first, and warnings last
+    figures: ModelFigures = field(default=ModelFigures())
 
     # A run adds these.
     id: int = 0
@@ -100,6 +107,7 @@ class Outcome:
     identity: bytes = b""  # stays when the case is computed again, as its id does not
     tensor_set: str | None = None  # names the given tensors, which the config does not show
     known: str | None = None  # the known issue that covers this failure
+    is_harmless: bool = False  # a node that fails alone, but does no harm in its model
     change: str | None = None  # in a diff, what became of the case
 
     @property
@@ -127,8 +135,25 @@ class Outcome:
         return self.verdict.symptom.pattern.value if self.verdict.symptom else None
 
     @property
+    def is_fault(self) -> bool:
+        """Whether something is wrong, known issues apart. A model that is invalid or disputed can't be served either."""
+        if self.findings:
+            return any(finding.is_fault for finding in self.findings)
+        return self.status in FAILURES and not self.is_harmless
+
+    @property
     def failed(self) -> bool:
-        return self.shown_status in FAILURES
+        return self.is_fault and not self.known and not self.change
+
+    @property
+    def is_slightly_off(self) -> bool:
+        """Whether it is a mismatch so small that it looks like lost accuracy."""
+        return self.status == Status.MISMATCH and (self.error or 0) < _SLIGHT_ERROR
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Whether some of its values were not checked."""
+        return self.status == Status.UNCHECKED or find(self.notes, *LEFT_OUT) is not None
 
     @property
     def is_screened(self) -> bool:
@@ -136,12 +161,27 @@ class Outcome:
 
     @property
     def is_lost(self) -> bool:
-        """Its worker died or was stopped."""
+        """Whether its worker died, or ran out of time."""
         return self.verdict.status in (Status.CRASHED, Status.TIMEOUT)
 
     @property
     def shown_status(self) -> str:
         return self.change or ("known" if self.known else self.status)
+
+    def rejudged(self, multiplier: float) -> "Outcome":
+        """With its tolerance multiplied. A whole model has a limit of its own, and stays as it is."""
+        if self.error is None or self.case.is_model:
+            return self
+        error, usual = self.error / multiplier, self.usual_verdict or self.verdict
+        verdict = usual.at_error(error)
+        is_pass = verdict.status is Status.PASSED
+        return replace(
+            self,
+            verdict=verdict,
+            usual_verdict=usual if is_pass else None,
+            accuracy=replace(self.accuracy, error=error),
+            blame=None if is_pass else self.blame,
+        )
 
     def __repr__(self) -> str:
         return f"<{self.op}: {self.status} at depth {self.depth}{': ' if self.message else ''}{self.message}>"

@@ -7,6 +7,7 @@ from typing import Any
 
 from trtlab.core.dtypes import Array, Dims, DType, Feed, Shape
 from trtlab.core.errors import TrtlabError
+from trtlab.core.facts import Fact, Facts
 from trtlab.core.values import Config
 
 
@@ -52,7 +53,7 @@ class Reference(ABC):
         return None
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Fact]:
         """After a run: what a reader should know of it."""
         return []
 
@@ -108,7 +109,7 @@ class Program:
     constants: dict[str, Array] = field(default_factory=dict)  # with `attrs`, for a converter function
     attrs: Config = field(default_factory=dict)
     quantization: Quantization | None = None
-    notes: tuple[str, ...] = ()
+    notes: Facts = ()
     model_rules: ModelRules | None = None
 
     @property

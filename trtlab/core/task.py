@@ -1,11 +1,14 @@
 """What a worker is asked to do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from trtlab.core.case import Case
 from trtlab.core.environment import Environment
+from trtlab.core.facts import fact
+from trtlab.core.model import ModelParts
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.verdict import Verdict
@@ -18,17 +21,31 @@ class Shipped(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Groundwork:
+    """What is known of a whole model before its own case is judged."""
+
+    parts: ModelParts
+    nodes: Sequence[Outcome] = ()  # of each distinct node, judged alone
+    finds_examples: bool = False  # cut out a subgraph for each fault that no single node shows
+    loss: Verdict | None = None  # set on a second try, after the whole model has cost a worker
+
+
+@dataclass(frozen=True, eq=False)
 class Task:
+    """One case, with all that a worker needs to judge it."""
+
     case: Case
     options: Options  # with depth, edition and driver settled
+    front_end: str  # by name
     converter: Shipped | None = None  # the user's function that the config names
     user_op: Shipped | None = None
-    framework: str = ""  # set for a PyTorch case, whose worker has that loaded; changes with Torch-TensorRT's files
+    framework: str = ""  # set where the case needs workers of its front end's own; changes with that framework's files
     keep_arrays: bool = False
     keep_files: bool = False
     builds: Path | None = None  # where a scan's workers share their builds
     earlier: Outcome | None = None  # still holds if users' code gives the same network and reference outputs
     screening: str = ""  # names the scan, where the case may share its engine with others of it
+    groundwork: Groundwork | None = None  # for a whole model
 
     @property
     def runs_users_code(self) -> bool:
@@ -49,6 +66,6 @@ def first_outcome(task: Task, environment: Environment, verdict: Verdict) -> Out
     """The outcome of a task before anything is measured."""
     depth, arch = task.options.depth or environment.deepest, task.case.settings.arch
     if depth == "run" and arch not in (None, environment.gpu_arch):
-        note = f"An engine for {arch} is not run on this {environment.gpu_arch} GPU."
+        note = fact("other_arch", arch=arch, gpu_arch=environment.gpu_arch)
         return Outcome(task.case, "build", environment, verdict, (note,))
     return Outcome(task.case, depth, environment, verdict)

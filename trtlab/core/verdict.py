@@ -1,8 +1,10 @@
-"""A verdict: how a case ended, as data and as a sentence."""
+"""A verdict: how a case ended, and how that changes with the tolerance."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from trtlab.core.facts import Facts, fact, find, sentence
 from trtlab.core.status import STATUS_OF, Pattern, Reason, Stage, Status
 from trtlab.core.values import encodable
 
@@ -23,16 +25,36 @@ class Symptom:
 class Verdict:
     reason: Reason
     stage: Stage
-    message: str = ""
+    facts: Facts = ()
     signature: str = ""  # equal for cases that end in one way, whatever their sizes and values
     symptom: Symptom | None = None  # of a mismatch
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "message", encodable(self.message))
 
     @property
     def status(self) -> Status:
         return STATUS_OF[self.reason]
+
+    @property
+    def message(self) -> str:
+        return sentence(self.facts)
+
+    def at_error(self, error: float) -> "Verdict":
+        """The verdict on the same values, under a tolerance of which their worst error is this multiple.
+
+        Both the judge and a rejudged run decide by this, so a factor on the tolerance means the same in either.
+        """
+        if error <= 1:
+            return Verdict(Reason.WITHIN_TOLERANCE, Stage.COMPARING)
+        size = (fact("times_tolerance", ratio=error),) if math.isfinite(error) else ()
+        if self.status is Status.PASSED:
+            unknown_look = Symptom(Pattern.OTHER)
+            return Verdict(Reason.WRONG_VALUES, Stage.COMPARING, (fact("some_value"), *size), symptom=unknown_look)
+        if not size:
+            return self
+        if find(self.facts, "stored"):  # its words hold the figures of another tolerance
+            return replace(self, facts=(fact("some_value"), *size))
+        # How many values are wrong now, only the values themselves could tell.
+        kept = (old for old in self.facts if old.code != "wrong_count")
+        return replace(self, facts=tuple(size[0] if old.code == "times_tolerance" else old for old in kept))
 
 
 def signature_of(complaint: str) -> str:

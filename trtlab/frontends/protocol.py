@@ -1,33 +1,205 @@
-"""What trtlab asks of a front end."""
+"""The two contracts that keep each source format within its own folder."""
 
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from trtlab.core.case import Case
+from trtlab.core.case import Case, Subject
 from trtlab.core.dtypes import Dims
+from trtlab.core.environment import Environment
+from trtlab.core.findings import Change
+from trtlab.core.literals import Call
+from trtlab.core.model import Model
 from trtlab.core.network import Conversion
+from trtlab.core.origin import OpOrigin
+from trtlab.core.outcome import Outcome
 from trtlab.core.program import Program
+from trtlab.core.values import Config
 from trtlab.space.op import Op
+from trtlab.space.params import Param
 from trtlab.trt.edition import TensorRT
 
 Converter = Callable[[TensorRT, Program], Conversion]
 """Raises Rejected."""
+Tell = Callable[[str], None]
+"""Is told what long work is doing, in words that follow "while". A timeout counts from their last change."""
 
 
-class FrontEnd(Protocol):
+@dataclass(frozen=True, eq=False)
+class UsersPart:
+    """The user's own code in the cases of an op, such as its definition or their registered converters."""
+
+    title: str
+    payload: Any  # is pickled for `FrontEnd.install`; None if the user has added nothing
+    functions: Collection[Any]  # those in the payload that travel as they are in memory
+    origin: OpOrigin
+
+
+@dataclass(frozen=True)
+class Standalone:
+    """A test that needs no trtlab."""
+
+    needs: str  # the packages, in words
+    code: str
+
+
+class FrontEnd(ABC):
+    """What every front end does: it names its ops, prepares their programs, and offers converters."""
+
+    name: str
+    is_framework = False  # its cases need workers of their own, and are in an atlas only when asked for
+
+    @abstractmethod
     def op_names(self, with_grid: bool = False) -> list[str]:
         """All of its ops, or those that have a default grid."""
 
+    @abstractmethod
     def op(self, name: str) -> Op | None: ...
 
+    @abstractmethod
     def output_shapes(self, case: Case) -> list[Dims | None]:
         """Checks an op's case without drawing its data. Raises InvalidCase."""
 
+    @abstractmethod
     def prepare(self, case: Case) -> Iterator[Program]:
         """Forms of the case's program, to try until the converter takes one. Raises InvalidCase."""
 
+    @abstractmethod
     def converters(self, op: str) -> dict[str, Converter]:
         """Those that it has built in, by name."""
 
-    def files(self, program: Program) -> dict[str, bytes]:
-        """The program and its inputs, for other tools."""
+    @abstractmethod
+    def files(self, program: Program, outcome: Outcome, shape_inputs: Collection[str]) -> dict[str, bytes]:
+        """The program and its inputs, for other tools. TensorRT takes the values of `shape_inputs` for shapes."""
+
+    @abstractmethod
+    def standalone_test(self, outcome: Outcome, tolerance: float) -> Standalone:
+        """For a bug report, from an outcome that has its files. Raises UsageError."""
+
+    def op_of(self, case: Case) -> Op:
+        op = self.op(case.op)
+        assert op
+        return op
+
+    def claims(self, name: str) -> bool:
+        """Whether a name is spelt like one of its ops, whether or not there is such an op."""
+        return self.op(name) is not None
+
+    def check_installed(self) -> None:
+        """Raises UnavailableError."""
+        return None
+
+    def versions(self) -> dict[str, str]:
+        """Of the packages that can change its results."""
+        return {}
+
+    def tools_title(self, environment: Environment) -> str:
+        """The TensorRT that its cases meet, and what else converts them."""
+        return environment.title
+
+    def conformance(self, keywords: Mapping[str, Any]) -> list[Case] | list[str]:
+        """The cases of its format's own test suite, or the ops whose default grids hold them."""
+        return []
+
+    def check_request(self, case: Case, function: Any, converters: Iterable[Any]) -> None:
+        """Raises UsageError where the user's function under test, or a converter of theirs, does not suit a case."""
+        return None
+
+    def is_users_op(self, op: str) -> bool:
+        return False
+
+    def users_part(self, op: str, function: Any, scripts: tuple[str, ...]) -> UsersPart | None:
+        """As it is now. All ops that are not the user's own share one. `scripts` are files for workers to run."""
+        return None
+
+    def load(self) -> None:
+        """In a framework's worker, before its first case. Raises UnavailableError."""
+        return None
+
+    def install(self, payload: Any) -> None:
+        """In a worker, before each case: take in the payload of the user's part, or None where there is none."""
+        return None
+
+
+ModelSource = Any
+"""A model as a user gives it: a path, or an object of a front end's own."""
+
+
+@dataclass(frozen=True)
+class FixOrder:
+    """What to change in a copy of a model."""
+
+    case: Case
+    precision: str | None  # to cast to
+    target: float  # the error that a cast must stay within
+    refused: frozenset[str]  # nodes that may get a last resort
+    pinned: frozenset[str]  # nodes that must stay fp32
+    mark: str  # to write into the copy, so that a later fix knows whose copy it is
+
+
+@dataclass(frozen=True)
+class FixedCopy:
+    model: bytes
+    changes: list[Change]
+    narrowed: set[str]  # the nodes that now compute in 16 bits
+    last_resort_ops: frozenset[str]  # a node of one of these can be rewritten once it is known to be refused
+
+
+class ModelFrontEnd(FrontEnd):
+    """What a front end that takes whole models does besides. `core.model.Model` is the rest of this contract."""
+
+    model_settings: dict[str, Param]  # of a model that is judged as one program
+
+    @abstractmethod
+    def takes(self, source: object) -> bool:
+        """Whether an object in memory is one of its models."""
+
+    @abstractmethod
+    def title_of(self, source: ModelSource) -> str:
+        """What a model in memory is called."""
+
+    @abstractmethod
+    def read(self, source: ModelSource) -> Subject:
+        """The model with its weights, under its title. Raises UsageError."""
+
+    @abstractmethod
+    def source_of(self, model: bytes) -> ModelSource:
+        """A model as the object that users know."""
+
+    @abstractmethod
+    def source_code(self, model: bytes) -> Call:
+        """Python that gives that object."""
+
+    @abstractmethod
+    def files_of(self, path: Path) -> list[Path]:
+        """A model's own file, and those of its weights."""
+
+    @abstractmethod
+    def model_config(self, keywords: Mapping[str, Any]) -> Config:
+        """A value for each of `model_settings`. Raises UsageError."""
+
+    @abstractmethod
+    def check_case(self, case: Case) -> None:
+        """Raises UsageError for a tensor or size that does not fit the model, or a truth that can't stand for it."""
+
+    @abstractmethod
+    def is_cut_out_node(self, model: bytes) -> bool:
+        """Whether a model is a single node that trtlab cut out of another, as an exported test holds one."""
+
+    @abstractmethod
+    def open(self, model: bytes, tell: Tell) -> Model:
+        """In a worker. Raises InvalidCase."""
+
+    @abstractmethod
+    def op_keywords(self, node: Case) -> Config:
+        """The keywords that give a node's operator the same attributes, shapes and small constants."""
+
+    @abstractmethod
+    def fix(self, order: FixOrder, tell: Tell) -> FixedCopy:
+        """In a worker. Raises InvalidCase."""
+
+    @abstractmethod
+    def mark_of(self, path: Path) -> str | None:
+        """The mark in a file that `fix` wrote; None for any other file."""

@@ -1,45 +1,83 @@
 """Finding the front end of an op or a case."""
 
+import os
+from typing import Any
+
 from trtlab.core.case import Case
 from trtlab.core.environment import Environment
 from trtlab.core.errors import InvalidCase, UsageError, unknown
 from trtlab.frontends.onnx.front_end import OnnxFrontEnd
 from trtlab.frontends.paddle.front_end import PaddleFrontEnd
-from trtlab.frontends.protocol import FrontEnd
-from trtlab.frontends.torch.front_end import TorchFrontEnd, is_torch_op
-from trtlab.frontends.torch.own_code import OwnCode
+from trtlab.frontends.protocol import FrontEnd, ModelFrontEnd
+from trtlab.frontends.torch.front_end import TorchFrontEnd
 from trtlab.frontends.user.front_end import UserFrontEnd
 from trtlab.frontends.user.op import UserOp
 from trtlab.space.op import Op
 
-_USERS, _ONNX, _TORCH = UserFrontEnd(), OnnxFrontEnd(), TorchFrontEnd()
-_BUILT_IN: tuple[FrontEnd, ...] = (PaddleFrontEnd(), _ONNX, _TORCH)
-_FRONT_ENDS: tuple[FrontEnd, ...] = (_USERS, *_BUILT_IN)
+_USERS, _ONNX = UserFrontEnd(), OnnxFrontEnd()
+_BUILT_IN: tuple[FrontEnd, ...] = (PaddleFrontEnd(), _ONNX, TorchFrontEnd())
+FRONT_ENDS: tuple[FrontEnd, ...] = (_USERS, *_BUILT_IN)
+MODEL_FRONT_END: ModelFrontEnd = _ONNX
 
 
-def define(user_op: UserOp | OwnCode) -> None:
-    """Register a user's op, or their part in the PyTorch cases that follow. Defining it again replaces it."""
-    if isinstance(user_op, OwnCode):
-        return _TORCH.define(user_op)
-    name = user_op.name
+def define(name: str, *arguments: Any) -> None:
+    """Declare a user's op from the arguments of `define_op`. Declaring it again replaces it."""
     if not isinstance(name, str) or not name.isidentifier():
         raise UsageError(f"an op's name must be like a Python name, not {name!r}")
     if any(front_end.op(name) for front_end in _BUILT_IN):
         raise UsageError(f"{name} is one of trtlab's own ops; choose another name")
-    return _USERS.define(user_op)
+    _USERS.install(UserOp(name, *arguments))
 
 
-def user_op_named(name: str) -> UserOp | None:
-    return _USERS.declared.get(name)
+def front_end_named(name: str) -> FrontEnd:
+    return next(front_end for front_end in FRONT_ENDS if front_end.name == name)
+
+
+def claimant_of(op: str) -> FrontEnd | None:
+    """The front end whose op this would be. A saved run may hold an op that this process lacks."""
+    return next((front_end for front_end in FRONT_ENDS if front_end.claims(op)), None)
+
+
+def is_framework_op(op: str) -> bool:
+    return any(front_end.is_framework and front_end.claims(op) for front_end in FRONT_ENDS)
+
+
+def is_users_op(op: str) -> bool:
+    return front_end_of_op(op).is_users_op(op)
+
+
+def takes_functions() -> bool:
+    """Whether a framework is installed in which the user can write a function to test."""
+    return any(front_end.is_framework and front_end.op_names() for front_end in FRONT_ENDS)
+
+
+def is_model(subject: object) -> bool:
+    """Whether a call's subject is a model, as opposed to an op's name or a function."""
+    if not isinstance(subject, str):
+        return isinstance(subject, os.PathLike) or MODEL_FRONT_END.takes(subject)
+    is_function = is_framework_op(subject) and not subject.lower().endswith((".onnx", ".toml"))
+    return not is_function and ("." in subject or "/" in subject or os.sep in subject)
+
+
+def versions() -> dict[str, str]:
+    return {name: version for front_end in FRONT_ENDS for name, version in front_end.versions().items()}
+
+
+def import_torch_tensorrt() -> Any:
+    """Import Torch-TensorRT in this process, also where there is no GPU, so that converters can be written here."""
+    front_end_named("torch").check_installed()
+    from trtlab.frontends.torch import stand_ins
+
+    return stand_ins.import_torch_tensorrt()
 
 
 def op_names(with_grid: bool = False) -> list[str]:
     """Users' ops, the catalog, ONNX's operators, then PyTorch's functions: all, or those that have a default grid."""
-    return [name for front_end in _FRONT_ENDS for name in front_end.op_names(with_grid)]
+    return [name for front_end in FRONT_ENDS for name in front_end.op_names(with_grid)]
 
 
 def find_op(name: str) -> Op | None:
-    return next(filter(None, (front_end.op(name) for front_end in _FRONT_ENDS)), None)
+    return next(filter(None, (front_end.op(name) for front_end in FRONT_ENDS)), None)
 
 
 def get_op(name: str) -> Op:
@@ -48,17 +86,17 @@ def get_op(name: str) -> Op:
     raise unknown("op", name, op_names())
 
 
-def _owner(op: str) -> FrontEnd:
+def front_end_of_op(op: str) -> FrontEnd:
     get_op(op)
-    return next(front_end for front_end in _FRONT_ENDS if front_end.op(op))
+    return next(front_end for front_end in FRONT_ENDS if front_end.op(op))
 
 
 def front_end_of(case: Case) -> FrontEnd:
-    return _owner(case.op) if case.is_op else _ONNX
+    return front_end_of_op(case.op) if case.is_op else MODEL_FRONT_END
 
 
 def converter_names(op: str) -> list[str]:
-    return list(_owner(op).converters(op))
+    return list(front_end_of_op(op).converters(op))
 
 
 def check_converter(op: str, name: str) -> None:
@@ -74,8 +112,7 @@ def check_converter(op: str, name: str) -> None:
 
 def tools_title(environment: Environment, op: str) -> str:
     """The TensorRT that a case of this op meets, and what else converts it."""
-    release = environment.packages.get("torch-tensorrt")
-    return f"{environment.title} with Torch-TensorRT {release}" if release and is_torch_op(op) else environment.title
+    return (claimant_of(op) or MODEL_FRONT_END).tools_title(environment)
 
 
 def is_valid(case: Case) -> bool:

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from trtlab.core.dtypes import Array, is_float
+from trtlab.core.facts import Facts, fact
 from trtlab.judge.tolerance import Tolerance
 
 
@@ -26,12 +27,13 @@ class Comparison:
     def worst(self) -> tuple[int, ...]:
         return tuple(int(index) for index in np.unravel_index(self.ratios.argmax(), self.ratios.shape))
 
-    def describe(self, limit: float) -> str:
+    def facts(self, limit: float) -> Facts:
+        """What is wrong, where each tolerance is multiplied by `limit`."""
         expected, actual = (_number(array[self.worst]) for array in (self.expected, self.actual))
-        size = f" ({self.ratio:.3g} times the tolerance)" if np.isfinite(self.ratio) else ""
         return (
-            f"{int((self.ratios > limit).sum())} of {self.ratios.size} values are wrong; "
-            f"at {list(self.worst)} expected {expected}, got {actual}{size}"
+            fact("wrong_count", wrong=int((self.ratios > limit).sum()), size=self.ratios.size),
+            fact("worst_value", place=self.worst, expected=expected, actual=actual),
+            *([fact("times_tolerance", ratio=self.ratio / limit)] if np.isfinite(self.ratio) else []),
         )
 
 

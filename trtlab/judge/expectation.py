@@ -68,7 +68,7 @@ class Expectation:
         """
         instead = instead or {}
         outputs = [instead.get(index, output) for index, output in enumerate(self.outputs)]
-        first = Measurement(outputs, actual, self.bounds(actual, outputs), self.options.tolerance)
+        first = Measurement(outputs, actual, self.bounds(actual, outputs))
         if first.passes or not first.could_be_the_references_fault or self._in_float64 is None:
             return first
         # The float64 answer may come from another implementation, whose own faults must not slip in.
@@ -80,7 +80,7 @@ class Expectation:
             else narrow
             for index, (narrow, wide) in enumerate(zip(outputs, self._in_float64, strict=True))
         ]
-        return Measurement(expected, actual, self.bounds(actual, expected), self.options.tolerance)
+        return Measurement(expected, actual, self.bounds(actual, expected))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class Measurement:
     expected: list[Array]
     actual: list[Array]
     bounds: list[Bounds]
-    limit: float  # the user's multiplier of every tolerance
+    limit: float = 1.0  # a factor on every tolerance
 
     @cached_property
     def comparisons(self) -> tuple[Comparison, ...]:
@@ -112,8 +112,7 @@ class Measurement:
     def could_be_the_references_fault(self) -> bool:
         """Whether moving the expected values as far as they may have drifted could make all outputs pass."""
         return all(
-            self._ratio(index, self.bounds[index].drift.plus(self.bounds[index].passing)) <= max(self.limit, 1)
-            for index in self.failing
+            self._ratio(index, self.bounds[index].drift.plus(self.bounds[index].passing)) <= 1 for index in self.failing
         )
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 
 from trtlab.core.dtypes import FLOAT32, Array, Dims, is_float
 from trtlab.core.errors import UsageError
+from trtlab.core.facts import Fact, Facts, fact, quoted
 from trtlab.core.network import TensorInfo
 from trtlab.core.options import Options
 from trtlab.core.outcome import Accuracy
@@ -21,9 +22,6 @@ from trtlab.judge.expectation import Expectation, Measurement
 from trtlab.judge.patterns import how_shapes_differ, symptom_of
 
 _PRECEDENCE = (Status.WRONG_SHAPE, Status.MISMATCH, Status.DISPUTED, Status.UNCHECKED, Status.PASSED)
-LOST_ACCURACY = "; the layers match without their 16-bit rounding, so this is lost accuracy"
-_LOOSE = "With the tolerance that you set, zeros would pass as well."
-_HAS_NAN = "Some of the outputs' values are NaN, in the reference too."
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class NoValues:
     verdict: Verdict
     shapes: list[Dims] | None = None  # where these at least are certain
     is_final: bool = False  # an engine's values would not settle it either
+    origin: str | None = None  # the node whose layer gave none
 
 
 Outputs = dict[str, list[Array] | NoValues]
@@ -47,8 +46,9 @@ class Judgement:
     verdict: Verdict
     comparisons: tuple[Comparison, ...] = ()
     point: str = ""  # the one that decided
-    notes: tuple[str, ...] = ()
+    notes: Facts = ()
     is_final: bool = False
+    usual_verdict: Verdict | None = None  # at the usual tolerance, where a wider one made a pass of it
 
     @property
     def worst(self) -> Comparison | None:
@@ -61,8 +61,8 @@ class Judgement:
         return Accuracy(self.worst.ratio / limit, absolute, max(comparison.max_rel for comparison in self.comparisons))
 
 
-def _judgement(reason: Reason, message: str = "", comparisons: tuple[Comparison, ...] = ()) -> Judgement:
-    return Judgement(Verdict(reason, Stage.COMPARING, message), comparisons)
+def _judgement(reason: Reason, *facts: Fact, comparisons: tuple[Comparison, ...] = ()) -> Judgement:
+    return Judgement(Verdict(reason, Stage.COMPARING, facts), comparisons)
 
 
 def _agree(first: Dims, second: Dims) -> bool:
@@ -90,7 +90,7 @@ class Judge:
             self._obstacle = str(error)
         self.notes = program.reference.notes if self._expectations else []
         if any(output.dtype is not None and output.dtype == np.float64 for output in program.outputs):
-            self.notes.append("TensorRT narrows float64 to fp32, which is accepted.")
+            self.notes.append(fact("float64_narrowed"))
 
     def allowing_tf32(self, positions: Sequence[int]) -> "Judge | None":
         """One that holds these outputs to TF32's tolerance; None if none of them is held to fp32's."""
@@ -118,13 +118,30 @@ class Judge:
         status = min((judgement.verdict.status for judgement in judgements), key=_PRECEDENCE.index)
         peers = [judgement for judgement in judgements if judgement.verdict.status == status]
         chosen = max(peers, key=lambda judgement: judgement.worst.ratio if judgement.worst else 0)
-        return replace(chosen, comparisons=tuple(item for judgement in peers for item in judgement.comparisons))
+        chosen = replace(chosen, comparisons=tuple(item for judgement in peers for item in judgement.comparisons))
+        return chosen if self._options.tolerance == 1 else self._at_the_factor(chosen, outputs, unrounded)
+
+    def _at_the_factor(self, usual: Judgement, outputs: Outputs, unrounded: Unrounded | None) -> Judgement:
+        """Applies the user's factor last, and by the error alone, as a run that is rejudged must."""
+        factor, actual = self._options.tolerance, outputs[usual.point]
+        if usual.worst is None or isinstance(actual, NoValues):
+            return usual
+        verdict, expectation = usual.verdict.at_error(usual.worst.ratio / factor), self._expectations[usual.point]
+        is_comparable = [array.shape for array in actual] == [array.shape for array in expectation.outputs]
+        measured = replace(expectation.measure(actual), limit=factor) if is_comparable else None
+        if verdict.status is Status.PASSED:
+            notes = (fact("loose_tolerance"),) if measured and measured.zeros_would_pass else ()
+            return replace(usual, verdict=verdict, notes=usual.notes + notes, usual_verdict=usual.verdict)
+        if usual.verdict.status is Status.PASSED and measured:  # the values are at hand, so more can be said of them
+            is_rounding = _passes(expectation, partial(unrounded, usual.point) if unrounded else None, {}, factor)
+            verdict = self._located(self._diagnosed(measured, is_rounding), usual.point).verdict
+        return replace(usual, verdict=verdict)
 
     def _located(self, judgement: Judgement, point: str) -> Judgement:
         verdict, feeds = judgement.verdict, self._program.feeds
-        if verdict.message and len(feeds) > 1:
-            shapes = ", ".join(str(list(array.shape)) for array in feeds[point].values())
-            verdict = replace(verdict, message=f"at the {point} shape {shapes}: {verdict.message}")
+        if verdict.facts and len(feeds) > 1:
+            where = fact("at_shapes", point=point, shapes=[array.shape for array in feeds[point].values()])
+            verdict = replace(verdict, facts=(where, *verdict.facts))
         return replace(judgement, verdict=verdict, point=point)
 
     def _at(
@@ -133,7 +150,7 @@ class Judge:
         if wrong := self._wrong_types(infos):
             return wrong
         if point not in self._expectations:
-            return _judgement(Reason.NO_REFERENCE, self._obstacle or "")
+            return _judgement(Reason.NO_REFERENCE, quoted(self._obstacle or ""))
         expectation = self._expectations[point]
         if isinstance(actual, NoValues):
             shapes = actual.shapes or [info.shape or () for info in infos]
@@ -145,7 +162,7 @@ class Judge:
         if isinstance(actual, NoValues):
             return Judgement(actual.verdict, is_final=actual.is_final)
         if self._obstacle:
-            return _judgement(Reason.NO_REFERENCE, self._obstacle)
+            return _judgement(Reason.NO_REFERENCE, quoted(self._obstacle))
         measured = expectation.measure(actual)
         if measured.passes:
             return self._unfit_to_serve(measured) or self._pass(measured)
@@ -155,7 +172,7 @@ class Judge:
         is_right_unrounded = _passes(expectation, again, {})
         if is_right_unrounded and (passed := self._pass_as_a_whole(measured)):
             return self._unfit_to_serve(measured) or passed
-        return self._weigh_rounding(failure, measured, is_right_unrounded)
+        return self._weigh_rounding(measured, is_right_unrounded)
 
     def _unfit_to_serve(self, measured: Measurement) -> Judgement | None:
         """For a model or its node, infinity or NaN is no pass even where the types leave no other answer."""
@@ -167,16 +184,14 @@ class Judge:
                 continue
             drift = drift_of(wanted, got)
             if drift.infinities and not rules.may_overflow:
-                message = (
-                    f"{self._output(index)} overflows {got.dtype.name}: {drift.infinities} of {got.size} values "
-                    f"become infinite, as they reach {drift.peak:.3g}"
-                )
+                sizes = {"count": drift.infinities, "size": got.size, "peak": drift.peak}
+                overflow = fact("output_overflows", output=self._output(index), dtype=got.dtype.name, **sizes)
                 symptom = Symptom(Pattern.NON_FINITE, "infinite where it should be finite")
                 ratios = np.where(np.isinf(got) & np.isfinite(wanted), np.inf, 0)
-                verdict = Verdict(Reason.LOST_ACCURACY, Stage.COMPARING, message, symptom=symptom)
+                verdict = Verdict(Reason.LOST_ACCURACY, Stage.COMPARING, (overflow,), symptom=symptom)
                 return Judgement(verdict, (Comparison(wanted, got, ratios, np.inf, np.inf),))
             if got.size and np.isnan(got).all():
-                return _judgement(Reason.INCONCLUSIVE, f"{self._output(index)} is all NaN, in the reference too")
+                return _judgement(Reason.INCONCLUSIVE, fact("all_nan", output=self._output(index)))
         return None
 
     def _pass_as_a_whole(self, measured: Measurement) -> Judgement | None:
@@ -189,20 +204,22 @@ class Judge:
         if any(drift.exceeds(limits[index] * options.tolerance) for index, drift in drifts.items()):
             return None
         error = max(drift.error for drift in drifts.values())
-        note = f"Single values differ by the 16-bit rounding of many layers; the relative L2 error is {error:.2g}."
-        return replace(_judgement(Reason.WITHIN_TOLERANCE), notes=(note,))
+        return replace(_judgement(Reason.WITHIN_TOLERANCE), notes=(fact("deep_rounding", error=error),))
 
-    def _output(self, index: int) -> str:
-        return f"output {index}" if len(self._program.outputs) > 1 else "the output"
+    def _output(self, index: int) -> int | None:
+        """An output's position, which only a program with several needs to name."""
+        return index if len(self._program.outputs) > 1 else None
 
     def _wrong_types(self, infos: list[TensorInfo]) -> Judgement | None:
         outputs = self._program.outputs
         if outputs and len(infos) != len(outputs):
-            return _judgement(Reason.OUTPUT_COUNT, f"the network has {len(infos)} outputs, expected {len(outputs)}")
+            return _judgement(Reason.OUTPUT_COUNT, fact("output_count", actual=len(infos), expected=len(outputs)))
         for index, (info, output) in enumerate(zip(infos, outputs, strict=False)):
             if output.dtype is not None and info.dtype != (FLOAT32 if output.dtype == np.float64 else output.dtype):
-                message = f"{self._output(index)} has type {info.dtype.name}, expected {output.dtype.name}"
-                return _judgement(Reason.OUTPUT_TYPE, message)
+                types = fact(
+                    "output_type", output=self._output(index), actual=info.dtype.name, expected=output.dtype.name
+                )
+                return _judgement(Reason.OUTPUT_TYPE, types)
         return None
 
     def _wrong_shapes(
@@ -210,44 +227,45 @@ class Judge:
     ) -> Judgement | None:
         for index, (shape, wanted) in enumerate(zip(shapes, expected, strict=True)):
             if index not in skip and not _agree(shape, wanted.shape):
-                message = f"{self._output(index)} has shape {list(shape)}, expected {list(wanted.shape)}"
+                sizes = fact("output_shape", output=self._output(index), actual=shape, expected=wanted.shape)
                 return Judgement(
-                    Verdict(Reason.OUTPUT_SHAPE, Stage.COMPARING, message, how_shapes_differ(shape, wanted.shape))
+                    Verdict(Reason.OUTPUT_SHAPE, Stage.COMPARING, (sizes,), how_shapes_differ(shape, wanted.shape))
                 )
         return None
 
     def _pass(self, measured: Measurement) -> Judgement:
-        passed = _judgement(Reason.WITHIN_TOLERANCE, "", measured.comparisons)
+        passed = _judgement(Reason.WITHIN_TOLERANCE, comparisons=measured.comparisons)
         meaningless, options = measured.zeros_would_pass, self._options
         if not meaningless:
             has_nan = self._program.model_rules and any(np.isnan(array).any() for array in measured.expected)
-            return replace(passed, notes=(_HAS_NAN,)) if has_nan else passed
-        if options.rtol is not None or options.atol is not None or options.tolerance > 1:
-            return replace(passed, notes=(_LOOSE,))
-        return _judgement(
-            Reason.INCONCLUSIVE, f"{self._output(meaningless[0])} is so near zero that zeros would pass as well"
-        )
+            return replace(passed, notes=(fact("nan_in_reference"),)) if has_nan else passed
+        if options.rtol is not None or options.atol is not None:
+            return replace(passed, notes=(fact("loose_tolerance"),))
+        return _judgement(Reason.INCONCLUSIVE, fact("zeros_pass", output=self._output(meaningless[0])))
 
     def _mismatch(self, measured: Measurement) -> Judgement:
         index = measured.failing[0]
-        prefix = f"output {index}: " if len(measured.comparisons) > 1 else ""
-        message = prefix + measured.comparisons[index].describe(measured.limit)
-        return _judgement(Reason.WRONG_VALUES, message, measured.comparisons)
+        where = [fact("in_output", output=index)] if len(measured.comparisons) > 1 else []
+        facts = measured.comparisons[index].facts(measured.limit)
+        return _judgement(Reason.WRONG_VALUES, *where, *facts, comparisons=measured.comparisons)
 
-    def _weigh_rounding(self, failure: Judgement, measured: Measurement, is_right_unrounded: bool) -> Judgement:
-        message = failure.verdict.message
+    def _weigh_rounding(self, measured: Measurement, is_right_unrounded: bool) -> Judgement:
         if measured.is_within_fp32_rounding or (is_right_unrounded and measured.is_within_rounding):
-            message += "; these inputs cancel so far that rounding alone can do that, so try others"
-            return _judgement(Reason.INCONCLUSIVE, message, failure.comparisons)
+            facts = (*self._mismatch(measured).verdict.facts, fact("cancelling_inputs"))
+            return _judgement(Reason.INCONCLUSIVE, *facts, comparisons=measured.comparisons)
+        return self._diagnosed(measured, is_right_unrounded)
+
+    def _diagnosed(self, measured: Measurement, is_right_unrounded: bool) -> Judgement:
+        """A mismatch, with the pattern of its wrong values."""
+        facts = self._mismatch(measured).verdict.facts
         worst = max(measured.comparisons, key=lambda comparison: comparison.ratio)
         symptom = symptom_of(worst.expected, worst.actual, worst.ratios / measured.limit, is_right_unrounded)
         if symptom.detail:
-            message += f"; {self._output(measured.comparisons.index(worst))} is {symptom.detail}"
+            facts += (fact("symptom", output=self._output(measured.comparisons.index(worst)), detail=symptom.detail),)
         if is_right_unrounded:
-            verdict = Verdict(Reason.LOST_ACCURACY, Stage.COMPARING, message + LOST_ACCURACY, symptom=symptom)
-        else:
-            verdict = Verdict(Reason.WRONG_VALUES, Stage.COMPARING, message, symptom=symptom)
-        return replace(failure, verdict=verdict)
+            facts += (fact("lost_accuracy"),)
+        reason = Reason.LOST_ACCURACY if is_right_unrounded else Reason.WRONG_VALUES
+        return Judgement(Verdict(reason, Stage.COMPARING, facts, symptom=symptom), measured.comparisons)
 
     def _appeal(
         self,
@@ -271,7 +289,7 @@ class Judge:
                 judgement = self._by_deviation(failure, expectation, deviation, followed, actual, unrounded)
             if judgement and not (judgement.verdict.status in FAILURES and reference.doubt):
                 return judgement
-        return _judgement(Reason.NO_REFERENCE, reference.doubt) if reference.doubt else None
+        return _judgement(Reason.NO_REFERENCE, quoted(reference.doubt)) if reference.doubt else None
 
     def _by_deviation(
         self,
@@ -292,28 +310,25 @@ class Judge:
             return None
         measured = expectation.measure(actual, instead)
         if not measured.passes:
-            return self._weigh_rounding(self._mismatch(measured), measured, _passes(expectation, unrounded, instead))
-        message = _excused(failure, deviation)
+            return self._weigh_rounding(measured, _passes(expectation, unrounded, instead))
+        facts = (*failure.verdict.facts, fact("follows_onnx", reason=deviation.reason))
         if unknown := [index for index in followed if index not in deviation.outputs and actual[index].size]:
-            message += f"; nothing gives the values of {self._output(unknown[0])} at that shape"
-            return _judgement(Reason.NO_REFERENCE, message)
-        return _judgement(Reason.REFERENCE_DEVIATES, message, failure.comparisons)
-
-
-def _excused(failure: Judgement, deviation: Deviation) -> str:
-    return f"{failure.verdict.message}; TensorRT follows ONNX here: {deviation.reason}"
+            return _judgement(Reason.NO_REFERENCE, *facts, fact("no_second_opinion", output=self._output(unknown[0])))
+        return _judgement(Reason.REFERENCE_DEVIATES, *facts, comparisons=failure.comparisons)
 
 
 def _without_values(failure: Judgement, deviation: Deviation, actual: NoValues) -> Judgement:
     """A dispute about a shape must not vouch for other nodes, of which no value was seen."""
     if deviation.is_whole_program and actual.verdict.reason is Reason.UNDEFINED:
-        message = f"{_excused(failure, deviation)}; no values were compared, as {actual.verdict.message}"
-        return _judgement(Reason.REFERENCE_DEVIATES, message)
+        excuse = (fact("follows_onnx", reason=deviation.reason), fact("not_compared"))
+        return _judgement(Reason.REFERENCE_DEVIATES, *failure.verdict.facts, *excuse, *actual.verdict.facts)
     return Judgement(actual.verdict, is_final=actual.is_final)
 
 
-def _passes(expectation: Expectation, unrounded: _UnroundedHere, instead: dict[int, Array]) -> bool:
+def _passes(expectation: Expectation, unrounded: _UnroundedHere, instead: dict[int, Array], limit: float = 1) -> bool:
     if unrounded is None or isinstance(outputs := unrounded(), NoValues):
         return False
     shapes = [instead.get(index, output).shape for index, output in enumerate(expectation.outputs)]
-    return [output.shape for output in outputs] == shapes and expectation.measure(outputs, instead).passes
+    return [output.shape for output in outputs] == shapes and replace(
+        expectation.measure(outputs, instead), limit=limit
+    ).passes

@@ -1,12 +1,16 @@
 """The tensors that users give, in place of drawn ones."""
 
+import zipfile
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from trtlab.core.dtypes import BFLOAT16, FLOAT32, Array, DType, is_float
 from trtlab.core.errors import InvalidCase, UsageError
+from trtlab.core.facts import Fact, fact
+from trtlab.core.files import PathLike, user_path
 from trtlab.core.values import Config
 from trtlab.space.op import Op
 
@@ -50,9 +54,9 @@ def check_values(name: str, values: Array, dtype: DType) -> None:
         raise UnfitValues(f"{name} is fed as {dtype.name}, which can't hold its value {changed.flat[0]}")
 
 
-def overflow_notes(given: Mapping[str, Array], fed: Mapping[str, Array]) -> list[str]:
+def overflow_notes(given: Mapping[str, Array], fed: Mapping[str, Array]) -> list[Fact]:
     return [
-        f"Some values of {name} are too large for {fed[name].dtype.name}, and are fed as infinity or NaN."
+        fact("fed_as_infinity", tensor=name, dtype=fed[name].dtype.name)
         for name, values in given.items()
         if np.count_nonzero(~np.isfinite(fed[name])) > np.count_nonzero(~np.isfinite(values))
     ]
@@ -76,3 +80,36 @@ def implied_config(op: Op, fixed: Config, tensors: dict[str, Array]) -> Config:
         if not follows_precision:
             implied["input_dtype"] = op.parse("input_dtype", dtype.name)
     return {name: value for name, value in implied.items() if name in op.params}
+
+
+_RANGE_FORMS = "n, (min, max) or (min, opt, max)"
+
+
+def ranges_of(dims: Any) -> dict[str, list[int]]:
+    """The min, opt and max of each symbolic dimension. Raises UsageError. With `(min, max)`, the engine is tuned for the max."""
+    if not isinstance(dims, Mapping | None):
+        raise UsageError(f"dims must be a dict from names to {_RANGE_FORMS}, not {dims!r:.80}")
+    ranges: dict[str, list[int]] = {}
+    for symbol, given in (dims or {}).items():
+        sizes = list(given) if isinstance(given, list | tuple) else [given]
+        are_counts = all(isinstance(size, Integral) and not isinstance(size, bool) and int(size) >= 0 for size in sizes)
+        if not are_counts or not 1 <= len(sizes) <= 3:
+            raise UsageError(f"the size of {symbol} must be {_RANGE_FORMS} in whole numbers, not {given!r:.80}")
+        if sizes != sorted(sizes):
+            raise UsageError(f"the sizes of {symbol} must not fall from min to max, as {given} do")
+        ranges[symbol] = [int(sizes[0]), int(sizes[min(1, len(sizes) - 1)]), int(sizes[-1])]
+    return ranges
+
+
+def input_sets(tensors: Any) -> list[dict[str, Array]]:
+    """From one dict of named arrays, or a list of them."""
+    sets = tensors if isinstance(tensors, list | tuple) else [tensors]
+    return [arrays for arrays in map(as_tensors, sets) if arrays]
+
+
+def read_tensors(path: PathLike) -> dict[str, Array]:
+    """A model's inputs by name."""
+    try:
+        return dict(np.load(user_path(path)).items())
+    except (ValueError, AttributeError, EOFError, zipfile.BadZipFile):
+        raise UsageError(f"{path} must be named arrays, as numpy.savez writes them") from None

@@ -8,6 +8,7 @@ import numpy as np
 from trtlab.core.case import Case
 from trtlab.core.dtypes import BOOL, FLOAT32, PRECISIONS, Array, Dims, DType, Feed, Shape, is_float
 from trtlab.core.errors import require, unknown
+from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.limits import MAX_TENSOR_ELEMENTS
 from trtlab.core.values import Config
 from trtlab.space.data import Operand, fill
@@ -34,7 +35,7 @@ class Data:
     constants: dict[str, Array]
     feeds: dict[str, Feed]
     profile: dict[str, tuple[Shape, Shape, Shape]]
-    notes: tuple[str, ...]
+    notes: Facts
 
 
 def element_type(config: Config) -> DType:
@@ -118,7 +119,7 @@ def draw(op: Op, case: Case, layout: Layout) -> Data:
     main = next(iter(points))
     notes = overflow_notes(case.tensors, feeds[main] | constants)
     if op.note and (note := op.note(config, points[main])):
-        notes.append(note)
+        notes.append(quoted(note))
     if config["dynamic"] and not profile:
-        notes.append("No other batch size is valid for this config, so its shapes are static.")
+        notes.append(fact("stays_static"))
     return Data(constants, feeds, profile, tuple(notes))

@@ -12,9 +12,9 @@ from trtlab.core.errors import Rejected
 from trtlab.core.network import Conversion, Joinable, Parts, is_side_by_side
 from trtlab.core.program import Program
 from trtlab.core.values import Config
-from trtlab.network.reader import OriginReader, read_network
 from trtlab.trt.edition import TensorRT, tensorrt_dtype
 from trtlab.trt.net import Net, release_weights
+from trtlab.trt.network.reader import OriginReader, read_network
 
 ConverterFunction = Callable[[Any, dict[str, Any], Config], Any]
 """Takes the network definition, the inputs by name and the attributes, and returns the output tensors."""

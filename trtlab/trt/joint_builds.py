@@ -9,9 +9,9 @@ import numpy as np
 from trtlab.core.case import Settings
 from trtlab.core.network import Conversion, Joinable, Network
 from trtlab.core.program import Program
-from trtlab.network.products import has_products
 from trtlab.trt.build import InputRange, configure, input_ranges
 from trtlab.trt.edition import TensorRT
+from trtlab.trt.network.products import has_products
 from trtlab.trt.shared_builds import is_fully_read
 
 _MAX_WEIGHT_BYTES = 2**20

@@ -1,10 +1,9 @@
 """Finding out what this machine can do with one edition of TensorRT."""
 
 import platform
-from importlib.metadata import distributions, version
+from importlib.metadata import distributions
 
 import numpy as np
-import onnxruntime
 
 from trtlab.core.environment import Environment
 from trtlab.core.errors import RunFailed, UnavailableError
@@ -43,7 +42,6 @@ def probe(edition: str, driver_name: str, gpu_index: int) -> Environment:
             raise UnavailableError(_too_old(edition, device) or str(error)) from None
         if obstacle and edition != "rtx":  # it can't build either
             raise UnavailableError(obstacle)
-    packages = {name: version(name) for name in ("onnx", "numpy")}
     return Environment(
         edition,
         tensorrt.trt.__version__,
@@ -56,12 +54,7 @@ def probe(edition: str, driver_name: str, gpu_index: int) -> Environment:
         device.cuda_version if device else None,
         archs,
         sorted(tensorrt.trt.BuilderFlag.__members__),
-        {
-            "trtlab": __version__,
-            **packages,
-            "onnxruntime": onnxruntime.__version__,
-            "python": platform.python_version(),
-        },
+        {"trtlab": __version__, "numpy": np.__version__, "python": platform.python_version()},
         caveat,
     )
 

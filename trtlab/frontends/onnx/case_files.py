@@ -22,7 +22,3 @@ def input_files(program: Program) -> dict[str, bytes]:
         for name, value in feed.items()
     }
     return files | {"inputs.json": json.dumps([encoded]).encode()}
-
-
-def model_files(program: Program) -> dict[str, bytes]:
-    return {"model.onnx": program.source.SerializeToString()}

@@ -7,6 +7,7 @@ import onnx
 
 from trtlab.core.case import Settings
 from trtlab.core.dtypes import Shape
+from trtlab.core.outcome import Outcome
 from trtlab.core.program import Program
 from trtlab.frontends.onnx.case_files import stems_of
 from trtlab.frontends.onnx.error_models import has_products
@@ -17,11 +18,14 @@ _POINTS = ("min", "opt", "max")
 _LOOSENESS = 4  # Polygraphy has no rule for sums
 
 
-def commands(
-    serialized: bytes, program: Program, settings: Settings, edition: str, shape_inputs: Collection[str]
-) -> str:
-    """`shape_inputs` are those whose values TensorRT takes for a shape."""
-    model = onnx.ModelProto.FromString(serialized)
+def model_files(program: Program, outcome: Outcome, shape_inputs: Collection[str]) -> dict[str, bytes]:
+    """The model, and the commands that run it. TensorRT takes the values of `shape_inputs` for shapes."""
+    text = _commands(program, outcome.case.settings, outcome.environment.edition, shape_inputs)
+    return {"model.onnx": program.source.SerializeToString(), "commands.txt": text.encode()}
+
+
+def _commands(program: Program, settings: Settings, edition: str, shape_inputs: Collection[str]) -> str:
+    model = program.source
     ranges, feed = _ranges(model, program, shape_inputs), program.main_feed
     trtexec = shlex.join(_trtexec(ranges, {name: f"{stem}.bin" for name, stem in stems_of(feed).items()}, settings))
     types = {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}

@@ -1,45 +1,54 @@
 """The ONNX front end, and what it shares with the others that lower their ops to ONNX."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cache
+from typing import Any
+
+import onnx
+import onnxruntime
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Dims
+from trtlab.core.literals import Call
+from trtlab.core.model import Model
+from trtlab.core.outcome import Outcome
 from trtlab.core.program import Program
+from trtlab.core.values import Config
 from trtlab.frontends.onnx import lowering, operators
-from trtlab.frontends.onnx.case_files import input_files, model_files
+from trtlab.frontends.onnx.case_files import input_files
+from trtlab.frontends.onnx.commands import model_files
+from trtlab.frontends.onnx.conformance import conformance_cases
 from trtlab.frontends.onnx.graph import dims_of
-from trtlab.frontends.onnx.model import model_programs
+from trtlab.frontends.onnx.model import MODEL_SETTINGS, model_config, model_programs
+from trtlab.frontends.onnx.models import fixing, reading
+from trtlab.frontends.onnx.models.keywords import op_keywords
+from trtlab.frontends.onnx.models.lifting import is_cut_out_node
+from trtlab.frontends.onnx.models.opened import OnnxModel
 from trtlab.frontends.onnx.operators.from_schema import make_op
 from trtlab.frontends.onnx.operators.schema import versions
 from trtlab.frontends.onnx.parser import parse, parse_fixed
-from trtlab.frontends.protocol import Converter
+from trtlab.frontends.onnx.standalone import model_source, standalone_test
+from trtlab.frontends.protocol import Converter, FrontEnd, ModelFrontEnd, Standalone, Tell
 from trtlab.space.op import Op
 
 
-class LowersToOnnx(ABC):
+class LowersToOnnx(FrontEnd):
     """A front end whose ops add nodes to a `Graph`."""
 
-    @abstractmethod
-    def op(self, name: str) -> Op | None: ...
-
-    def _op_of(self, case: Case) -> Op:
-        op = self.op(case.op)
-        assert op
-        return op
-
     def output_shapes(self, case: Case) -> list[Dims | None]:
-        return [dims_of(output) for output in lowering.outline(self._op_of(case), case).model.graph.output]
+        return [dims_of(output) for output in lowering.outline(self.op_of(case), case).model.graph.output]
 
     def prepare(self, case: Case) -> Iterator[Program]:
-        yield lowering.lower(self._op_of(case), case)
+        yield lowering.lower(self.op_of(case), case)
 
     def converters(self, op: str) -> dict[str, Converter]:
         return {"onnx": parse, "fixed": parse_fixed}
 
-    def files(self, program: Program) -> dict[str, bytes]:
-        return input_files(program) | model_files(program)
+    def files(self, program: Program, outcome: Outcome, shape_inputs: Collection[str]) -> dict[str, bytes]:
+        return input_files(program) | model_files(program, outcome, shape_inputs)
+
+    def standalone_test(self, outcome: Outcome, tolerance: float) -> Standalone:
+        return standalone_test(outcome, tolerance)
 
 
 @cache
@@ -47,8 +56,11 @@ def _operator(name: str) -> Op:
     return make_op(name, *operators.DECLARED.get(name, ("other", None)))
 
 
-class OnnxFrontEnd(LowersToOnnx):
+class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
     """ONNX's operators by name, and whole models."""
+
+    name = "onnx"
+    model_settings = MODEL_SETTINGS
 
     def op_names(self, with_grid: bool = False) -> list[str]:
         return sorted(name for name in versions() if name in operators.DECLARED or not with_grid)
@@ -58,3 +70,33 @@ class OnnxFrontEnd(LowersToOnnx):
 
     def prepare(self, case: Case) -> Iterator[Program]:
         return super().prepare(case) if case.is_op else model_programs(case)
+
+    def versions(self) -> dict[str, str]:
+        return {"onnx": onnx.__version__, "onnxruntime": onnxruntime.__version__}
+
+    def conformance(self, keywords: Mapping[str, Any]) -> list[Case]:
+        return list(conformance_cases(model_config(keywords)))
+
+    def takes(self, source: object) -> bool:
+        return isinstance(source, onnx.ModelProto)
+
+    def source_of(self, model: bytes) -> onnx.ModelProto:
+        return onnx.ModelProto.FromString(model)
+
+    def source_code(self, model: bytes) -> Call:
+        return model_source(self.source_of(model))
+
+    def open(self, model: bytes, tell: Tell) -> Model:
+        return OnnxModel(model, tell)
+
+    def op_keywords(self, node: Case) -> Config:
+        return op_keywords(node, self.op_of(node))
+
+    title_of = staticmethod(reading.title_of)
+    read = staticmethod(reading.read_model)
+    files_of = staticmethod(reading.files_of)
+    model_config = staticmethod(model_config)
+    check_case = staticmethod(reading.check_case)
+    is_cut_out_node = staticmethod(is_cut_out_node)
+    fix = staticmethod(fixing.fix)
+    mark_of = staticmethod(fixing.mark_of)

@@ -1,4 +1,4 @@
-"""A whole ONNX model as one program."""
+"""An ONNX model as one program, to be judged value by value as an op is."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -11,7 +11,8 @@ from onnx import helper, numpy_helper
 
 from trtlab.core.case import Case, Kind
 from trtlab.core.dtypes import Array, Feed, Shape, is_float
-from trtlab.core.errors import InvalidCase, UsageError, require, unknown
+from trtlab.core.errors import InvalidCase, TypeConflict, UsageError, require, unknown
+from trtlab.core.facts import fact
 from trtlab.core.program import ModelRules, Program
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.drawn_inputs import domain_of_input
@@ -107,8 +108,7 @@ class Inputs:
         self.sizes = {
             symbol: self._shapes[value.name][axis] for value in inputs for axis, symbol in symbols_of(value).items()
         }
-        sizes = ", ".join(f"{symbol}={size}" for symbol, size in self._assumed.items())
-        self.notes = [f"Assumed sizes: {sizes}. Set others with dims."] if sizes else []
+        self.notes = [fact("assumed_sizes", sizes=self._assumed)] if self._assumed else []
         self.notes += overflow_notes(given, self.feed)
 
     def _shape(self, value: onnx.ValueInfoProto) -> Shape:
@@ -175,22 +175,21 @@ def _program(original: onnx.ModelProto, case: Case, inputs: Inputs, frozen: tupl
         graph.input.remove(value)
         graph.initializer.append(numpy_helper.from_array(inputs.feed[value.name], value.name))
     feed = {name: array for name, array in inputs.feed.items() if name not in frozen}
-    notes = [*inputs.notes, f"Frozen to constants: {', '.join(frozen)}."] if frozen else [*inputs.notes]
+    notes = [*inputs.notes, fact("frozen", tensors=frozen)] if frozen else [*inputs.notes]
     model = inlined(written)
     try:
         model = _inferred_at(model, feed)
     except Unsound as objection:
         if case.expected is None:  # a model whose outputs are given is valid, whatever inference finds
             model = _despite(objection, model, feed)
-            complaint = _located(objection, model)
-            notes.append(f"ONNX Runtime runs it, although ONNX's shape inference objects: {complaint}")
+            notes.append(fact("inference_objects", text=_located(objection, model)))
     for output, inferred in zip(graph.output, model.graph.output, strict=True):
         if inferred.type.tensor_type.elem_type:  # the parser needs it, and a lifted node states none
             output.type.tensor_type.elem_type = inferred.type.tensor_type.elem_type
     profile = {name: shapes for name, shapes in context.profile.items() if name in feed}
     program = onnx_program(model, case.settings.precision, Data({}, {"opt": feed}, profile, tuple(notes)), {})
     computing = sum(node.op_type != "Constant" for node in model.graph.node)
-    rules = ModelRules(case.subject.kind is Kind.MODEL, context.makes_a_mask, computing >= _DEEP)
+    rules = ModelRules(case.subject.kind is Kind.PROGRAM, context.makes_a_mask, computing >= _DEEP)
     # The parser must meet the symbolic sizes, and expands local functions in its own way.
     is_as_written = not written.functions and not any(map(symbols_of, graph.input))
     return replace(program, source=model if is_as_written else written, model_rules=None if case.expected else rules)
@@ -223,8 +222,10 @@ def _despite(objection: Unsound, model: onnx.ModelProto, feed: Feed) -> onnx.Mod
     try:
         partly = infer_leniently(model)
     except Unsound as wrong_type:
-        raise InvalidCase(_located(wrong_type, model)) from None
-    outputs = None if objection.is_about_types else OnnxReference(model).onnx_runtimes_outputs(feed)
+        raise TypeConflict(_located(wrong_type, model)) from None
+    if objection.is_about_types:
+        raise TypeConflict(_located(objection, model))
+    outputs = OnnxReference(model).onnx_runtimes_outputs(feed)
     if outputs is None:
         raise InvalidCase(_located(objection, model))
     floats = [array.dtype for array in feed.values() if is_float(array.dtype)]

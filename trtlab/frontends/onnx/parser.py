@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from trtlab.core.errors import Rejected
+from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.network import Conversion
 from trtlab.core.program import Program
 from trtlab.frontends.onnx.graph import custom_ops
@@ -46,17 +47,19 @@ def parse_fixed(tensorrt: TensorRT, program: Program) -> Conversion:
     """After the rewrites of `trtlab fix`. Raises Rejected."""
     model = tidied(program.source)
     done = rewrite(model, is_refused=lambda node: True)
-    notes = (*map(str, done.changes), *(f"To rewrite {node}, {need}." for node, need in done.needs.items()))
+    notes = (
+        *map(quoted, done.changes),
+        *(fact("rewrite_needs", node=node, need=need) for node, need in done.needs.items()),
+    )
     conversion = parse(tensorrt, replace(program, source=model))
     return replace(conversion, notes=notes + conversion.notes)
 
 
-def opset_notes(model: onnx.ModelProto) -> tuple[str, ...]:
+def opset_notes(model: onnx.ModelProto) -> Facts:
     """The parser takes any opset without a word."""
     first, last = _DOCUMENTED_OPSETS[0], _DOCUMENTED_OPSETS[-1]
     return tuple(
-        f"Opset {opset.version} is beyond the {first} to {last} that TensorRT's parser supports, "
-        "so it may ignore what is particular to that opset."
+        fact("undocumented_opset", opset=opset.version, first=first, last=last)
         for opset in model.opset_import
         if opset.domain in ("", "ai.onnx") and opset.version not in _DOCUMENTED_OPSETS
     )

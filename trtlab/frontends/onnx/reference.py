@@ -15,6 +15,7 @@ import onnxruntime
 
 from trtlab.core.dtypes import Array, Feed, is_float, widen
 from trtlab.core.errors import InvalidCase, first_line
+from trtlab.core.facts import Fact, fact
 from trtlab.core.program import Deviation, NoReference, Reference
 from trtlab.frontends.onnx import deviations
 from trtlab.frontends.onnx.graph import all_nodes
@@ -180,7 +181,5 @@ class OnnxReference(Reference):
         return self.objection and f"{self.objection}, and ONNX's evaluator differs from TensorRT"
 
     @property
-    def notes(self) -> list[str]:
-        return (
-            ["ONNX Runtime can't run this program, so ONNX's reference evaluator stands in."] if self._refusal else []
-        )
+    def notes(self) -> list[Fact]:
+        return [fact("evaluator_stands_in")] if self._refusal else []

@@ -2,22 +2,15 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import onnx
 import onnx.inliner
 
 from trtlab.core.errors import InvalidCase, first_line
+from trtlab.core.facts import Fact, fact, quoted
+from trtlab.core.findings import Finding, FindingKind
 from trtlab.frontends.onnx.graph import all_graphs, all_nodes, bodies, sources_of
 from trtlab.frontends.onnx.inference import opset_of
-
-
-@dataclass(frozen=True)
-class Flaw:
-    """A way in which a file is no sound graph."""
-
-    node: str | None
-    message: str
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -109,7 +102,7 @@ def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
     return tidy
 
 
-def flaws_of(model: onnx.ModelProto) -> list[Flaw]:
+def flaws_of(model: onnx.ModelProto) -> list[Finding]:
     """Of a tidied model: values that come from nowhere or twice, and nodes that don't fit their operator."""
     graph = model.graph
     context = onnx.checker.C.CheckerContext()
@@ -118,17 +111,17 @@ def flaws_of(model: onnx.ModelProto) -> list[Flaw]:
     defined = {value.name for value in (*graph.input, *graph.initializer)}
     defined |= {sparse.values.name for sparse in graph.sparse_initializer}
     produced = {name for node in graph.node for name in node.output}
-    flaws = []
+    flaws: list[tuple[str | None, Fact]] = []
     for node in graph.node:
         for name in (name for name in sources_of(node) if name not in defined):
-            why = "is computed from this node's own output" if name in produced else "nothing in the model gives"
-            flaws.append(Flaw(node.name, f"it reads {name}, which {why}"))
-        flaws += [Flaw(node.name, f"it gives {name}, which exists already") for name in node.output if name in defined]
+            flaws.append((node.name, fact("circular_input" if name in produced else "dangling_input", tensor=name)))
+        flaws += [(node.name, fact("repeated_output", tensor=name)) for name in node.output if name in defined]
         defined.update(filter(None, node.output))
         if complaint := _complaint(node, context):
-            flaws.append(Flaw(node.name, complaint))
+            flaws.append((node.name, quoted(complaint)))
     missing = (value.name for value in graph.output if value.name not in defined)
-    return flaws + [Flaw(None, f"nothing in the model gives its output {name}") for name in missing]
+    flaws += [(None, fact("missing_output", tensor=name)) for name in missing]
+    return [Finding(FindingKind.MALFORMED, node, (flaw,)) for node, flaw in flaws]
 
 
 def _complaint(node: onnx.NodeProto, context: onnx.checker.C.CheckerContext) -> str:

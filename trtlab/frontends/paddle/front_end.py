@@ -46,6 +46,8 @@ NATIVE: dict[str, ConverterFunction] = {
 
 
 class PaddleFrontEnd(LowersToOnnx):
+    name = "paddle"
+
     def op_names(self, with_grid: bool = False) -> list[str]:
         return list(CATALOG)
 

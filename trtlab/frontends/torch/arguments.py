@@ -13,7 +13,7 @@ from trtlab.core.dtypes import FLOAT32, PRECISIONS, Array, DType, is_float
 from trtlab.core.errors import InvalidCase, UsageError, unknown
 from trtlab.core.values import Config
 from trtlab.frontends.torch import opinfo
-from trtlab.frontends.torch.calls import Call, Tensor
+from trtlab.frontends.torch.calls import Tensor, TorchCall
 from trtlab.frontends.torch.functions import DECLARED
 from trtlab.frontends.torch.lookup import find_function
 from trtlab.frontends.torch.ops import NO_ARGUMENTS, USUAL_SHAPE
@@ -77,7 +77,7 @@ def _drawn(case: Case, names: list[str]) -> dict[str, Operand]:
     return {name: Operand(tuple(shapes.get(name, usual))) for name in names}
 
 
-def named_call(op: Op, case: Case) -> Call:
+def named_call(op: Op, case: Case) -> TorchCall:
     """Of one of PyTorch's own functions. Raises InvalidCase."""
     kind, _, name = op.name.partition(".")
     found = find_function(name)
@@ -90,7 +90,7 @@ def named_call(op: Op, case: Case) -> Call:
         case = replace(case, tensors={second if key == "y" else key: array for key, array in case.tensors.items()})
         operands = _with_given(case, declared)
         placed = DECLARED[name][1].arrange({key: Tensor(key) for key in operands}, arguments)
-        return Call(found[1], found[0], operands, *placed)
+        return TorchCall(found[1], found[0], operands, *placed)
     if sample := case.config["opinfo"]:
         if sample not in opinfo.samples(name):
             raise InvalidCase(f"PyTorch {torch.__version__} has no such sample of {name}")
@@ -98,10 +98,10 @@ def named_call(op: Op, case: Case) -> Call:
     names = list(dict.fromkeys(["x", *case.tensors, *(case.config["other_shapes"] or ())]))
     keywords = {key: Tensor(key) for key in names if key not in _BY_POSITION} | arguments
     placed_tensors = tuple(Tensor(key) for key in _BY_POSITION if key in names)
-    return Call(found[1], found[0], _with_given(case, _drawn(case, names)), placed_tensors, keywords)
+    return TorchCall(found[1], found[0], _with_given(case, _drawn(case, names)), placed_tensors, keywords)
 
 
-def own_call(op: Op, case: Case, function: Callable[..., Any]) -> Call:
+def own_call(op: Op, case: Case, function: Callable[..., Any]) -> TorchCall:
     """A parameter that has neither a value nor a default is a tensor. `x` also names the first. Raises UsageError."""
     arguments = arguments_of(op, case.config)
     try:
@@ -130,7 +130,7 @@ def own_call(op: Op, case: Case, function: Callable[..., Any]) -> Call:
     given = tensors | arguments
     leading = list(itertools.takewhile(lambda name: name in given and _takes_a_position(named[name]), named))
     operands = _with_given(case, _drawn(case, [*(tensor.name for tensor in tensors.values()), *rest]))
-    return Call(function, None, operands, (*map(given.pop, leading), *map(Tensor, rest)), given)
+    return TorchCall(function, None, operands, (*map(given.pop, leading), *map(Tensor, rest)), given)
 
 
 def _takes_a_position(parameter: inspect.Parameter) -> bool:

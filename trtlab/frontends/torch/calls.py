@@ -28,7 +28,7 @@ def filled(value: Any, tensors: Mapping[str, Any]) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class TorchCall:
     function: Callable[..., Any]
     spelling: str | None  # of a function of PyTorch's own, as a script would write it
     operands: dict[str, Operand]

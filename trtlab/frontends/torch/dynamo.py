@@ -15,12 +15,13 @@ from unittest import mock
 
 import torch
 
+from trtlab.core.case import name_of
 from trtlab.core.errors import FellBack, Rejected, TrtlabError, UnavailableError, first_line, unknown
 from trtlab.core.network import Conversion
 from trtlab.core.program import Program
 from trtlab.frontends.torch import install, stand_ins
 from trtlab.frontends.torch.arguments import as_argument
-from trtlab.frontends.torch.own_code import is_built_in, name_of, place_of
+from trtlab.frontends.torch.own_code import is_built_in, place_of
 from trtlab.trt.convert import conversion_of
 from trtlab.trt.edition import TensorRT, joined
 

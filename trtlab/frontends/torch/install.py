@@ -7,9 +7,9 @@ from importlib import metadata
 from pathlib import Path
 
 from trtlab.core.errors import UnavailableError
+from trtlab.core.facts import Fact, fact
 
 TESTED_RELEASES = ("2.13",)
-UNTESTED = "trtlab is tested only with Torch-TensorRT"
 HOW_TO_INSTALL = 'run make lab-torch in a trtlab checkout, or pip install ".[torch]" in an environment of its own'
 
 
@@ -51,10 +51,10 @@ def versions() -> dict[str, str]:
     return found | {"torch-tensorrt": release()}
 
 
-def untested_warning() -> str | None:
+def untested_warning() -> Fact | None:
     if ".".join(release().split(".")[:2]) in TESTED_RELEASES:
         return None
-    return f"{UNTESTED} {' and '.join(TESTED_RELEASES)}, and this is {release()}."
+    return fact("untested_release", tested=TESTED_RELEASES, release=release())
 
 
 def stamp() -> str:

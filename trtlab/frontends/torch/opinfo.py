@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from trtlab.core.errors import InvalidCase
-from trtlab.frontends.torch.calls import Call, Tensor
+from trtlab.frontends.torch.calls import Tensor, TorchCall
 from trtlab.frontends.torch.lookup import find_function
 from trtlab.frontends.torch.tensors import to_array
 from trtlab.space.data import Operand
@@ -61,7 +61,7 @@ class _Operands:
         raise InvalidCase("no plain value")
 
 
-def _words(call: Call) -> str:
+def _words(call: TorchCall) -> str:
     shapes = " ".join(
         f"{name}:{operand.dtype or ''}{list(operand.shape)}".replace(" ", "") for name, operand in call.operands.items()
     )
@@ -69,13 +69,13 @@ def _words(call: Call) -> str:
 
 
 @cache
-def samples(name: str) -> dict[str, Call]:
+def samples(name: str) -> dict[str, TorchCall]:
     """By a description of each. A function that takes no floats is sampled on the first type that it does take."""
     found = find_function(name)
     if found is None:
         return {}
     spelling, function = found
-    calls: dict[str, Call] = {}
+    calls: dict[str, TorchCall] = {}
     for info in _infos().get(name, ()):
         supported = [dtype for dtype in (torch.float32, torch.int64, torch.bool) if info.supports_dtype(dtype, "cpu")]
         for dtype in supported[:1]:
@@ -90,6 +90,6 @@ def samples(name: str) -> dict[str, Call]:
                 except InvalidCase:
                     continue
                 if operands.found:
-                    call = Call(function, spelling, operands.found, arguments, keywords)
+                    call = TorchCall(function, spelling, operands.found, arguments, keywords)
                     calls.setdefault(_words(call), call)
     return calls

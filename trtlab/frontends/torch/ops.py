@@ -6,7 +6,7 @@ from typing import Any
 
 from trtlab.core.dtypes import PRECISIONS
 from trtlab.core.values import Config, plain
-from trtlab.frontends.torch.functions.declaration import Declaration
+from trtlab.frontends.torch.functions.declaration import FunctionGrid
 from trtlab.space.data import Operand
 from trtlab.space.op import Op, setting
 from trtlab.space.params import SHAPE, SHAPES, SIZE, TEXT, Param, ValueType, size
@@ -69,7 +69,7 @@ def _attribute(values: Sequence[Any]) -> Param:
     return replace(_ARGUMENT, default=listed[0], values=tuple(listed) if len(listed) > 1 else ())
 
 
-def declared_op(name: str, family: str, declaration: Declaration) -> Op:
+def declared_op(name: str, family: str, declaration: FunctionGrid) -> Op:
     params = {key: _attribute(values) for key, values in declaration.arguments.items()}
     params["input_shape"] = size(*declaration.shapes) if any(declaration.shapes) else _OWN_SHAPES["input_shape"]
     params |= {key: size(*values) for key, values in declaration.sizes.items()}

@@ -20,14 +20,6 @@ _REGISTRY = "torch_tensorrt.dynamo.conversion._ConverterRegistry"
 _CUSTOM_OPS = "torch._library.custom_ops"
 
 
-def name_of(function: Any) -> str:
-    return getattr(function, "__name__", type(function).__name__).strip("<>")
-
-
-def op_name_of(function: Any) -> str:
-    return f"{name_of(function)}()"
-
-
 def is_built_in(function: Any) -> bool:
     function = function.func if isinstance(function, partial) else function
     return (getattr(function, "__module__", None) or "").partition(".")[0] in ("torch_tensorrt", "torch")

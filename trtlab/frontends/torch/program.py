@@ -14,7 +14,7 @@ from trtlab.core.errors import InvalidCase, Rejected, UsageError, first_line, re
 from trtlab.core.program import ErrorModel, Input, Output, Program
 from trtlab.core.values import Config
 from trtlab.frontends.torch.arguments import arguments_of
-from trtlab.frontends.torch.calls import Call
+from trtlab.frontends.torch.calls import TorchCall
 from trtlab.frontends.torch.error_models import error_model
 from trtlab.frontends.torch.reference import EagerReference, refusal
 from trtlab.frontends.torch.tensors import numpy_dtype, outputs_of, to_tensor, torch_dtype
@@ -26,7 +26,7 @@ from trtlab.space.op import Op, Shapes
 class Model(torch.nn.Module):
     """Takes the runtime inputs in order, holds the constant ones, and returns a flat tuple."""
 
-    def __init__(self, call: Call, names: list[str], constants: dict[str, Array], precision: str) -> None:
+    def __init__(self, call: TorchCall, names: list[str], constants: dict[str, Array], precision: str) -> None:
         super().__init__()
         self._call, self._names, self._constants = call, names, list(constants)
         self.function: Any = call.function
@@ -46,8 +46,8 @@ class Model(torch.nn.Module):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    call: Call
+class TorchSource:
+    call: TorchCall
     config: Config
     example: tuple[Any, ...]  # the inputs that it was traced with
     traced: Any  # the ExportedProgram, or the exception that torch.export raised
@@ -60,7 +60,9 @@ class Source:
         return self.traced
 
 
-def _layout(op: Op, case: Case, call: Call, check: Callable[[dict[str, Operand], Shapes], Any]) -> tuple[Op, Layout]:
+def _layout(
+    op: Op, case: Case, call: TorchCall, check: Callable[[dict[str, Operand], Shapes], Any]
+) -> tuple[Op, Layout]:
     """The call's operands hold the given tensors already."""
     first = next(iter(call.operands), "x")
     call_op = replace(
@@ -69,7 +71,7 @@ def _layout(op: Op, case: Case, call: Call, check: Callable[[dict[str, Operand],
     return call_op, lay_out(call_op, replace(case, tensors={}), check)
 
 
-def shapes_on_meta(op: Op, case: Case, call: Call) -> list[Dims | None]:
+def shapes_on_meta(op: Op, case: Case, call: TorchCall) -> list[Dims | None]:
     """Tensors with no data can't crash this process. They let some invalid calls through, for a worker to find."""
 
     def shapes(operands: dict[str, Operand], sizes: Shapes) -> list[Dims | None]:
@@ -93,7 +95,7 @@ def shapes_on_meta(op: Op, case: Case, call: Call) -> list[Dims | None]:
     return shapes(layout.operands, next(iter(layout.points.values())))
 
 
-def torch_program(op: Op, case: Case, call: Call) -> Program:
+def torch_program(op: Op, case: Case, call: TorchCall) -> Program:
     """Raises InvalidCase."""
     config, precision = case.config, case.settings.precision
 
@@ -115,7 +117,7 @@ def torch_program(op: Op, case: Case, call: Call) -> Program:
     reference = EagerReference(model, feed)
     # Export takes a size of 0 or 1 for a constant, so it sees the largest shapes.
     example = tuple(map(to_tensor, data.feeds.get("max", feed).values()))
-    source = Source(call, config, example, _export(model, example, feed, data.profile))
+    source = TorchSource(call, config, example, _export(model, example, feed, data.profile))
     inputs = [Input(name, array.dtype, layout.dims(name)) for name, array in feed.items()]
     outputs = declared_outputs(source, precision == "tf32")
     attrs = {name: config[name] for name in config if name in arguments_of(op, config)}
@@ -144,7 +146,7 @@ def _export(model: Model, example: tuple[Any, ...], feed: Feed, profile: dict[st
         return error
 
 
-def declared_outputs(source: Source, allows_tf32: bool) -> list[Output]:
+def declared_outputs(source: TorchSource, allows_tf32: bool) -> list[Output]:
     if isinstance(source.traced, Exception):
         return []
     specs, nodes = source.traced.graph_signature.output_specs, source.traced.graph.output_node().args[0]

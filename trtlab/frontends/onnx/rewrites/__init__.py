@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from trtlab.core.audit import Change
+from trtlab.core.findings import Change
 from trtlab.frontends.onnx.graph import all_graphs, all_nodes, constants_of, sources_of
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.rewrites import defined, moving, pointwise, quantizing, reducing, sequences, windowed
-from trtlab.frontends.onnx.rewrites.site import Rule, Scope, Site, Unfixable
+from trtlab.frontends.onnx.rewrites.site import RewriteRule, Site, Unfixable, VisibleValues
 from trtlab.frontends.onnx.skeleton import declared_values, inferred_skeleton
 from trtlab.frontends.onnx.tidying import names_in, prune, replace_nodes
 
@@ -47,15 +47,17 @@ class _Pass:
         self.changes: list[Change] = []
         self.needs: dict[str, str] = {}
         self._is_refused = is_refused
-        self._visit(model.graph, inferred_skeleton(model), Scope({}, {}, {}, set(), names_in(model), opset_of(model)))
+        self._visit(
+            model.graph, inferred_skeleton(model), VisibleValues({}, {}, {}, set(), names_in(model), opset_of(model))
+        )
         if self.changes:
             model.ir_version = max(model.ir_version, 4)  # from then on, a weight need not be an input too
             for graph in reversed(list(all_graphs(model.graph))):
                 del graph.value_info[:]
                 prune(graph)
 
-    def _visit(self, graph: onnx.GraphProto, inferred: onnx.GraphProto, outer: Scope) -> None:
-        scope = Scope(
+    def _visit(self, graph: onnx.GraphProto, inferred: onnx.GraphProto, outer: VisibleValues) -> None:
+        scope = VisibleValues(
             outer.values | declared_values(inferred),
             outer.constants | dict(constants_of(graph)),
             outer.producers | {name: node for node in graph.node for name in node.output},
@@ -75,7 +77,7 @@ class _Pass:
         if len(self.changes) > count:
             replace_nodes(graph, nodes)
 
-    def _rewritten(self, node: onnx.NodeProto, scope: Scope) -> Site | None:
+    def _rewritten(self, node: onnx.NodeProto, scope: VisibleValues) -> Site | None:
         for rule in RULES:
             if node.op_type not in rule.ops or node.domain or _mark(rule) in node.doc_string:
                 continue
@@ -95,12 +97,12 @@ class _Pass:
         return None
 
 
-def _mark(rule: Rule) -> str:
+def _mark(rule: RewriteRule) -> str:
     """On the nodes that a rule wrote, so that it never takes them again."""
     return f"trtlab fix: {rule.change}."
 
 
-def _connect(site: Site, outputs: Sequence[str], rule: Rule) -> None:
+def _connect(site: Site, outputs: Sequence[str], rule: RewriteRule) -> None:
     """Give the new nodes the old one's output names, and the one that gives the first of those its name."""
     original, made = site.original, {name for node in site.nodes for name in node.output}
     renamed: dict[str, str] = {}

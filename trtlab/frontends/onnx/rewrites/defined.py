@@ -5,7 +5,7 @@ import onnx.inliner
 from onnx import helper
 
 from trtlab.frontends.onnx.graph import IR_VERSION, all_graphs
-from trtlab.frontends.onnx.rewrites.site import Rule, Site, Unfixable
+from trtlab.frontends.onnx.rewrites.site import RewriteRule, Site, Unfixable
 
 
 def _expanded(site: Site) -> list[str]:
@@ -45,7 +45,7 @@ def _misread_attention(site: Site) -> list[str] | None:
 
 _CHANGE = "used the nodes by which ONNX defines it"
 RULES = [
-    Rule(("HammingWindow",), "keeps the coefficients from before opset 29", _CHANGE, _hamming_window),
-    Rule(("Attention",), "ignores windows, and lengths in a causal mask", _CHANGE, _misread_attention),
-    Rule(("Attention",), "has no fused kernel for it", _CHANGE, _expanded, is_last_resort=True),
+    RewriteRule(("HammingWindow",), "keeps the coefficients from before opset 29", _CHANGE, _hamming_window),
+    RewriteRule(("Attention",), "ignores windows, and lengths in a causal mask", _CHANGE, _misread_attention),
+    RewriteRule(("Attention",), "has no fused kernel for it", _CHANGE, _expanded, is_last_resort=True),
 ]

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from trtlab.core.dtypes import Array
-from trtlab.frontends.onnx.rewrites.site import TO_THE_END, Rule, Site
+from trtlab.frontends.onnx.rewrites.site import TO_THE_END, RewriteRule, Site
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
@@ -95,11 +95,11 @@ def _resize(site: Site) -> str | None:
 
 
 RULES = [
-    Rule(("Trilu",), "keeps the lower triangle unless upper is given", "spelt out upper=1", _trilu),
-    Rule(("SpaceToDepth",), "ignores the mode CRD", "reordered the channels afterwards", _by_channel),
-    Rule(("Pad",), "wraps before it crops", "cropped first", _crop_then_wrap),
-    Rule(("RNN", "GRU", "LSTM"), "ignores layout", "put it between transposes", _sequence_first),
-    Rule(
+    RewriteRule(("Trilu",), "keeps the lower triangle unless upper is given", "spelt out upper=1", _trilu),
+    RewriteRule(("SpaceToDepth",), "ignores the mode CRD", "reordered the channels afterwards", _by_channel),
+    RewriteRule(("Pad",), "wraps before it crops", "cropped first", _crop_then_wrap),
+    RewriteRule(("RNN", "GRU", "LSTM"), "ignores layout", "put it between transposes", _sequence_first),
+    RewriteRule(
         ("Resize",),
         "refuses tf_half_pixel_for_nn, or takes it for another mode",
         "gathered and weighted the neighbours in separate nodes",

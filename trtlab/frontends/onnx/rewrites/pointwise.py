@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
-from trtlab.frontends.onnx.rewrites.site import Rule, Site
+from trtlab.frontends.onnx.rewrites.site import RewriteRule, Site
 
 
 def _mean(site: Site) -> str | None:
@@ -63,11 +63,15 @@ def _window_in_fp32(site: Site) -> str | None:
 
 
 RULES = [
-    Rule(("HammingWindow", "HannWindow", "BlackmanWindow"), "makes only fp32 windows", "cast it", _window_in_fp32),
-    Rule(("Mean",), "multiplies a 16-bit Mean by a garbled constant", "computed it in fp32", _mean),
-    Rule(("Clip",), "gets crossed bounds wrong, and a missing one in bf16", "used Max and Min", _clip),
-    Rule(("Selu",), "cuts Selu's default constants short", "spelt them out", _selu),
-    Rule(("Swish",), "makes a scalar a vector", "added an axis around it", _scalar_swish),
-    Rule(("Dropout",), "makes the mask false where the input is NaN", "made it all true", _dropout_mask),
-    Rule(("Mod",), "gives NaN for an infinite divisor, and rounds a 16-bit quotient", "guarded it, in fp32", _mod),
+    RewriteRule(
+        ("HammingWindow", "HannWindow", "BlackmanWindow"), "makes only fp32 windows", "cast it", _window_in_fp32
+    ),
+    RewriteRule(("Mean",), "multiplies a 16-bit Mean by a garbled constant", "computed it in fp32", _mean),
+    RewriteRule(("Clip",), "gets crossed bounds wrong, and a missing one in bf16", "used Max and Min", _clip),
+    RewriteRule(("Selu",), "cuts Selu's default constants short", "spelt them out", _selu),
+    RewriteRule(("Swish",), "makes a scalar a vector", "added an axis around it", _scalar_swish),
+    RewriteRule(("Dropout",), "makes the mask false where the input is NaN", "made it all true", _dropout_mask),
+    RewriteRule(
+        ("Mod",), "gives NaN for an infinite divisor, and rounds a 16-bit quotient", "guarded it, in fp32", _mod
+    ),
 ]

@@ -6,7 +6,7 @@ import onnx
 
 from trtlab.core.dtypes import FLOAT32, QUANTIZED, DType, is_float
 from trtlab.frontends.onnx.graph import attributes_of
-from trtlab.frontends.onnx.rewrites.site import Rule, Site, Unfixable
+from trtlab.frontends.onnx.rewrites.site import RewriteRule, Site, Unfixable
 
 _INT8, _UINT8 = QUANTIZED["int8"], np.dtype(np.uint8)
 _MIDDLE = 128  # with this zero point, uint8 is int8 shifted
@@ -89,8 +89,8 @@ def _int32_bias(site: Site) -> str | None:
 _FAULT = "has only signed quantisation with no zero point"
 _IN_FLOAT = "did the arithmetic in float, which gives the same values but no int8 kernels"
 RULES = [
-    Rule(("DequantizeLinear",), "refuses an int32 bias", "made it a float constant", _int32_bias),
-    Rule(("DequantizeLinear",), _FAULT, "shifted uint8 to int8", _as_int8),
-    Rule(("DequantizeLinear",), _FAULT, _IN_FLOAT, _dequantize),
-    Rule(("QuantizeLinear",), _FAULT, _IN_FLOAT, _quantize),
+    RewriteRule(("DequantizeLinear",), "refuses an int32 bias", "made it a float constant", _int32_bias),
+    RewriteRule(("DequantizeLinear",), _FAULT, "shifted uint8 to int8", _as_int8),
+    RewriteRule(("DequantizeLinear",), _FAULT, _IN_FLOAT, _dequantize),
+    RewriteRule(("QuantizeLinear",), _FAULT, _IN_FLOAT, _quantize),
 ]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtlab.core.dtypes import FLOAT32
-from trtlab.frontends.onnx.rewrites.site import Rule, Site
+from trtlab.frontends.onnx.rewrites.site import RewriteRule, Site
 
 _OF_ONE_VALUE = {"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}
 
@@ -113,29 +113,29 @@ def _unused_addend(site: Site) -> str | None:
 
 
 RULES = [
-    Rule(("Gemm",), "lets NaN and infinity in C through when beta is 0", "replaced C by zero", _unused_addend),
-    Rule(
+    RewriteRule(("Gemm",), "lets NaN and infinity in C through when beta is 0", "replaced C by zero", _unused_addend),
+    RewriteRule(
         (*_OF_ONE_VALUE, "ReduceSumSquare"),
         "returns the input when there are no axes",
         "applied what is left of the reduction",
         _over_no_axes,
     ),
-    Rule(("LogSoftmax",), "lets LogSoftmax underflow to -inf", "subtracted the log of the sum", _log_softmax),
-    Rule(
+    RewriteRule(("LogSoftmax",), "lets LogSoftmax underflow to -inf", "subtracted the log of the sum", _log_softmax),
+    RewriteRule(
         ("ReduceLogSumExp",), "can overflow the sum", "subtracted the largest value, and summed in fp32", _log_sum_exp
     ),
-    Rule(("Softmax", "Hardmax", "ArgMax", "ArgMin"), "refuses rank 1", "added an axis around it", _as_a_row),
-    Rule(
+    RewriteRule(("Softmax", "Hardmax", "ArgMax", "ArgMin"), "refuses rank 1", "added an axis around it", _as_a_row),
+    RewriteRule(
         ("GroupNormalization",),
         "normalises each channel alone when there is one group",
         "normalised in separate nodes",
         _one_group,
     ),
-    Rule(
+    RewriteRule(
         ("LayerNormalization",),
         "refuses the outputs Mean and InvStdDev",
         "computed those that are read in separate nodes",
         _layer_statistics,
     ),
-    Rule(("MeanVarianceNormalization",), "ignores epsilon", "normalised in separate nodes", _with_epsilon),
+    RewriteRule(("MeanVarianceNormalization",), "ignores epsilon", "normalised in separate nodes", _with_epsilon),
 ]

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import onnx
 
 from trtlab.frontends.onnx.graph import attributes_of
-from trtlab.frontends.onnx.rewrites.site import Rule, Site, Unfixable
+from trtlab.frontends.onnx.rewrites.site import RewriteRule, Site, Unfixable
 
 _Item = Callable[[], str]
 """Adds the nodes that give one tensor of a sequence."""
@@ -74,7 +74,7 @@ def _concatenated(site: Site) -> str:
 
 _FAULT = "has no sequences"
 RULES = [
-    Rule(("SequenceAt",), _FAULT, "took the tensor directly", _at),
-    Rule(("SequenceLength",), _FAULT, "made the length a constant", _length),
-    Rule(("ConcatFromSequence",), _FAULT, "concatenated the tensors directly", _concatenated),
+    RewriteRule(("SequenceAt",), _FAULT, "took the tensor directly", _at),
+    RewriteRule(("SequenceLength",), _FAULT, "made the length a constant", _length),
+    RewriteRule(("ConcatFromSequence",), _FAULT, "concatenated the tensors directly", _concatenated),
 ]

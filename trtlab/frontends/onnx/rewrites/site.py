@@ -21,7 +21,7 @@ class Unfixable(TrtlabError):
 
 
 @dataclass(frozen=True)
-class Rule:
+class RewriteRule:
     ops: tuple[str, ...]
     fault: str  # what TensorRT does with such a node
     change: str
@@ -30,7 +30,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Scope:
+class VisibleValues:
     """What is known of the values that a graph can read."""
 
     values: dict[str, onnx.ValueInfoProto]
@@ -44,7 +44,7 @@ class Scope:
 class Site:
     """One node. Tensors go by name; `x` is the first input."""
 
-    def __init__(self, node: onnx.NodeProto, scope: Scope) -> None:
+    def __init__(self, node: onnx.NodeProto, scope: VisibleValues) -> None:
         self.original, self._scope = node, scope
         self.op, self.attrs, self.opset = node.op_type, attributes_of(node), scope.opset
         self.x = self.input(0)

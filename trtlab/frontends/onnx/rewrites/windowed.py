@@ -8,7 +8,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from trtlab.core.dtypes import BFLOAT16
-from trtlab.frontends.onnx.rewrites.site import TO_THE_END, Rule, Site, Unfixable
+from trtlab.frontends.onnx.rewrites.site import TO_THE_END, RewriteRule, Site, Unfixable
 
 
 @dataclass(frozen=True)
@@ -155,31 +155,33 @@ def _in_fp32(site: Site) -> str | None:
 
 
 RULES = [
-    Rule(("MaxPool",), "refuses MaxPool's indices", "left out the indices, which nothing reads", _without_indices),
-    Rule(("MaxPool", "AveragePool"), "refuses a dilated pool", "combined shifted slices", _dilated_pool),
-    Rule(
+    RewriteRule(
+        ("MaxPool",), "refuses MaxPool's indices", "left out the indices, which nothing reads", _without_indices
+    ),
+    RewriteRule(("MaxPool", "AveragePool"), "refuses a dilated pool", "combined shifted slices", _dilated_pool),
+    RewriteRule(
         ("MaxPool", "AveragePool"),
         "keeps a last window that starts in the padding",
         "replaced ceil_mode by padding",
         _ceil_pool,
     ),
-    Rule(
+    RewriteRule(
         ("LpPool", "GlobalLpPool"),
         "gets only the plainest Lp pools right",
         "summed the powers in separate nodes",
         _lp_pool,
     ),
-    Rule(
+    RewriteRule(
         ("ConvTranspose",),
         "crops wrongly with output_shape, or with auto_pad and output_padding",
         "spelt out the pads",
         _explicit_crop,
     ),
-    Rule(
+    RewriteRule(
         ("ConvTranspose",),
         "refuses strides together with dilations",
         "spread the kernel out with zeros",
         _spread_kernel,
     ),
-    Rule(("ConvTranspose",), "refuses ConvTranspose in bf16", "computed it in fp32", _in_fp32),
+    RewriteRule(("ConvTranspose",), "refuses ConvTranspose in bf16", "computed it in fp32", _in_fp32),
 ]

@@ -23,7 +23,7 @@ LARGE = ("signed", "large")  # the second has floats up to 100, and integers tha
 
 
 @dataclass(frozen=True)
-class Declaration:
+class FunctionGrid:
     shapes: Sequence[Shape]
     arguments: dict[str, Sequence[Any]]
     dtypes: Sequence[str]
@@ -48,13 +48,13 @@ def declare(
     others: Operands = lambda config: {},
     arrange: Arrange = _by_name,
     **arguments: Sequence[Any],
-) -> Declaration:
+) -> FunctionGrid:
     """Each argument has PyTorch's name, and its values. The first is the default, and None leaves it out.
 
     The first operand is `x`, which has the `shapes` and `domain`. `others` gives the further ones, under PyTorch's
     names, and `sizes` are parameters that only shape them.
     """
-    return Declaration(shapes, arguments, dtypes, distributions, sizes or {}, domain, others, arrange)
+    return FunctionGrid(shapes, arguments, dtypes, distributions, sizes or {}, domain, others, arrange)
 
 
 def positional(*names: str) -> Arrange:

@@ -13,7 +13,7 @@ from trtlab.frontends.torch.functions.declaration import (
     INDEX_SIZES,
     LARGE,
     OPTION,
-    Declaration,
+    FunctionGrid,
     declare,
     index,
     length,
@@ -72,7 +72,7 @@ def _added(config: Config) -> dict[str, Operand]:
     return {"index": rows, "source": Operand(tuple(shape))}
 
 
-def _along(others: Any, **arguments: Any) -> Declaration:
+def _along(others: Any, **arguments: Any) -> FunctionGrid:
     sizes = INDEX_SIZES | {"index_smaller_by": [0, 1]}
     return declare(_SHAPES, _TYPES, LARGE[1:], sizes=sizes, others=others, dim=[0, -1], **arguments)
 

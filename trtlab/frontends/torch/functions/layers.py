@@ -11,7 +11,7 @@ from trtlab.frontends.torch.functions.declaration import (
     FLOATS,
     LARGE,
     OPTION,
-    Declaration,
+    FunctionGrid,
     declare,
     length,
     positional,
@@ -28,7 +28,7 @@ def _bias(config: Config, size: int) -> dict[str, Operand]:
     return {"bias": weights([size], 1)} if config["has_bias"] else {}
 
 
-def _convolution(rank: int, transposed: bool = False, **arguments: Any) -> Declaration:
+def _convolution(rank: int, transposed: bool = False, **arguments: Any) -> FunctionGrid:
     def others(config: Config) -> dict[str, Operand]:
         channels, groups = length(config, -rank - 1), config["groups"] or 1
         require(isinstance(groups, int) and groups > 0, "groups must be a positive integer")
@@ -48,13 +48,13 @@ def _convolution(rank: int, transposed: bool = False, **arguments: Any) -> Decla
     )
 
 
-def _pool(rank: int, **arguments: Any) -> Declaration:
+def _pool(rank: int, **arguments: Any) -> FunctionGrid:
     return declare(
         _SHAPES[rank], kernel_size=[2, 3], stride=[None, 1], padding=[None, 1], ceil_mode=OPTION, **arguments
     )
 
 
-def _adaptive(rank: int) -> Declaration:
+def _adaptive(rank: int) -> FunctionGrid:
     return declare(_SHAPES[rank], output_size=[1, 2, 3, 4, 9, *([[1] * (rank - 1) + [3]] if rank > 1 else [])])
 
 
@@ -62,7 +62,7 @@ def _affine(config: Config, shape: Sequence[int]) -> dict[str, Operand]:
     return {name: weights(tuple(shape), 1) for name in ("weight", "bias")} if config["affine"] else {}
 
 
-def _norm(others: Any, shapes: Sequence[Shape] = ((2, 4, 3, 5), (3, 4, 5)), **arguments: Any) -> Declaration:
+def _norm(others: Any, shapes: Sequence[Shape] = ((2, 4, 3, 5), (3, 4, 5)), **arguments: Any) -> FunctionGrid:
     return declare(shapes, FLOATS, LARGE, sizes=_AFFINE, others=others, eps=[None, 0.5], **arguments)
 
 
@@ -80,7 +80,7 @@ def _trailing(config: Config) -> dict[str, Operand]:
     return _affine(config, shape if isinstance(shape, list) else [shape])
 
 
-def _product(name: str, shapes: Sequence[Shape], others: Sequence[Shape], **arguments: Any) -> Declaration:
+def _product(name: str, shapes: Sequence[Shape], others: Sequence[Shape], **arguments: Any) -> FunctionGrid:
     return declare(
         shapes,
         sizes={"other_shape": others, "constant_other": [False, True]},

@@ -13,7 +13,7 @@ from trtlab.frontends.torch.functions.declaration import (
     INTEGERS,
     LARGE,
     NUMBERS,
-    Declaration,
+    FunctionGrid,
     declare,
     length,
     positional,
@@ -24,11 +24,11 @@ _SHAPE = [(3, 8)]
 _FLOAT_AND_INT = ("float32", "int64")
 
 
-def _unary(domain: Domain | None = None, dtypes: Sequence[str] = _FLOAT_AND_INT, **arguments: Any) -> Declaration:
+def _unary(domain: Domain | None = None, dtypes: Sequence[str] = _FLOAT_AND_INT, **arguments: Any) -> FunctionGrid:
     return declare(_SHAPE, dtypes, LARGE, domain=domain, **arguments)
 
 
-def _activation(**arguments: Any) -> Declaration:
+def _activation(**arguments: Any) -> FunctionGrid:
     return declare(_SHAPE, FLOATS, LARGE, **arguments)
 
 
@@ -38,7 +38,7 @@ def _binary(
     second: Domain | None = None,
     name: str = "other",
     **arguments: Any,
-) -> Declaration:
+) -> FunctionGrid:
     """The second argument is a scalar or, where it is unset, a tensor that broadcasts."""
 
     def others(config: Config) -> dict[str, Operand]:

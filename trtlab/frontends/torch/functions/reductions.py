@@ -8,7 +8,7 @@ from trtlab.frontends.torch.functions.declaration import (
     LARGE,
     NUMBERS,
     OPTION,
-    Declaration,
+    FunctionGrid,
     declare,
 )
 from trtlab.space.data import between
@@ -18,7 +18,7 @@ _DIM = [None, 0, -1]
 _DIMS = [None, -1, [0, -1], []]
 
 
-def _picking(**arguments: Any) -> Declaration:
+def _picking(**arguments: Any) -> FunctionGrid:
     return declare(_SHAPES, ("float32", "int64"), LARGE, **arguments)
 
 

@@ -1,0 +1,125 @@
+"""The public calls and classes. The lab and the command line get at runs, ops and workers only through these.
+
+The manual names those that are promised to users. The others may change with the lab.
+"""
+
+from trtlab.analysis.causes import Cause, causes_of
+from trtlab.analysis.diff import CaseChange, RunComparison
+from trtlab.analysis.explain import ExplainedCause, explain
+from trtlab.analysis.review import Review
+from trtlab.api.audits import Audit, Fix
+from trtlab.api.calls import (
+    atlas,
+    audit,
+    bisect,
+    check,
+    conformance,
+    default_grid,
+    define_op,
+    fix,
+    load,
+    scan,
+    scan_model,
+)
+from trtlab.api.diff import Diff
+from trtlab.api.doctor import diagnose
+from trtlab.api.jobs import FixJob, Job, Order, ScanSettings, job_under_way
+from trtlab.api.plans import (
+    Plan,
+    plan_atlas,
+    plan_grid,
+    plan_model,
+    plan_refinement,
+    plan_replay,
+    prepare_fix,
+    title_of_model,
+)
+from trtlab.api.result import Result
+from trtlab.api.run import Run
+from trtlab.api.saved import Saved, glance
+from trtlab.api.selftest.runner import run_selftest
+from trtlab.execution.scans.preview import Preview, preview
+from trtlab.execution.scans.request import DEFAULT_GRID_SAMPLE, Request, grid_size, make_request
+from trtlab.execution.scans.spec import read_spec
+from trtlab.frontends.registry import (
+    converter_names,
+    find_op,
+    get_op,
+    import_torch_tensorrt,
+    is_model,
+    is_users_op,
+    op_names,
+    takes_functions,
+    tools_title,
+)
+from trtlab.store.known import KnownIssue
+from trtlab.store.notes import TRIAGE_MARKS, Note, check_note
+from trtlab.store.run_file import Store
+from trtlab.store.scan import Scope
+from trtlab.store.table import Table
+
+__all__ = [
+    "DEFAULT_GRID_SAMPLE",
+    "TRIAGE_MARKS",
+    "Audit",
+    "CaseChange",
+    "Cause",
+    "Diff",
+    "ExplainedCause",
+    "Fix",
+    "FixJob",
+    "Job",
+    "KnownIssue",
+    "Note",
+    "Order",
+    "Plan",
+    "Preview",
+    "Request",
+    "Result",
+    "Review",
+    "Run",
+    "RunComparison",
+    "Saved",
+    "ScanSettings",
+    "Scope",
+    "Store",
+    "Table",
+    "atlas",
+    "audit",
+    "bisect",
+    "causes_of",
+    "check",
+    "check_note",
+    "conformance",
+    "converter_names",
+    "default_grid",
+    "define_op",
+    "diagnose",
+    "explain",
+    "find_op",
+    "fix",
+    "get_op",
+    "glance",
+    "grid_size",
+    "import_torch_tensorrt",
+    "is_model",
+    "is_users_op",
+    "job_under_way",
+    "load",
+    "make_request",
+    "op_names",
+    "plan_atlas",
+    "plan_grid",
+    "plan_model",
+    "plan_refinement",
+    "plan_replay",
+    "prepare_fix",
+    "preview",
+    "read_spec",
+    "run_selftest",
+    "scan",
+    "scan_model",
+    "takes_functions",
+    "title_of_model",
+    "tools_title",
+]

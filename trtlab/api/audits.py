@@ -1,0 +1,134 @@
+"""Audit and Fix: what the calls on a whole model return."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from trtlab.api.result import Result
+from trtlab.api.run import Run
+from trtlab.core.case import Subject
+from trtlab.core.errors import UsageError, unknown
+from trtlab.core.files import PathLike
+from trtlab.core.findings import Finding
+from trtlab.execution.models.request import ModelRequest, model_file
+from trtlab.frontends.protocol import ModelSource
+from trtlab.frontends.registry import MODEL_FRONT_END
+from trtlab.present import audit_text, junit
+from trtlab.present.export.repro import example_repro
+from trtlab.store.scan import ModelFile
+
+
+class Audit:
+    """A model's verdict and findings. It is a view of the model's case in a run: see `Run.audit`."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        """The model's own case, and one for each distinct node."""
+        self._model = audit_text.model_of(run.table)
+
+    @property
+    def status(self) -> str:
+        """passed, failed or unchecked."""
+        return audit_text.status_of(self.run.table)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Each has `kind`, `node`, `op`, `message`, `advice` and `known`. Failures come first, and warnings last."""
+        return list(self._model.findings)
+
+    @property
+    def errors(self) -> dict[str, float]:
+        """Each output's worst relative L2 error; infinite for a new NaN or infinity."""
+        return {output.name: output.error for output in self._model.figures.outputs}
+
+    @property
+    def notes(self) -> list[str]:
+        return audit_text.notes_of(self.run.table)
+
+    def result(self, node: str) -> Result:
+        """The single-op case that stands for a node or, where only a subgraph shows the node's fault, that subgraph."""
+        table = self.run.table
+        for finding in self._model.findings:
+            if finding.node == node and finding.example:
+                return Result(example_repro(table, self._model, finding), self.run.code)
+        if node not in table.by_node:
+            raise unknown("node with a case", node, table.by_node)
+        return self.run.result(table.by_node[node].id)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the run holds the model, its inputs and its truth."""
+        return not self.run.result(self._model.id).repro.lacking
+
+    @property
+    def request(self) -> ModelRequest:
+        scope = self.run.table.scan_of(self._model).scope
+        return ModelRequest(self.run.table.store.cases([self._model])[0], scope.model_file, scope.against_file)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The sizes, inputs, truth and settings that it was made with, as keywords for `audit` and `fix`."""
+        request = self.request
+        case, config = request.case, request.case.config
+        if config["input_sets"] is None or len(case.input_sets) < config["input_sets"]:
+            raise UsageError(f"this run does not hold the sizes and inputs at which {case.op} was audited")
+        defaults = MODEL_FRONT_END.model_config({}) | {"max_error": None}
+        settings = {name: config[name] for name, usual in defaults.items() if config[name] != usual}
+        given = {
+            "tensors": list(case.input_sets) or None,
+            "against": case.against and _truth_of(case.against, request.against_file),
+        }
+        return settings | {name: value for name, value in given.items() if value is not None}
+
+    def report(self, path: PathLike) -> Path:
+        """Write one HTML file that works offline. It replaces an earlier report, and no other file."""
+        return self.run.report(path)
+
+    def junit(self, path: PathLike) -> Path:
+        """Write JUnit XML. It replaces an earlier such file, and no other."""
+        return junit.write(path, self.run.table)
+
+    def as_data(self) -> dict[str, Any]:
+        return audit_text.as_data(self.run.table)
+
+    def __repr__(self) -> str:
+        return audit_text.as_text(self.run.table)
+
+    def _repr_html_(self) -> str:
+        from trtlab.present.pages import audit_page  # matplotlib is slow to import
+
+        return audit_page.for_a_notebook(self.run.table)
+
+
+def _truth_of(against: Subject, file: ModelFile | None) -> ModelSource:
+    """Its file while that is unchanged, and otherwise the run's copy."""
+    if file and os.path.isfile(file.path) and model_file(file.path) == file:
+        return Path(file.path)
+    if against.model is None:
+        raise UsageError(
+            f"{against.name}, which gave this audit's truth, has changed or gone, and was too large to keep"
+        )
+    return MODEL_FRONT_END.source_of(against.model)
+
+
+class Fix:
+    """A changed copy of a model. Made by `fix`."""
+
+    def __init__(self, model: ModelSource, path: Path | None, audit: Audit) -> None:
+        self.model, self.path = model, path
+        self.changes = list(audit.run.table.scans[-1].scope.changes)
+        """Each has `node`, `op` and `message`."""
+        self.audit = audit
+        """Of the copy, against the original. Its failures are what could not be fixed."""
+
+    @property
+    def status(self) -> str:
+        return self.audit.status
+
+    def as_data(self) -> dict[str, Any]:
+        return self.audit.as_data() | {"changes": list(map(asdict, self.changes))}
+
+    def __repr__(self) -> str:
+        wrote = [f"Wrote {self.path}"] if self.path else []
+        return "\n".join([*audit_text.change_lines(self.changes), *wrote, "", repr(self.audit)])

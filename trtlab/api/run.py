@@ -1,0 +1,406 @@
+"""Run: what the scans return. Its methods only pass on to the layers below."""
+
+import getpass
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from trtlab.analysis import around
+from trtlab.analysis.causes import causes_of, grouped, issues_of
+from trtlab.analysis.diff import RunComparison
+from trtlab.analysis.explain import Explanation, explain
+from trtlab.analysis.refining import further_cases
+from trtlab.analysis.review import Merged, Review, merge_notes
+from trtlab.api.diff import Diff
+from trtlab.api.result import Result
+from trtlab.core.case import name_of
+from trtlab.core.errors import TrtlabError, UsageError, unknown
+from trtlab.core.files import PathLike, is_same_file, user_path, write_file
+from trtlab.core.options import Options, check_count
+from trtlab.core.outcome import Outcome
+from trtlab.execution.models.splitting import model_work
+from trtlab.execution.scans.progress import execute
+from trtlab.execution.scans.refinement import Refinement
+from trtlab.execution.scans.replay import Replay
+from trtlab.execution.scans.work import Work
+from trtlab.execution.user_code import UserCode, converter_name
+from trtlab.execution.workers.watching import Watch
+from trtlab.present.csv_table import csv_text
+from trtlab.present.export.pytest_files import Style
+from trtlab.present.export.repro import repros_of, repros_of_findings
+from trtlab.present.export.suite import Suite
+from trtlab.present.frames import causes_frame, cells_frame, frame_of, history_frame, notes_frame
+from trtlab.present.maps.axes import AxisNames
+from trtlab.store import note_store
+from trtlab.store.known_file import KnownSource, read_known, vocabulary_of
+from trtlab.store.notes import Note
+from trtlab.store.run_file import Store
+from trtlab.store.table import Table, read_table
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+    from trtlab.api.audits import Audit
+    from trtlab.present.maps.mapping import Mapper, MapRequest
+
+
+_MAX_ROUNDS, _MIN_ROUND = 4, 8
+
+
+def _mapper(table: Table, *arguments: Any) -> "Mapper":
+    from trtlab.present.maps.mapping import Mapper, MapRequest  # matplotlib is slow to import
+
+    return Mapper(table, MapRequest(*arguments))
+
+
+def _draw(mapper: "Mapper") -> "Figure":
+    from trtlab.present.maps.figure import draw
+
+    return draw(mapper.heatmap())
+
+
+def _rounds(count: int) -> list[int]:
+    rounds = min(_MAX_ROUNDS, -(-count // _MIN_ROUND))
+    return [(count + index) // rounds for index in range(rounds)]
+
+
+def refinement_of(run: "Run", count: int) -> Refinement:
+    """The next cases to scan into a run."""
+    table = run.table
+    if not table.outcomes or not table.outcomes[0].case.is_op:
+        raise UsageError("only a scan of an op's grid, with some results, can be refined")
+    axes = [axis.name for side in _mapper(table).sides for axis in side]
+    return Refinement(table, run.code, further_cases(table, count, axes))
+
+
+class Run:
+    """The results of a scan or an audit. Made by `scan`, `scan_model`, `audit` and `load`."""
+
+    def __init__(self, table: Table, code: UserCode) -> None:
+        self.table, self.code = table, code
+
+    def __len__(self) -> int:
+        return len(self.table.outcomes)
+
+    def __repr__(self) -> str:
+        table = self.table
+        return "\n".join([f"<Run of {table.title} ({table.provenance}), {table.summary}>", *table.notes])
+
+    @property
+    def path(self) -> Path | None:
+        """The run file; None for a scan that was given no path."""
+        return None if self.table.store.is_temporary else self.table.store.path
+
+    @cached_property
+    def frame(self) -> "pandas.DataFrame":
+        """A row for each case, indexed by case id: its axes, status, errors and times, then its other parameters."""
+        return frame_of(self.table)
+
+    @cached_property
+    def causes(self) -> "pandas.DataFrame":
+        """A row for each cause: its letter, `title`, `rule`, `count` of cases, and the id of its smallest `example`."""
+        return causes_frame(self.table)
+
+    @property
+    def failures(self) -> list[int]:
+        """The ids of the failing cases that no known issue covers."""
+        return [outcome.id for outcome in self.table.failures]
+
+    @property
+    def stale(self) -> list[str]:
+        """The known issues whose cases no longer fail."""
+        return [issue.where for issue in self.table.stale_issues]
+
+    @property
+    def history(self) -> "pandas.DataFrame":
+        """A row for each scan or audit that went into the file, with the `cases` and `failures` that it left."""
+        return history_frame(self.table)
+
+    def as_of(self, scan: int) -> "Run":
+        """The run as it stood after a scan, by its number in `history`."""
+        return Run(self.table.as_of(scan), self.code)
+
+    @property
+    def audit(self) -> "Audit | None":
+        """The audit of the run's model, if it has one."""
+        from trtlab.api.audits import Audit  # an audit holds a run in turn
+
+        return Audit(Run(self.table.audited, self.code)) if self.table.audited else None
+
+    def with_code(self, functions: Iterable[Any]) -> "Run":
+        """The run with the user's converters, or their functions and modules under test, at hand."""
+        functions, claimed = list(functions), self.table.converter_functions
+        converters = {converter_name(name_of(function), claimed): function for function in functions}
+        return Run(
+            self.table,
+            UserCode(self.code.converters | converters, [*self.code.functions.values(), *functions], claimed),
+        )
+
+    def result(self, case: int) -> Result:
+        """One case, by its id in `frame`."""
+        (outcome,) = self.table.select([case])
+        outcome = replace(outcome, evidence=self.table.store.evidence(outcome.id))
+        return Result(repros_of(self.table, [outcome], self.code)[0], self.code, self.table)
+
+    def where(self, **values: Any) -> "Run":
+        """The cases with the given value, or one of the given values, on each axis."""
+        return Run(self.table.where(values), self.code)
+
+    def rejudge(self, multiplier: float) -> "Run":
+        """The run with every tolerance multiplied. Nothing is rebuilt, and the file stays as it is."""
+        return Run(self.table.judged(multiplier), self.code)
+
+    def with_known(self, known: KnownSource) -> "Run":
+        """The run under these known issues: a TOML file, or a list of dicts."""
+        issues = read_known(known, vocabulary_of(outcome.case for outcome in self.table.outcomes))
+        return Run(self.table.with_known(issues), self.code)
+
+    def heatmap(
+        self,
+        metric: str = "cause",
+        x: AxisNames = None,
+        y: AxisNames = None,
+        facet: str | None = None,
+        *,
+        ratio: Sequence[Any] | None = None,
+        cause: str | None = None,
+        hide: str | Sequence[str] = (),
+    ) -> "Figure":
+        """A matplotlib figure. A side that is left out gets the axes that explain most; a list nests its axes.
+
+        - `ratio=("precision", "fp16", "fp32")` shows the metric at one value of an axis over that at another.
+        - `cause="A"` shows that cause alone, on the axes of its rule.
+        - `hide=["C", "D"]` leaves the cases of those causes out.
+        """
+        return _draw(_mapper(self.table, metric, x, y, facet, ratio, cause, hide))
+
+    def cells(
+        self,
+        metric: str = "cause",
+        x: AxisNames = None,
+        y: AxisNames = None,
+        facet: str | None = None,
+        *,
+        ratio: Sequence[Any] | None = None,
+        cause: str | None = None,
+        hide: str | Sequence[str] = (),
+    ) -> "pandas.DataFrame":
+        """What `heatmap` shows: a row for each cell that holds a case, with its axes, `cases` and any `value`."""
+        return cells_frame(_mapper(self.table, metric, x, y, facet, ratio, cause, hide))
+
+    def refine(self, n: int, *, workers: int | None = None, client: Any = None, progress: bool = True) -> "Run":
+        """Scan `n` more cases into the run's file, where a rule is uncertain or the map is mixed or empty.
+
+        Returns the larger run. It has fewer than `n` more only where the grid has no more valid cases.
+        """
+        check_count("n", n)
+        table = self.table.with_newer_results()
+        screen = any(outcome.is_screened for outcome in table.outcomes) and table.scans[-1].options.depth == "build"
+        # Each round's results tell the next where to look.
+        for size in _rounds(n):
+            work = refinement_of(Run(table, self.code), size)
+            if not work.count:
+                break
+            execute(work, table.scans[-1].options, table.store, workers, progress, client, table.issues, screen)
+            table = table.with_newer_results()
+        return Run(table, self.code)
+
+    def explain(self) -> Explanation:
+        """The failures by cause, each with a short rule over the axes that matter."""
+
+        def vary(outcome: Outcome, name: str, value: Any) -> Outcome | None:
+            # Without TensorRT or the converter at hand, the run's own cases must do.
+            with suppress(TrtlabError):
+                return self.result(outcome.id).variant(outcome.config | {name: value}, "convert")
+            return None
+
+        return explain(self.table, vary)
+
+    def around(self, case: int) -> dict[str, Any]:
+        """For a node of a scanned model, the arguments with which `scan` tries other attributes on its shapes."""
+        (outcome,) = self.table.select([case])
+        return around.scan_arguments(outcome)
+
+    def suite(self, cases: Iterable[int] | None, per_cause: int | None, shrink: bool, style: Style) -> Suite:
+        table, standalone = self.table, style.standalone
+        outcomes = table.failures if cases is None else table.select(cases)
+        # Shrinking and standalone files cost many checks a case, and give much the same for one cause.
+        per_cause = 1 if per_cause is None and (shrink or standalone) else per_cause
+        if per_cause is not None:
+            check_count("per_cause", per_cause)
+        others = [outcome for outcome in outcomes if not outcome.case.is_model]
+        chosen = [(cause, members[:per_cause]) for cause, members in grouped(table, others)]
+        repros = iter(repros_of(table, [outcome for _, members in chosen for outcome in members], self.code))
+        groups = []
+        for cause, members in chosen:
+            results = [Result(next(repros), self.code, table) for _ in members]
+            if shrink and cause and cause.example.case.is_op:
+                shrunk = [result.shrink() for result in results]
+                results = list(
+                    {repr([result.config, id(result.repro.case.tensors)]): result for result in shrunk}.values()
+                )
+            about = f"{cause.title}, {'' if str(cause.rule) == 'always' else 'when '}{cause.rule}." if cause else ""
+            groups.append(
+                [replace(result.with_files() if standalone else result.repro, cause=about) for result in results]
+            )
+        for whole in repros_of(table, [outcome for outcome in outcomes if outcome.case.is_model], self.code):
+            for repro in repros_of_findings(table, whole) or ([] if others or cases is None else [whole]):
+                groups.append([Result(repro, self.code).with_files() if standalone else repro])
+        return Suite(groups, style)
+
+    def test_count(self, cases: Sequence[Outcome], per_cause: int | None = None) -> int:
+        """How many tests `export_pytest` writes for these cases."""
+        others = [outcome for outcome in cases if not outcome.case.is_model]
+        count = sum(len(members[:per_cause]) for _, members in grouped(self.table, others))
+        if len(others) == len(cases):
+            return count
+        examples = [finding.example is not None for finding in self.table.unshown_faults]
+        return max(count + examples.count(True) + (0 if all(examples) else 1), 1)
+
+    def export_pytest(
+        self,
+        folder: PathLike,
+        *,
+        cases: Iterable[int] | None = None,
+        per_cause: int | None = None,
+        shrink: bool = False,
+        xfail: bool = False,
+        kernels: bool = False,
+        standalone: bool = False,
+        overwrite: bool = False,
+    ) -> list[Path]:
+        """Write the failures, or the cases with the given ids, as a pytest file for each cause.
+
+        `xfail` marks failures as strictly expected. `kernels` also asserts the fusion that was seen.
+        `standalone` writes tests that need no trtlab, for a bug report. It and `shrink` take one case of
+        each cause, unless `per_cause` says otherwise.
+        """
+        return self.suite(cases, per_cause, shrink, Style(xfail, kernels, standalone)).write(folder, overwrite)
+
+    def report(self, path: PathLike, *, x: AxisNames = None, y: AxisNames = None, facet: str | None = None) -> Path:
+        """Write one HTML file that works offline. It replaces an earlier report, and no other file."""
+        from trtlab.present.pages import report
+
+        return report.write(path, self.report_html(report.MapRequest(x=x, y=y, facet=facet)))
+
+    def report_html(self, request: "MapRequest") -> str:
+        from trtlab.present.pages import report
+
+        return report.run_report(self.table, request, lambda case: self.result(case).evidence)
+
+    def to_csv(self, path: PathLike, *, overwrite: bool = False) -> Path:
+        """Write `frame`, with the tolerance factor, triage marks, notes and their authors."""
+        return write_file(path, csv_text(self.table), overwrite)
+
+    @property
+    def notes(self) -> "pandas.DataFrame":
+        """A row for each note that the file holds now, by its id: `case`, `cause`, `author`, `text`, `mark`, `time`.
+
+        A note on a cause has its letter and its smallest case. Where what a note was written on has left the run,
+        `former` says what that was.
+        """
+        return notes_frame(self.table)
+
+    def note(self, case: int | str, text: str = "", *, mark: str | None = None, author: str | None = None) -> None:
+        """Attach a note or a triage mark (bug, expected, fixed; "" clears it) to a case, or to a cause by letter."""
+        cause = causes_of(self.table.whole).named(case) if isinstance(case, str) else None
+        outcome = cause.example if cause else self.table.select([cast(int, case)])[0]
+        author = author or getpass.getuser()
+        note_store.add_note(self.table.store, outcome.identity, author, mark, text, cause.key if cause else None)
+
+    def edit_note(self, note: int, text: str, *, mark: str | None = None, author: str | None = None) -> None:
+        """Change a note, by its id in `notes`. It keeps its author, and `author` becomes its `editor`."""
+        note_store.edit_note(self.table.store, note, author or getpass.getuser(), mark, text)
+
+    def delete_note(self, note: int) -> Note:
+        """Returns the note, which `restore_note` takes."""
+        return note_store.delete_note(self.table.store, note)
+
+    def restore_note(self, note: Note) -> None:
+        note_store.restore_note(self.table.store, note)
+
+    def revise_note(self, note: Note, text: str, author: str) -> bool:
+        """Edit a note that was read earlier. If someone has changed it since, add the text beside it and return False."""
+        store = self.table.store
+        is_unchanged = note.version in {held.version for held in note_store.read_notes(store)}
+        if is_unchanged:
+            note_store.edit_note(store, note.id, author, None, text)
+        else:
+            note_store.add_note(store, note.identity, author, None, text, note.cause)
+        return is_unchanged
+
+    def merge_notes(self, other: "Run | PathLike") -> int:
+        """Take in the notes that another run or file has on the same cases, with its edits and deletions.
+
+        Returns how many notes came. Merging again adds nothing.
+        """
+        merged = self.take_notes(other)
+        if merged.left_out:
+            warnings.warn(str(merged), stacklevel=2)
+        return merged.came
+
+    def take_notes(self, other: "Run | PathLike") -> Merged:
+        """As `merge_notes`, but it tells all that happened, and warns of nothing."""
+        return merge_notes(self.table, other.table if isinstance(other, Run) else read_table(Store(other)))
+
+    def marks_as_known(self) -> str:
+        """TOML with a known issue for each cause and failing case that is marked bug or expected."""
+        return "\n".join(issue.toml() for issue in Review(self.table).marks_as_issues())
+
+    def causes_as_known(self, causes: str | Sequence[str] | None = None) -> str:
+        """TOML with a known issue for each of these causes, by their letters, or for all of them."""
+        found = causes_of(self.table)
+        chosen = found if causes is None else map(found.named, [causes] if isinstance(causes, str) else causes)
+        return "\n".join(issue.toml() for cause in chosen for issue in issues_of(cause))
+
+    def save(self, path: PathLike) -> "Run":
+        """Copy the whole run file to a new one, with the known issues that apply, and return the copy."""
+        copy = self.table.store.copy_to(path)
+        if any(list(scan.issues) != self.table.issues for scan in copy.scans()[-1:]):
+            copy.set_issues(self.table.issues)
+        return Run(read_table(copy, self.table.until), self.code)
+
+    def replay(
+        self,
+        path: PathLike | None = None,
+        *,
+        workers: int | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> "Run":
+        """Judge the same cases under this machine's TensorRT, by default at the same depth and tolerances.
+
+        Notes go with their cases.
+        """
+        if not self.table.outcomes:
+            raise UsageError("this run has no cases to replay")
+        if path is not None and is_same_file(user_path(path), self.table.store.path):
+            raise UsageError("a replay needs a path of its own")
+        client, screen = options.pop("client", None), options.pop("screen", None) or False
+        before: dict[str, Any] = asdict(self.table.options_of(self.table.outcomes[-1])) | {
+            "edition": None,
+            "driver": None,
+        }
+        for name in options.keys() - before.keys():
+            raise unknown("option", name, before)
+        settled = Options(**before | options)
+        audit = (
+            self.audit.request
+            if self.audit and self.audit.is_repeatable and not (self.table.filters or client)
+            else None
+        )
+        work: Work = model_work(audit, settled, Watch()) if audit else Replay(self.table, self.code.renewed())
+        table = execute(work, settled, path, workers, progress, client, self.table.issues, screen)
+        merge_notes(table, self.table)
+        return Run(table, work.code)
+
+    def diff(self, other: "Run") -> Diff:
+        """What changed from this run to `other`, the newer one."""
+        if not isinstance(other, Run):
+            raise UsageError("diff takes another run; open a file with trtlab.load")
+        return Diff(RunComparison(self.table, other.table))

@@ -1,1 +1,0 @@
-"""Auditing a whole model, and fixing it."""

@@ -1,0 +1,184 @@
+"""What is found out about a whole model: its findings, and the figures of its outputs and nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum, auto
+
+from trtlab.core.case import Case
+from trtlab.core.facts import Facts, fact, sentence
+from trtlab.core.status import STATUS_OF, Pattern, Reason, Stage, Status
+from trtlab.core.verdict import Symptom, Verdict
+
+FP16_MAX = 65504.0
+FP16_MIN = 2.0**-14  # below it, values lose bits
+HEADROOM = 4  # inputs that were not tried may give values this many times as large
+
+
+class FindingKind(StrEnum):
+    """Gravest first. Run files and JSON hold these words, so none may be renamed."""
+
+    MALFORMED = auto()
+    CRASHED = auto()
+    REJECTED = auto()
+    BUILD_FAILED = auto()
+    RUN_FAILED = auto()
+    SHAPE = auto()  # the model can't run at a size that will be served
+    WRONG = auto()
+    OVERFLOW = auto()
+    NAN = auto()
+    UNDERFLOW = auto()
+    DRIFT = auto()
+    UNCHECKED = auto()
+    # The rest are warnings.
+    HEADROOM = auto()
+    ROUND_TRIP = auto()
+    INEXACT = auto()
+    SIZES = auto()  # some sizes within the profile don't work, or don't give the declared shape
+    NAN_IN_TRUTH = auto()
+
+
+WARNINGS = frozenset(list(FindingKind)[list(FindingKind).index(FindingKind.HEADROOM) :])
+BLOCKERS = frozenset({FindingKind.CRASHED, FindingKind.REJECTED, FindingKind.BUILD_FAILED})
+PRECISION_FAULTS = frozenset({FindingKind.OVERFLOW, FindingKind.NAN, FindingKind.UNDERFLOW, FindingKind.DRIFT})
+
+# The verdict that a finding stands for, unless it has one of its own. A warning stands for none.
+REASON_OF = {
+    FindingKind.MALFORMED: Reason.INVALID_CONFIG,
+    FindingKind.CRASHED: Reason.DIED,
+    FindingKind.REJECTED: Reason.CONVERTER_REFUSED,
+    FindingKind.BUILD_FAILED: Reason.BUILDER_REFUSED,
+    FindingKind.RUN_FAILED: Reason.ENGINE_FAILED,
+    FindingKind.SHAPE: Reason.INPUTS_DONT_FIT,
+    FindingKind.WRONG: Reason.WRONG_VALUES,
+    **dict.fromkeys(PRECISION_FAULTS, Reason.LOST_ACCURACY),
+    FindingKind.UNCHECKED: Reason.INCONCLUSIVE,
+}
+KIND_OF = {
+    Status.INVALID: FindingKind.MALFORMED,
+    Status.CRASHED: FindingKind.CRASHED,
+    Status.TIMEOUT: FindingKind.CRASHED,
+    Status.REJECTED: FindingKind.REJECTED,
+    Status.BUILD_FAILED: FindingKind.BUILD_FAILED,
+    Status.RUN_FAILED: FindingKind.RUN_FAILED,
+    Status.WRONG_SHAPE: FindingKind.WRONG,
+    Status.MISMATCH: FindingKind.WRONG,
+    Status.DISPUTED: FindingKind.WRONG,  # whichever is right, TensorRT will not give what the truth does
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """One thing that is wrong with a model, or worth a warning, and the node at which it starts."""
+
+    kind: FindingKind
+    node: str | None
+    facts: Facts
+    op: str | None = None
+    remedies: Facts = ()
+    own_verdict: Verdict | None = None  # where the node fails alone, that case's; or that of a lost worker
+    place: int | None = None  # of the point at which following the tensors showed it
+    example: Case | None = None  # a subgraph that shows it, where its node alone does not
+    known: str | None = None  # the known issue that covers it
+
+    @property
+    def is_fault(self) -> bool:
+        """Whether it fails the model, known issues apart."""
+        return self.kind not in (FindingKind.UNCHECKED, *WARNINGS)
+
+    @property
+    def fails(self) -> bool:
+        return self.is_fault and not self.known
+
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict that a model earns from this finding, which must be no warning."""
+        if self.own_verdict:
+            return replace(self.own_verdict, facts=self.facts)
+        symptom = Symptom(Pattern.OTHER) if STATUS_OF[REASON_OF[self.kind]] is Status.MISMATCH else None
+        return Verdict(REASON_OF[self.kind], Stage.COMPARING, self.facts, symptom=symptom)
+
+    @property
+    def message(self) -> str:
+        return sentence(self.facts)
+
+    @property
+    def advice(self) -> str:
+        return " ".join(map(str, self.remedies or [fact(f"for_{self.kind}")]))
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} at {f'{self.node} ({self.op})' if self.node else 'the model'}"
+
+    def __repr__(self) -> str:
+        return f"{self.title}: {self.message}"
+
+
+def gravity(finding: Finding) -> int:
+    """A key that sorts the gravest finding first."""
+    return list(FindingKind).index(finding.kind)
+
+
+def verdict_of(findings: Sequence[Finding], names_the_node: bool = True) -> Verdict:
+    """A model's verdict is that of its gravest finding. A dispute decides only where nothing else is wrong."""
+    deciding = [finding for finding in findings if finding.kind not in WARNINGS]
+    if not deciding:
+        return Verdict(Reason.WITHIN_TOLERANCE, Stage.COMPARING)
+    first = min(
+        deciding, key=lambda found: (not found.is_fault, found.verdict.status is Status.DISPUTED, gravity(found))
+    )
+    facts = [fact("in_node", node=first.node), *first.facts] if first.node and names_the_node else list(first.facts)
+    if others := sum(finding.is_fault for finding in deciding if finding is not first):
+        facts.append(fact("more_findings", count=others))
+    return replace(first.verdict, facts=tuple(facts))
+
+
+def finding_of(verdict: Verdict) -> Finding:
+    """The finding for a model whose case ended early, as when its worker died."""
+    return Finding(KIND_OF.get(verdict.status, FindingKind.UNCHECKED), None, verdict.facts, own_verdict=verdict)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A node's float output, at its worst over all that was tried."""
+
+    node: str
+    op: str
+    dtype: str
+    error: float | None  # relative L2, infinite for a new NaN or infinity; None where the layers were not followed
+    peak: float  # the truth's largest magnitude, masks apart
+    only_moves: bool = False  # the node rearranges values, and computes none
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """How far one output of a model is from the truth, at its worst."""
+
+    name: str
+    error: float  # as in a reading
+    limit: float
+
+
+@dataclass(frozen=True)
+class Change:
+    """One thing that `fix` did."""
+
+    node: str | None
+    op: str | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.node} ({self.op}): {self.message}" if self.node else self.message
+
+
+@dataclass(frozen=True)
+class ModelFigures:
+    """What was measured of a whole model, and at which inputs."""
+
+    outputs: tuple[OutputError, ...] = ()
+    readings: tuple[Reading, ...] = ()  # in the order of the graph
+    points: tuple[str, ...] = ()  # the inputs that were tried, in words
+
+    @property
+    def error(self) -> float | None:
+        """The worst output's error over its limit."""
+        return max((output.error / output.limit for output in self.outputs), default=None)

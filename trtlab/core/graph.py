@@ -1,0 +1,92 @@
+"""A model's nodes and the tensors between them, whatever format the model came in."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+
+class Role(Enum):
+    """What a node does with values, as far as locating a fault needs to know."""
+
+    COMPUTES = auto()
+    MOVES = auto()  # rearranges values, and changes none
+    MAGNIFIES = auto()  # turns a value that has become zero into a large error, as a division does
+    MEASURES = auto()  # reads only its input's shape
+    DRAWS = auto()  # gives random numbers
+    CONSTANT = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    op: str
+    role: Role
+    inputs: tuple[str, ...]  # by slot; an optional one that is left out is empty
+    outputs: tuple[str, ...]
+    sources: tuple[str, ...]  # all tensors that it reads, also from within its branches and loops
+    sizing: frozenset[str]  # the inputs whose values decide the size of an output
+    inner: tuple["Node", ...] = ()  # the nodes of its branches and loops, at any depth
+
+
+NodeTest = Callable[[Node], bool]
+
+
+def _any_node(node: Node) -> bool:
+    return True
+
+
+@dataclass(frozen=True, eq=False)
+class NodeGraph:
+    """Tensors go by name, and each node comes after the nodes that it reads."""
+
+    nodes: list[Node]
+    inputs: list[str]  # those given at run time
+    outputs: list[str]
+
+    @cached_property
+    def named(self) -> dict[str, Node]:
+        """All nodes by name, the inner ones too."""
+        return {member.name: member for node in self.nodes for member in (node, *node.inner)}
+
+    @cached_property
+    def producers(self) -> dict[str, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        readers: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for tensor in node.sources:
+                readers.setdefault(tensor, []).append(node)
+        return readers
+
+    def downstream(self, tensors: Iterable[str], passes: NodeTest = _any_node) -> set[str]:
+        """The tensors, and all that follows from them through nodes that pass the test."""
+        reached = set(tensors)
+        for node in self.nodes:
+            if passes(node) and reached.intersection(node.sources):
+                reached.update(node.outputs)
+        return reached
+
+    def upstream(self, tensors: Iterable[str], passes: NodeTest = _any_node) -> set[str]:
+        """The tensors, and all that they come from through nodes that pass the test."""
+        reached = set(tensors)
+        for node in reversed(self.nodes):
+            if passes(node) and reached.intersection(node.outputs):
+                reached.update(node.sources)
+        return reached
+
+    def giving(self, tensors: set[str]) -> list[Node]:
+        """The nodes that give any of these tensors, in the graph's order."""
+        return [node for node in self.nodes if tensors.intersection(node.outputs)]
+
+    def data_of(self, inputs: Iterable[str]) -> set[str]:
+        """The tensors that depend on the values of these inputs or on chance, and not just on weights and shapes."""
+        drawn = [tensor for node in self.nodes if node.role is Role.DRAWS for tensor in node.outputs]
+        return self.downstream([*inputs, *drawn], lambda node: node.role is not Role.MEASURES)
+
+    @cached_property
+    def data(self) -> set[str]:
+        """The tensors that depend on the values of any runtime input, or on chance."""
+        return self.data_of(self.inputs)

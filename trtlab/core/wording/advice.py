@@ -1,0 +1,72 @@
+"""What to change. A finding that names no remedy gets the one of its kind."""
+
+_CAST = "`trtlab fix --precision` finds what must stay fp32."
+_REQUANTISE = "Quantise the float model again as symmetric int8 Q/DQ, with no zero points."
+
+SENTENCES = {
+    "for_malformed": "No runtime accepts this. Export the model again, or correct the node.",
+    "for_crashed": "Raise the timeout if the model is large. Otherwise export this node's test, for NVIDIA.",
+    "for_rejected": "Replace it by other operators when you export, or split the model here.",
+    "for_build_failed": "Scan the grid around this node for a form that builds, or split the model here.",
+    "for_run_failed": "Run `trtlab doctor`, and try a smaller profile.",
+    "for_shape": (
+        "A size is baked in, or a table is too short. Export again with these dimensions dynamic, "
+        "or serve only the sizes that work."
+    ),
+    "for_wrong": "TensorRT computes something else here. Scan the grid around this node for a form that passes.",
+    "for_overflow": f"Keep this node and what reads its result in fp32, or use bf16. {_CAST}",
+    "for_nan": f"Keep this node in fp32. {_CAST}",
+    "for_underflow": f"Keep this node and what reads its result in fp32, or use bf16. {_CAST}",
+    "for_drift": f"Keep this node and the ones before it in fp32. {_CAST}",
+    "for_unchecked": "Give real inputs of these sizes, or check this part on a GPU.",
+    "for_headroom": f"Try more inputs, or keep this node in fp32. {_CAST}",
+    "for_round_trip": "Remove both casts: they cost accuracy and gain nothing.",
+    "for_sizes": "Serve only the sizes that work, or export again so that all do.",
+    "for_nan_in_truth": (
+        "Check your inputs. If the model was cast, an epsilon may have become zero: audit it against the original."
+    ),
+    "for_inexact": "The error is small. It matters only if an output exceeds its limit.",
+    # What fix can do.
+    "fix_rewrites": "`trtlab fix` rewrites this.",
+    "fix_needs": "For `trtlab fix` to rewrite it, {need}.",
+    "fix_expands": "`trtlab fix` expands the functions.",
+    "set_decomposable": "Or set decomposable.",
+    "smaller_mask": "Use -1e4 for the mask, in place of the lowest float. `trtlab fix --precision` does that.",
+    "stale_cast": "A conversion to 16 bits often leaves a stale Cast. `trtlab fix --precision` casts the model anew.",
+    # By the operator.
+    "rtx_alone": "This refusal is TensorRT-RTX's alone: classic TensorRT documents support for it.",
+    "requantise": _REQUANTISE,
+    "dynamic_quantisation": f"This is dynamic quantisation, which TensorRT lacks. {_REQUANTISE}",
+    "fused_quantisation": f"This is quantisation by fused operators, which TensorRT lacks. {_REQUANTISE}",
+    "use_a_mask": "Use Where with a mask, or TopK, whose sizes don't depend on the data.",
+    "select_outside": "End the model before it, and select the boxes outside the engine.",
+    "give_axes": "Give it its axes: without them, the rank depends on the sizes.",
+    "smaller_k": "TensorRT takes a k of at most 3840.",
+    "unoptimised_model": "This operator is ONNX Runtime's own. Use the model as it was before ONNX Runtime optimised it.",
+    "give_plugin": "This operator needs a plugin. Give it in plugins, or replace it by standard operators.",
+    "rtx_has_no_plugins": (
+        "This operator needs a plugin. TensorRT-RTX has no plugins, so use classic TensorRT, "
+        "or replace it by standard operators."
+    ),
+    # By TensorRT's message.
+    "only_16_bit_products": "This GPU multiplies only 16-bit matrices. Use `trtlab fix --precision fp16`.",
+    "make_constant": "Make that input a constant when you export.",
+    "unbounded_size": (
+        "TensorRT bounds only the sizes that follow from shapes and integer inputs. If a float input decides a size, "
+        "make it a constant. Otherwise split the model there, and give the size to the second half as an integer."
+    ),
+    "cast_inputs": "Cast its inputs to a type that it takes, such as float32, and cast the result back.",
+    "unequal_branches": (
+        "TensorRT builds both branches for every size in the profile, and needs equal shapes from them. "
+        "PyTorch writes such an If for squeeze(dim) on a dynamic size: use indexing or reshape in its place."
+    ),
+    # By the circumstances.
+    "mend_blockers": "Mend the blockers first.",
+    "try_another_tensorrt": "Mend any other blockers first. If it stays, try another TensorRT, or split the model.",
+    "compare_weights": "Check that both models have the same weights, and take the same inputs.",
+    "models_may_differ": "The two models may differ here. If an audit without the other finds this too, TensorRT is wrong.",
+    "long_sums_in_fp32": "The kernels accumulate or fuse differently. Keep long sums in fp32.",
+    "give_real_inputs": "Give real inputs.",
+    "give_sizes": "These sizes were assumed. Give sizes that suit each other in dims, or real inputs.",
+    "scale_input": "Scale that input, or make it fp32.",
+}

@@ -1,0 +1,1 @@
+"""What the stages and scans add for a whole model."""

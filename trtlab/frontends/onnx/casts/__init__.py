@@ -1,0 +1,1 @@
+"""Casting a model to 16 bits."""

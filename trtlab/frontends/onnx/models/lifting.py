@@ -1,0 +1,191 @@
+"""The nodes of a model, each lifted into a model of its own."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from trtlab.core.case import Case, Kind, Subject
+from trtlab.core.dtypes import Array, DType, Feed, Shape, is_float
+from trtlab.core.facts import Fact, fact
+from trtlab.core.model import CORNERS, ModelParts, Point, corner_places
+from trtlab.core.values import Config
+from trtlab.frontends.onnx.graph import IR_VERSION, attributes_of, sources_of
+from trtlab.frontends.onnx.inference import opset_of
+from trtlab.frontends.onnx.lifted import Context, set_context
+from trtlab.frontends.onnx.model import MODEL_SETTINGS, model_config
+from trtlab.frontends.onnx.models.flow import node_graph
+from trtlab.frontends.onnx.models.node_runner import NodeRunner
+from trtlab.frontends.onnx.models.stepping import Step, Stepper
+from trtlab.frontends.onnx.models.survey import survey
+from trtlab.frontends.protocol import Tell
+
+# Constants up to this size are settings (axes, bounds, exponents), so their values tell nodes apart.
+_MAX_SETTING_SIZE = 16
+
+
+class Lifter:
+    """Makes a case of each distinct node, on the values that reach it when the model runs."""
+
+    def __init__(self, model: onnx.ModelProto, points: list[Point], case: Case, tell: Tell) -> None:
+        """Where sizes differ between the points, a lifted node has a symbolic dimension."""
+        self._model, self._points, self._tell = model, points, tell
+        self._is_profile = case.is_model  # all points will be served; otherwise the later ones only show sizes
+        self._settings = model_config({name: case.config[name] for name in MODEL_SETTINGS.keys() - {"dims"}})
+        self._runner = NodeRunner(model, is_widened=False)
+        self._survey = survey(tell, model, points, self._runner)
+        self._notes: list[Fact] = []
+        self._by_signature: dict[str, Case] = {}
+
+    def lift(self) -> ModelParts:
+        graph, skipped = self._model.graph, []
+        # A node that overflows gets the values with which it does.
+        elsewhere = self._survey.overflows if self._is_profile else {}
+        main = self._survey.best if self._is_profile else 0
+        for place in dict.fromkeys([main, *elsewhere.values()]):
+            point = self._points[place]
+            level = _Level(graph, set(point.feed), place)
+            for number, step in enumerate(Stepper(graph, self._runner, point.feed, point.sizes).steps(), 1):
+                self._tell(f"lifting node {number:,} of {len(graph.node):,}")
+                if elsewhere.get(step.node.name, main) != place:
+                    continue
+                if step.sources is None:
+                    skipped.append(step.node.name)
+                else:
+                    self._visit(step, level)
+                if step.failure and step.computed.values:
+                    self._notes.append(fact("drawn_after", node=step.node.name))
+        if skipped:
+            self._notes.append(fact("nodes_skipped", count=len(skipped), first=skipped[0]))
+        return ModelParts(self._points, self._survey, list(self._by_signature.values()), notes=self._notes)
+
+    def _visit(self, step: Step, level: "_Level") -> None:
+        node = step.node
+        values = {name: value for name, value in (step.sources or {}).items() if not isinstance(value, list)}
+        gives_a_sequence = any(isinstance(value, list) for value in step.computed.values.values())
+        if node.op_type == "Constant" or len(values) < len(step.sources or ()):
+            return  # a constant is checked with each node that reads it, and no engine takes a sequence
+        feed = {name: value for name, value in values.items() if name in level.data}
+        symbols = {name: self._symbols(name, value.shape, level) for name, value in feed.items()}
+        # An output that nothing reads is no output of the engine either.
+        outputs = [name for name in node.output if name in level.needed] or node.output[:1]
+        inputs = [_summary(values[name], name not in feed) if name else None for name in node.input]
+        is_mask = bool(step.computed.overflows) and node.name not in self._survey.harmful
+        context = Context(self._profile(values, symbols, level), is_mask)
+        attributes = sorted(attribute.SerializeToString() for attribute in node.attribute)
+        is_finite = all(np.isfinite(value).all() for value in feed.values() if is_float(value.dtype))
+        signature = repr(
+            [
+                (node.domain, node.op_type, attributes, inputs, [name in outputs for name in node.output]),
+                (list(symbols.values()), list(context.profile.values()), is_mask),
+                (bool(step.computed.overflows), is_finite, bool(step.failure), gives_a_sequence),
+            ]
+        )
+        if signature not in self._by_signature:
+            lifted = model_of([node], values, symbols, dict.fromkeys(outputs), self._model)
+            set_context(lifted, context)
+            about = {
+                "node": node.name,
+                "nodes": [],
+                "attributes": attributes_of(node),
+                "inputs": inputs,
+                "opset": opset_of(lifted) or None,
+            }
+            config = self._settings | {"dims": None} | about | {"outputs": len(outputs)}
+            self._by_signature[signature] = Case(
+                Subject(Kind.NODE, node.op_type, lifted.SerializeToString()), config, feed
+            )
+        self._by_signature[signature].config["nodes"].append(node.name)
+        if node.op_type == "If":
+            self._visit_branches(node, values, level)
+
+    def _visit_branches(self, node: onnx.NodeProto, values: dict[str, Array], outer: "_Level") -> None:
+        """The If's own case checks only the one that is taken. What can't run on these values is left out."""
+        untaken = "else_branch" if values[node.input[0]].all() else "then_branch"
+        for name, branch in ((attribute.name, attribute.g) for attribute in node.attribute):
+            level, missed = _Level(branch, outer.data & values.keys(), None), []
+            for step in Stepper(branch, self._runner, values, {}).steps():
+                if step.sources is None or step.failure:
+                    missed.append(step.node.name)
+                else:
+                    self._visit(step, level)
+            if missed and name == untaken:
+                side = untaken.removesuffix("_branch")
+                self._notes.append(fact("branch_cannot_run", branch=side, node=node.name, first=missed[0]))
+
+    def _symbols(self, name: str, shape: Shape, level: "_Level") -> list[int | str]:
+        seen = self._survey.tensors.get(name) if level.place is not None else None
+        if seen is None or seen.dims is None:
+            return list(shape)
+        return seen.named_dims({})
+
+    def _profile(
+        self, values: dict[str, Array], symbols: dict[str, list[int | str]], level: "_Level"
+    ) -> dict[str, tuple[Shape, Shape, Shape]]:
+        """Empty where a constant follows from the sizes, since the node then fits just its own."""
+        tensors = self._survey.tensors
+        constants = [tensors[name] for name in values if name not in symbols and name in tensors]
+        if not self._is_profile or level.place is None or not all(seen.is_steady for seen in constants):
+            return {}
+        corners = corner_places(self._points)
+        profile = {}
+        for name in (name for name, dims in symbols.items() if any(isinstance(size, str) for size in dims)):
+            shapes = tensors[name].shapes
+            if not shapes.keys() >= {*corners.values(), level.place}:
+                return {}
+            low, best, high = (shapes[corners[corner]] for corner in CORNERS)
+            here = shapes[level.place]
+            if not all(a <= b <= c and a <= d <= c for a, b, c, d in zip(low, best, high, here, strict=True)):
+                return {}
+            profile[name] = (low, best, high)
+        return profile
+
+
+class _Level:
+    """The main graph at the point `place`, or a branch, of which the survey knows nothing."""
+
+    def __init__(self, graph: onnx.GraphProto, inputs: set[str], place: int | None) -> None:
+        self.place = place
+        self.data = node_graph(graph).data_of(inputs)
+        self.needed = {name for node in graph.node for name in sources_of(node)}
+        self.needed.update(value.name for value in graph.output)
+
+
+def _summary(value: Array, is_constant: bool) -> Config:
+    summary = {"shape": list(value.shape), "dtype": value.dtype.name, "constant": is_constant}
+    is_setting = is_constant and value.size <= _MAX_SETTING_SIZE and value.dtype.kind not in "OUc"
+    if is_setting and (value.ndim <= 1 or not is_float(value.dtype)):
+        summary["value"] = value.astype(np.float64 if value.dtype.kind == "V" else value.dtype).tolist()
+    return summary
+
+
+def model_of(
+    nodes: list[onnx.NodeProto],
+    values: Feed,
+    inputs: Mapping[str, Sequence[int | str]],
+    outputs: Mapping[str, DType | None],
+    whole: onnx.ModelProto,
+) -> onnx.ModelProto:
+    """Some nodes of `whole` as a model. The values that are not among `inputs`, with their dims, become weights."""
+    code_of = helper.np_dtype_to_tensor_dtype
+    graph = helper.make_graph(
+        nodes,
+        nodes[-1].op_type,
+        [helper.make_tensor_value_info(name, code_of(values[name].dtype), dims) for name, dims in inputs.items()],
+        [
+            helper.make_empty_tensor_value_info(name)
+            if dtype is None
+            else helper.make_tensor_value_info(name, code_of(dtype), None)
+            for name, dtype in outputs.items()
+        ],
+        [numpy_helper.from_array(value, name) for name, value in values.items() if name not in inputs],
+    )
+    return helper.make_model(graph, opset_imports=whole.opset_import, ir_version=IR_VERSION)
+
+
+def is_cut_out_node(model: bytes) -> bool:
+    """A lifted node is alone in a graph that is named after its operator, and whose outputs state no type."""
+    graph = onnx.ModelProto.FromString(model).graph
+    is_typed = any(output.type.WhichOneof("value") for output in graph.output)
+    return [node.op_type for node in graph.node] == [graph.name] and not is_typed

@@ -1,0 +1,103 @@
+"""A whole ONNX model in a worker, behind the contract of `core.model.Model`."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import onnx
+from onnx import helper
+
+from trtlab.core.case import Case
+from trtlab.core.dtypes import DType, Feed, widen
+from trtlab.core.facts import Fact
+from trtlab.core.findings import Finding
+from trtlab.core.graph import Node
+from trtlab.core.model import ModelParts, Point, Survey
+from trtlab.core.program import Program
+from trtlab.frontends.onnx.models.cutting import cut, served_program
+from trtlab.frontends.onnx.models.flow import may_hold_masks, node_graph
+from trtlab.frontends.onnx.models.lifting import Lifter, model_of
+from trtlab.frontends.onnx.models.node_runner import NodeRunner
+from trtlab.frontends.onnx.models.points import choose_points, points_of_a_scan
+from trtlab.frontends.onnx.models.remedies import with_remedies
+from trtlab.frontends.onnx.models.sizes import failures_to_run, undeclared_shapes
+from trtlab.frontends.onnx.models.stepping import Stepper
+from trtlab.frontends.onnx.models.structure import precisions_before, round_trips
+from trtlab.frontends.onnx.parser import opset_notes
+from trtlab.frontends.onnx.reference import OnnxReference
+from trtlab.frontends.onnx.tidying import flaws_of, tidied
+from trtlab.frontends.protocol import Tell
+
+
+class OnnxModel:
+    def __init__(self, serialized: bytes, tell: Tell) -> None:
+        """Raises InvalidCase."""
+        written = onnx.ModelProto.FromString(serialized)
+        self._written = written if written.functions else None
+        self._model, self._tell = tidied(written), tell
+        self._widened_runner = NodeRunner(self._model, is_widened=True)
+        self.graph = node_graph(self._model.graph)
+
+    @cached_property
+    def masks(self) -> set[str]:
+        return may_hold_masks(self._model.graph)
+
+    def split(self, case: Case) -> ModelParts:
+        if not case.is_model:
+            return self._lifted(case, *points_of_a_scan(self._model, case))
+        ranges, sets = case.config["dims"] or {}, case.input_sets
+        parts = self._lifted(case, *choose_points(self._model, ranges, sets))
+        # Where half of the user's sizes don't suit the model, twice them may.
+        if sets and _fails_at_assumed_sizes(parts):
+            doubled = self._lifted(case, *choose_points(self._model, ranges, sets, doubles=True))
+            parts = parts if _fails_at_assumed_sizes(doubled) else doubled
+        return replace(parts, flaws=flaws_of(self._model), notes=[*opset_notes(self._model), *parts.notes])
+
+    def _lifted(self, case: Case, points: list[Point], notes: list[Fact]) -> ModelParts:
+        parts = Lifter(self._model, points, case, self._tell).lift()
+        return replace(parts, notes=notes + parts.notes)
+
+    def truth(self, point: Point) -> Stepper:
+        feed = {name: widen(array) for name, array in point.feed.items()}
+        return Stepper(self._model.graph, self._widened_runner, feed, point.sizes)
+
+    def program(self, parts: ModelParts, without: Collection[str]) -> Program | None:
+        model = cut(self._model, without, parts.survey)
+        return served_program(model, parts) if model.graph.output else None
+
+    def as_written(self, program: Program) -> Program | None:
+        return replace(program, source=self._written) if self._written else None
+
+    def cut_out(self, nodes: Sequence[Node], outputs: dict[str, DType], values: Feed) -> tuple[bytes, Feed]:
+        names = {node.name for node in nodes}
+        feed = {name: array for name, array in values.items() if name in self.graph.data}
+        protos = [node for node in self._model.graph.node if node.name in names]
+        shapes = {name: array.shape for name, array in feed.items()}
+        return model_of(protos, values, shapes, outputs, self._model).SerializeToString(), feed
+
+    def dtype_of(self, tensor: str, survey: Survey) -> DType | None:
+        if tensor in survey.tensors:
+            return survey.tensors[tensor].dtype
+        codes = (weight.data_type for weight in self._model.graph.initializer if weight.name == tensor)
+        return next(map(helper.tensor_dtype_to_np_dtype, codes), None)
+
+    def cpu_time_ms(self, point: Point) -> float | None:
+        reference = OnnxReference(self._model)
+        return reference.cpu_time_ms(point.feed) if reference.onnx_runtimes_outputs(point.feed) else None
+
+    def precisions(self, output: str, survey: Survey, has_tf32: bool) -> list[str]:
+        return precisions_before(self._model.graph, survey, output, has_tf32)
+
+    def size_findings(self, parts: ModelParts) -> Iterator[Finding]:
+        return failures_to_run(self.graph, parts.survey, parts.points)
+
+    def form_findings(self, parts: ModelParts) -> Iterator[Finding]:
+        yield from undeclared_shapes(self._model.graph, parts.survey, parts.points)
+        yield from round_trips(self._model.graph, parts.survey)
+
+    def with_remedies(self, findings: list[Finding], edition: str) -> list[Finding]:
+        return with_remedies(findings, self._model, edition)
+
+
+def _fails_at_assumed_sizes(parts: ModelParts) -> bool:
+    return any(point.is_assumed and parts.survey.objections(place) for place, point in enumerate(parts.points))

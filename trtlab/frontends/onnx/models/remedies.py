@@ -1,0 +1,73 @@
+"""The advice for a finding that follows from its node's operator, and from what `fix` can do about it."""
+
+from dataclasses import replace
+
+import onnx
+
+from trtlab.core.facts import Fact, fact, find, quotation
+from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
+from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies
+from trtlab.frontends.onnx.rewrites import Rewriting, rewrite
+from trtlab.frontends.onnx.tidying import copy_of
+from trtlab.trt.messages import remedy_for
+
+_MENDABLE = frozenset({FindingKind.WRONG, FindingKind.INEXACT, *BLOCKERS, *PRECISION_FAULTS})
+_ONLY_IN_CLASSIC = frozenset({"DeformConv", "NonMaxSuppression", "NonZero", "RoiAlign"})
+_BY_OP = {
+    **dict.fromkeys(
+        ("DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"),
+        "dynamic_quantisation",
+    ),
+    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), "requantise"),
+    "NonZero": "use_a_mask",
+    "NonMaxSuppression": "select_outside",
+    "Squeeze": "give_axes",
+    "TopK": "smaller_k",
+}
+
+
+def with_remedies(findings: list[Finding], model: onnx.ModelProto, edition: str) -> list[Finding]:
+    """A finding that has remedies already keeps them."""
+    nodes = {node.name: node for node in all_nodes(model.graph)}
+    refused = {finding.node for finding in findings if finding.kind in BLOCKERS}
+    is_worth_trying = any(finding.kind in _MENDABLE and finding.node for finding in findings)
+    done = rewrite(copy_of(model), refused.__contains__) if is_worth_trying else Rewriting()
+    advised = []
+    for finding in findings:
+        node = nodes.get(finding.node or "")
+        if node is None or finding.kind not in _MENDABLE:
+            remedies = []
+        elif _is_mended(node, done.gone, refused):
+            remedies = [fact("fix_rewrites"), *([fact("set_decomposable")] if node.op_type == "Attention" else [])]
+        else:
+            remedies = _by_operator(finding, node, edition)
+        if node and node.name in done.needs and finding.kind in _MENDABLE:
+            remedies = [*(remedies or [fact(f"for_{finding.kind}")]), fact("fix_needs", need=done.needs[node.name])]
+        advised.append(replace(finding, remedies=finding.remedies or tuple(remedies)))
+    return advised
+
+
+def _is_mended(node: onnx.NodeProto, gone: set[str], refused: set[str | None]) -> bool:
+    """Whether the rewrites replace a node, or all the refused nodes within it."""
+    inner = {member.name for body in bodies(node) for member in body.node}
+    return bool((inner | {node.name}) & gone) and inner & refused <= gone
+
+
+def _by_operator(finding: Finding, node: onnx.NodeProto, edition: str) -> list[Fact]:
+    op = node.op_type
+    if finding.kind not in (FindingKind.REJECTED, FindingKind.BUILD_FAILED):
+        return [fact("give_axes")] if finding.kind is FindingKind.WRONG and op == "Squeeze" else []
+    if op.startswith("QLinear"):
+        return [fact("fused_quantisation")]
+    if node.domain == "com.microsoft" and op not in _BY_OP:
+        return [fact("unoptimised_model")]
+    if node.domain and op not in _BY_OP:
+        return [fact("rtx_has_no_plugins" if edition == "rtx" else "give_plugin")]
+    remedy = remedy_for(quotation(finding.facts), op)
+    if op in _BY_OP:
+        remedy = fact(_BY_OP[op])
+    elif op != "If" and find(finding.facts, "size_from_data"):
+        remedy = fact("unbounded_size")
+    reduces = op == "ScatterElements" and "reduction" in attributes_of(node)
+    is_rtx_alone = edition == "rtx" and (op in _ONLY_IN_CLASSIC or reduces)
+    return list(filter(None, [fact("rtx_alone") if is_rtx_alone else None, remedy]))

@@ -1,0 +1,1 @@
+"""Judging a whole model, and locating where each of its faults starts."""

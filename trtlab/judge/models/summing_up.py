@@ -1,0 +1,112 @@
+"""From all that was seen of a model to one finding for each node, and the figures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trtlab.core.dtypes import Feed, is_float, peak_of
+from trtlab.core.facts import fact, quoted
+from trtlab.core.findings import WARNINGS, Finding, FindingKind, ModelFigures, OutputError, Reading, gravity
+from trtlab.core.graph import NodeGraph, Role
+from trtlab.core.model import ModelParts, Point, Survey
+from trtlab.judge.models.tracing import Trace
+
+# The remedy that a fact calls for, whatever the node.
+_REMEDIES = {
+    "local_functions": "fix_expands",
+    "mask_overflows": "smaller_mask",
+    "constant_overflows": "smaller_mask",
+    "type_conflict": "stale_cast",
+    "input_overflows": "scale_input",
+    "engine_only": "long_sums_in_fp32",
+    "rest_unbuilt": "mend_blockers",
+    "never_finite": "give_real_inputs",
+    "all_zero": "give_real_inputs",
+}
+_WITHOUT_A_NODE = {FindingKind.DRIFT: "compare_weights", FindingKind.BUILD_FAILED: "try_another_tensorrt"}
+
+
+def overflowing_inputs(graph: NodeGraph, points: list[Point], sets: Sequence[Feed]) -> Iterator[Finding]:
+    """The truth gets them rounded too, so it can't show this."""
+    for point, given in zip(points, sets, strict=False):
+        for name in (name for name in given if is_float(point.feed[name].dtype)):
+            if (np.isinf(point.feed[name]) & np.isfinite(given[name])).any():
+                sizes = {"peak": peak_of(given[name]), "dtype": point.feed[name].dtype.name}
+                reader = next((node.name for node in graph.readers.get(name, ())), None)
+                yield Finding(
+                    FindingKind.OVERFLOW, reader, (fact("input_overflows", point=point.name, tensor=name, **sizes),)
+                )
+
+
+def of_the_truth(graph: NodeGraph, survey: Survey, traces: list[Trace]) -> Iterator[Finding]:
+    """Where the truth itself is missing, or tells little."""
+    for place, failures in enumerate(survey.failures):
+        for node in (node for node in failures if node not in survey.objections(place)):
+            yield Finding(FindingKind.UNCHECKED, node, (fact("no_truth"), quoted(failures[node])))
+    floats = [(name, truth) for trace in traces for name, truth in trace.expected.items() if is_float(truth.dtype)]
+    for name, truth in floats:
+        if truth.size and not np.isfinite(truth).any():
+            yield Finding(FindingKind.UNCHECKED, None, (fact("never_finite", output=name),))
+        elif np.isnan(truth).any():
+            holding = {
+                tensor for tensor in graph.upstream([name]) & survey.tensors.keys() if survey.tensors[tensor].has_nan
+            }
+            first = next((node.name for node in graph.giving(holding)), None)
+            yield Finding(FindingKind.NAN_IN_TRUTH, first, (fact("nan_in_truth", output=name),))
+    if traces and all(_is_all_zero(trace, len(set(graph.outputs))) for trace in traces):
+        yield Finding(FindingKind.UNCHECKED, None, (fact("all_zero"),))
+
+
+def _is_all_zero(trace: Trace, output_count: int) -> bool:
+    empty = [
+        truth for truth in trace.expected.values() if not truth.size or (is_float(truth.dtype) and not truth.any())
+    ]
+    return len(empty) >= output_count
+
+
+def uncompared_outputs(graph: NodeGraph, traces: list[Trace], found: list[Finding]) -> Iterator[Finding]:
+    """A model must not pass with an output that was never compared, even if nothing tells why."""
+    missed = set(graph.outputs).difference(*(trace.outputs for trace in traces))
+    if missed and all(finding.kind in WARNINGS for finding in found):
+        yield Finding(FindingKind.UNCHECKED, None, (fact("output_not_compared", output=min(missed)),))
+
+
+def ordered(findings: list[Finding], graph: NodeGraph) -> list[Finding]:
+    """Failures first, and along the model. A node keeps its gravest finding, which gets its operator."""
+    depths = {member.name: depth for depth, node in enumerate(graph.nodes) for member in (node, *node.inner)}
+    gravest: dict[object, Finding] = {}
+    for finding in sorted(findings, key=gravity):
+        node = graph.named.get(finding.node or "")
+        at_any_point = (finding.kind, *(told for told in finding.facts if told.code != "at_point"))
+        placed = replace(finding, node=node.name, op=node.op) if node else replace(finding, node=None, op=None)
+        gravest.setdefault(placed.node or at_any_point, _with_general_remedy(placed))
+    return sorted(
+        gravest.values(),
+        key=lambda finding: (not finding.fails, finding.kind in WARNINGS, depths.get(finding.node or "", len(depths))),
+    )
+
+
+def _with_general_remedy(finding: Finding) -> Finding:
+    codes = [_REMEDIES[told.code] for told in finding.facts if told.code in _REMEDIES]
+    if finding.node is None and finding.kind in _WITHOUT_A_NODE:
+        codes.append(_WITHOUT_A_NODE[finding.kind])
+    return replace(finding, remedies=finding.remedies or tuple(map(fact, codes[:1])))
+
+
+def figures_of(graph: NodeGraph, parts: ModelParts, traces: list[Trace], limits: dict[str, float]) -> ModelFigures:
+    outputs = []
+    for name in dict.fromkeys(name for name in graph.outputs if name in limits):
+        drifts = [own[name] for trace in traces for own in (trace.outputs, trace.engine_outputs) if name in own]
+        outputs.append(OutputError(name, max(drift.severity for drift in drifts), limits[name]))
+    return ModelFigures(tuple(outputs), tuple(_readings(graph, parts.survey, traces)), tuple(map(str, parts.points)))
+
+
+def _readings(graph: NodeGraph, survey: Survey, traces: list[Trace]) -> Iterator[Reading]:
+    for node in (node for node in graph.nodes if node.role is not Role.CONSTANT):
+        for name in node.outputs[:1]:
+            drifts = [trace.tensors[name] for trace in traces if name in trace.tensors]
+            if (seen := survey.tensors.get(name)) and is_float(seen.dtype) and (drifts or not traces):
+                error = max((drift.severity for drift in drifts), default=None)
+                peak = max((drift.peak for drift in drifts), default=seen.peak)
+                yield Reading(node.name, node.op, seen.dtype.name, error, peak, node.role is Role.MOVES)

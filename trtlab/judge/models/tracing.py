@@ -1,0 +1,136 @@
+"""Following each tensor of TensorRT's network against the truth, with both computed in step."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trtlab.core.dtypes import Array, Feed, is_float
+from trtlab.core.facts import Fact, fact, quoted
+from trtlab.core.findings import Finding, FindingKind
+from trtlab.core.model import Model, Point
+from trtlab.core.network import Layer, Network
+from trtlab.core.status import Status
+from trtlab.judge.drift import Drift, drift_of
+from trtlab.judge.judging import NoValues
+
+Evaluate = Callable[[Callable[[Layer, list[Array]], None]], list[Array] | NoValues]
+"""Computes a network's outputs, and shows the given observer each layer's values on the way."""
+
+
+@dataclass
+class Trace:
+    """What following the tensors showed at one point. The dicts go by the name of the tensor."""
+
+    place: int
+    tensors: dict[str, Drift] = field(default_factory=dict)
+    misshapen: dict[str, Fact] = field(default_factory=dict)  # how the shape or type differs
+    outputs: dict[str, Drift] = field(default_factory=dict)
+    engine_outputs: dict[str, Drift] = field(default_factory=dict)  # at depth run
+    expected: dict[str, Array] = field(default_factory=dict)  # the truth of the network's outputs, by name
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Tracer:
+    """Sets a model's network beside its truth, which is the model itself in fp32 or else `against`."""
+
+    def __init__(self, model: Model, against: Model | None, tell: Callable[[str], None]) -> None:
+        self._model, self._truth, self._tell = model, against or model, tell
+        own, other = model.graph, self._truth.graph
+        # Outputs go by name where the truth has them all, and otherwise by position.
+        partners = own.outputs if set(own.outputs) <= set(other.outputs) else other.outputs
+        self._pairs = dict(zip(own.outputs, partners, strict=True))
+        # Inside, the other model is the truth only where it has a tensor of the same name and operator.
+        ops = {name: node.op for name, node in other.producers.items()}
+        shared = {name for name, node in own.producers.items() if ops.get(name) == node.op}
+        self._is_related = 2 * len(shared) > sum(op not in ("Cast", "Constant") for op in ops.values())
+        self._followed = shared | self._pairs.keys() if self._is_related else set(own.producers)
+        self._masks = model.masks | self._truth.masks
+
+    def feed(self, point: Point, network: Network) -> Feed | None:
+        """The network's inputs, with the truth in place of each node that was cut out. None if that has no value."""
+        infos = {network.tensors[index].name: network.tensors[index] for index in network.inputs}
+        feed = point.feed | truth_of(self._model, point, infos.keys() - point.feed.keys(), self._tell)
+        if infos.keys() - feed.keys():
+            return None
+        with np.errstate(over="ignore"):
+            return {name: feed[name].astype(info.dtype, copy=False) for name, info in infos.items()}
+
+    def follow(self, point: Point, trace: Trace, network: Network, evaluate: Evaluate) -> list[Array]:
+        """Fills in the trace as `evaluate` shows it each layer's values, and returns the network's outputs."""
+        truth = self._truth.truth(point)
+        guide = truth if self._is_related else self._model.truth(point)
+
+        def observe(layer: Layer, values: list[Array]) -> None:
+            for index, actual in zip(layer.outputs, values, strict=False):
+                name = network.tensors[index].name
+                if name in self._followed and isinstance(wanted := guide.value(name), np.ndarray):
+                    self._tell(f"following the tensors at {point}: {len(trace.tensors):,} so far")
+                    if wanted.size != actual.size or (wanted.shape != actual.shape and wanted.size > 1):
+                        trace.misshapen[name] = fact("other_shape", actual=actual.shape, expected=wanted.shape)
+                    else:
+                        trace.tensors[name] = drift_of(wanted, actual, name in self._masks)
+
+        outputs, where = evaluate(observe), fact("at_point", point=str(point))
+        if isinstance(outputs, NoValues):
+            trace.findings.append(self._ending(outputs, where, trace))
+            return []
+        for info, actual in zip(network.output_infos, outputs, strict=True):
+            name = self.name_in_model(info.name)
+            if name not in self._pairs:
+                if name in trace.tensors and is_float(actual.dtype):
+                    trace.outputs[name] = trace.tensors[name]  # it leads into a node that was cut out
+            elif isinstance(value := truth.value(self._pairs[name]), np.ndarray):
+                trace.expected[info.name] = value
+                _compare(name, value, actual, trace)
+            else:
+                why = quoted(next(iter(truth.failures.values()), "nothing computes it"))
+                trace.findings.append(
+                    Finding(FindingKind.UNCHECKED, None, (where, fact("no_truth_of_output", output=name), why))
+                )
+        return outputs
+
+    def name_in_model(self, output: str) -> str:
+        """An output that is also an input has a suffix in the network."""
+        return output if output in self._model.graph.producers else output.removesuffix("/output")
+
+    def drifts(self, trace: Trace, network: Network, outputs: list[Array]) -> dict[str, Drift]:
+        """Of other values of the outputs at a traced point, such as an engine's."""
+        actual = {info.name: array for info, array in zip(network.output_infos, outputs, strict=True)}
+        return {
+            self.name_in_model(name): drift_of(wanted, actual[name])
+            if actual[name].shape == wanted.shape
+            else Drift(np.inf)
+            for name, wanted in trace.expected.items()
+            if name in actual
+        }
+
+    def _ending(self, ending: NoValues, where: Fact, trace: Trace) -> Finding:
+        """Why the layers give no outputs. A wrong shape on the way is the likelier cause."""
+        for name, node in self._model.graph.producers.items():
+            if name in trace.misshapen:
+                return Finding(FindingKind.WRONG, node.name, (where, trace.misshapen[name]))
+        kind = FindingKind.UNCHECKED if ending.verdict.status is Status.UNCHECKED else FindingKind.SHAPE
+        return Finding(kind, ending.origin, (where, *ending.verdict.facts))
+
+
+def truth_of(model: Model, point: Point, tensors: Collection[str], tell: Callable[[str], None]) -> Feed:
+    """The truth of those among some tensors or weights that have one."""
+    if not tensors:
+        return {}
+    truth, places = model.truth(point), {name: place for place, name in enumerate(model.graph.producers)}
+    values = {}
+    # In the graph's order, since the truth drops a value once its readers have run.
+    for name in sorted(tensors, key=lambda name: places.get(name, -1)):
+        tell(f"computing {name} at {point}")
+        if isinstance(value := truth.value(name), np.ndarray):
+            values[name] = value
+    return values
+
+
+def _compare(name: str, wanted: Array, actual: Array, trace: Trace) -> None:
+    if wanted.shape != actual.shape:
+        trace.misshapen[name] = fact("other_shape", actual=actual.shape, expected=wanted.shape)
+    elif not (is_float(wanted.dtype) and is_float(actual.dtype)) and wanted.dtype != actual.dtype:
+        trace.misshapen[name] = fact("other_type", actual=actual.dtype.name, expected=wanted.dtype.name)
+    trace.outputs[name] = Drift(np.inf) if name in trace.misshapen else drift_of(wanted, actual)

@@ -1,0 +1,1 @@
+"""The lab: its state, the templates that draw it, and the script that shows them."""

@@ -1,0 +1,80 @@
+"""Writing the shown run out for others, and setting it against known issues."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+from trtlab.api import Run, causes_of
+from trtlab.core.errors import UsageError
+from trtlab.core.files import short, user_path
+from trtlab.core.values import counted
+from trtlab.lab.state import keeping
+from trtlab.lab.state.part import Part
+from trtlab.lab.state.shown import Shown
+from trtlab.present.csv_table import csv_text
+from trtlab.present.maps.figure import draw
+
+_SUFFIXES = (".html", ".csv", ".png", ".svg", keeping.SUFFIX)
+
+
+class Sharing(Part):
+    """A dialog."""
+
+    title = "Share"
+
+    def __init__(self, shown: Shown, is_being_scanned: Callable[[], bool]) -> None:
+        file = keeping.default_file(shown.base.title) if shown.store.is_temporary else shown.store.path
+        super().__init__(name=short(file).removesuffix(keeping.SUFFIX), known="known-issues.toml")
+        self._shown, self.is_being_scanned = shown, is_being_scanned
+
+    def _path(self, suffix: str) -> Path:
+        typed = self.text("name", "a name")
+        path = user_path(typed)
+        if typed.endswith("/") or path.is_dir():
+            path /= keeping.default_file(self._shown.base.title).stem
+        return path.with_name((path.stem if path.suffix.lower() in _SUFFIXES else path.name) + suffix)
+
+    def report(self) -> None:
+        shown = self._shown
+        text = shown.run.report_html(shown.lens.request(shown.table))
+        keeping.write_one(self, self._path(".html"), text, "It is one file that opens in any browser, offline.")
+
+    def csv(self) -> None:
+        keeping.write_one(self, self._path(".csv"), csv_text(self._shown.table))
+
+    def picture(self, kind: str) -> None:
+        buffer = io.BytesIO()
+        draw(self._shown.heatmap).savefig(buffer, format=kind)
+        keeping.write_one(self, self._path(f".{kind}"), buffer.getvalue())
+
+    def copy(self) -> None:
+        if self.is_being_scanned():
+            raise UsageError("a copy made now would lack the rest of the scan; wait for it, or cancel it")
+        shown, path = self._shown, self._path(keeping.SUFFIX)
+        if path.exists():
+            path = keeping.free(path.with_stem(f"{path.stem}-copy"))
+        copy = shown.whole.save(path)
+        self.say(
+            f"Wrote {short(path)}, with {counted(len(copy), 'case')} and their notes. "
+            "What others write in it, you can merge under Notes."
+        )
+
+    def apply_known(self) -> None:
+        issues = self._shown.whole.with_known(self.text("known", "a file of known issues"))
+        self._shown.set_issues(issues.table.issues)
+        self.say(
+            f"The known issues cover {counted(issues.table.counts.get('known', 0), 'failure')}. The run keeps them."
+        )
+
+    def drop_known(self) -> None:
+        self._shown.set_issues([])
+
+    def marks_as_known(self) -> None:
+        text = Run(self._shown.table.whole, self._shown.code).marks_as_known()
+        self.say("Add these to a file of known issues:" if text else "No failure is marked bug or expected.", code=text)
+
+    def causes_as_known(self) -> None:
+        said = (
+            "Add those that you accept to a file of known issues:" if causes_of(self._shown.table) else "No case fails."
+        )
+        self.say(said, code=self._shown.run.causes_as_known())

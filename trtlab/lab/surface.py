@@ -1,0 +1,119 @@
+"""A widget that draws a template from the lab's state, and hands each click back to that state."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import ipywidgets
+import jinja2
+import traitlets
+from markupsafe import Markup
+
+from trtlab.api import TRIAGE_MARKS, op_names
+from trtlab.core.errors import words_for
+from trtlab.core.files import short
+from trtlab.lab.state.lens import NO_AXIS
+from trtlab.lab.state.noting import CLEAR
+from trtlab.lab.state.scanning import DEPTH_WORDS
+from trtlab.present.maps.metrics import CLASS_METRICS, METRICS, why_none
+from trtlab.present.pages import html
+
+_HERE = Path(__file__).parent
+
+
+def _read(*names: str) -> str:
+    return "\n".join((_HERE / name).read_text(encoding="utf-8") for name in names)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    value: Any = None
+    error: str = ""
+
+
+def _attempt(derive: Callable[..., Any], *arguments: Any) -> Attempt:
+    """For templates: what can't be derived from the state now shows as a message in its place."""
+    try:
+        return Attempt(derive(*arguments))
+    except Exception as error:
+        return Attempt(error=words_for(error))
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    shared = html.environment()
+    assert shared.loader
+    templates = shared.overlay(loader=jinja2.ChoiceLoader([jinja2.PackageLoader("trtlab.lab"), shared.loader]))
+    templates.filters = shared.filters | {
+        "short": short,
+        "time": datetime.fromtimestamp,
+        "zip": zip,
+    }
+    templates.globals = shared.globals | {
+        "attempt": _attempt,
+        "getattr": getattr,
+        "op_names": op_names,
+        "why_none": why_none,
+        "CLASS_METRICS": CLASS_METRICS,
+        "CLEAR": CLEAR,
+        "DEPTH_WORDS": DEPTH_WORDS,
+        "METRICS": METRICS,
+        "NO_AXIS": NO_AXIS,
+        "TRIAGE_MARKS": TRIAGE_MARKS,
+    }
+    return templates
+
+
+class Surface(anywidget.AnyWidget):
+    """In a template, `act(part.method, *arguments)` gives the name under which the browser can call that.
+
+    Only what is on screen can be called. A control's value, if it has one, comes as a further argument.
+    """
+
+    _esm = _read("morph.js", "focus.js", "surface.js")
+    _css = html.asset("style.css") + _read("lab.css")
+    # An anywidget that takes over two seconds to start drops all later messages, so a plain widget carries them.
+    _frame = traitlets.Instance(ipywidgets.Label).tag(sync=True, **ipywidgets.widget_serialization)
+
+    def __init__(self, template: str, lock: threading.RLock, **state: Any) -> None:
+        super().__init__(_frame=ipywidgets.Label())
+        self._template, self._lock, self._state = template, lock, state
+        self._actions: dict[str, partial[None]] = {}
+        self._answered = 0  # the browser's last message that the frame has taken in
+        self._html = ""
+        self.on_msg(lambda _, content, __: self._receive(content))
+
+    def after_each_draw(self, action: Callable[[], None]) -> None:
+        self._frame.observe(lambda _: action(), "value")
+
+    def _receive(self, content: dict[str, Any]) -> None:
+        with self._lock:
+            if action := self._actions.get(content.get("act", "")):
+                with action.func.__self__.acting():  # type: ignore[attr-defined]
+                    action(*content["values"])
+            self._answered = content["serial"] or self._answered
+            self._draw()
+
+    def _draw(self) -> None:
+        actions: dict[str, partial[None]] = {}
+
+        def act(method: Any, *arguments: Any) -> str:
+            described = repr([method.__self__.serial, method.__name__, arguments])
+            name = hashlib.blake2b(described.encode(errors="backslashreplace"), digest_size=6).hexdigest()
+            actions[name] = partial(method, *arguments)
+            return name
+
+        with self._lock:
+            drawn = _attempt(partial(_templates().get_template(self._template).render, act=act, **self._state))
+            if drawn.error:  # the last frame stays, so that the user can click a way out
+                page = html.fragment("message", drawn.error, "error") + Markup(self._html)
+            else:
+                page, self._html, self._actions = drawn.value, drawn.value, actions
+            self._frame.value = json.dumps({"html": page, "answered": self._answered})

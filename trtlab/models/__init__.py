@@ -1,1 +1,0 @@
-"""Users' whole models: reading them, stepping through them, lifting, cutting, tracing and casting."""

@@ -1,0 +1,1 @@
+"""What people read: text, tables, maps, pages and exported tests."""

@@ -1,0 +1,109 @@
+"""A whole model's case in plain text, and as JSON data. Each function takes the run as its audit left it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from trtlab.core.findings import WARNINGS, Change, Finding, FindingKind, OutputError
+from trtlab.core.outcome import Outcome
+from trtlab.core.values import counted, percent
+from trtlab.store.table import Table
+
+_NAMED = 4  # of the nodes that share a line
+
+
+def model_of(table: Table) -> Outcome:
+    assert table.model
+    return table.model
+
+
+def status_of(table: Table) -> str:
+    model = model_of(table)
+    if model.failed:
+        return "failed"
+    return "unchecked" if any(finding.kind is FindingKind.UNCHECKED for finding in model.findings) else "passed"
+
+
+def groups_of(model: Outcome) -> list[list[Finding]]:
+    """The findings, with those together that say the same of several nodes."""
+    alike: dict[object, list[Finding]] = {}
+    for position, finding in enumerate(model.findings):
+        key = (finding.kind, finding.op, finding.remedies, finding.known) if finding.node else position
+        alike.setdefault(key, []).append(finding)
+    return list(alike.values())
+
+
+def notes_of(table: Table) -> list[str]:
+    stale = (f"Stale known issue, as nothing fails so: {issue.where}" for issue in table.stale_issues)
+    return [*map(str, model_of(table).notes), *stale]
+
+
+def coverage_in_words(model: Outcome) -> str:
+    if not model.figures.points:
+        return ""
+    return (
+        f"Checked against {model.config['against'] or 'the same model in fp32'}, at {'; '.join(model.figures.points)}."
+    )
+
+
+def summary(findings: Sequence[Finding]) -> str:
+    counts = {
+        "failure": sum(finding.fails for finding in findings),
+        "known failure": sum(bool(finding.known) for finding in findings),
+        "warning": sum(finding.kind in WARNINGS for finding in findings),
+    }
+    return ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+
+
+def output_in_words(output: OutputError) -> str:
+    if math.isinf(output.error):
+        return f"Output {output.name}: has another shape, or a new NaN or infinity."
+    return f"Output {output.name}: error {percent(output.error)}, of {percent(output.limit)} allowed."
+
+
+def _some(names: list[str | None]) -> str:
+    return ", ".join(map(str, names[:_NAMED])) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
+
+
+def _lines_of(group: list[Finding]) -> list[str]:
+    first, *others = group
+    prefix = "known: " if first.known else "warning: " if first.kind in WARNINGS else ""
+    also = [f"    Also at {_some([finding.node for finding in others])}."] if others else []
+    return [f"{prefix}{first}", *also, f"    {first.known or first.advice}"]
+
+
+def as_text(table: Table) -> str:
+    model = model_of(table)
+    verdict = " with ".join(filter(None, [status_of(table), summary(model.findings)]))
+    lines = [f"{table.title}: {verdict} ({table.provenance})"]
+    lines += [line for group in groups_of(model) for line in _lines_of(group)]
+    lines += [*map(output_in_words, model.figures.outputs), coverage_in_words(model), *notes_of(table)]
+    return "\n".join(filter(None, lines))
+
+
+def as_data(table: Table) -> dict[str, Any]:
+    model = model_of(table)
+    names = ("kind", "node", "op", "message", "advice", "known", "fails")
+    return {
+        "model": table.title,
+        "status": status_of(table),
+        "findings": [{name: getattr(finding, name) for name in names} for finding in model.findings],
+        # JSON has no infinity.
+        "outputs": [
+            {"name": output.name, "error": output.error if math.isfinite(output.error) else None, "limit": output.limit}
+            for output in model.figures.outputs
+        ],
+        "points": model.figures.points,
+        "notes": notes_of(table),
+        "tensorrt": table.scans[-1].tensorrt,
+        "depth": table.scans[-1].options.depth,
+    }
+
+
+def change_lines(changes: Sequence[Change]) -> list[str]:
+    """One for all the nodes that get the same change."""
+    alike: dict[tuple[str | None, str], list[str | None]] = {}
+    for change in changes:
+        alike.setdefault((change.op, change.message), []).append(change.node)
+    lines = [f"{_some(nodes)} ({op}): {message}" if op else message for (op, message), nodes in alike.items()]
+    return lines or ["No rewrite applies."]

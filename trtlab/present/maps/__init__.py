@@ -1,0 +1,1 @@
+"""Heatmaps: choosing their axes, colouring their cells, and drawing them."""

@@ -1,0 +1,1 @@
+"""The HTML that the lab and the reports share, and the reports."""

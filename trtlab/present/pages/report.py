@@ -1,0 +1,201 @@
+"""One offline HTML file for a run or a diff."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from trtlab.analysis.around import scan_arguments
+from trtlab.analysis.causes import causes_of
+from trtlab.analysis.diff import RunComparison
+from trtlab.analysis.explain import explain
+from trtlab.analysis.review import Review
+from trtlab.core.errors import UsageError
+from trtlab.core.files import PathLike, write_own
+from trtlab.core.findings import Finding
+from trtlab.core.literals import Call, source
+from trtlab.core.outcome import Outcome
+from trtlab.execution.user_code import UserCode
+from trtlab.present.export.pytest_files import Style, render_tests
+from trtlab.present.export.repro import Repro, example_repro, repros_of
+from trtlab.present.export.snippets import MAX_DATA_BYTES, TOO_LARGE, Snippet, snippet_of
+from trtlab.present.maps.heatmap import Heatmap
+from trtlab.present.maps.mapping import MapRequest, make_heatmap
+from trtlab.present.maps.metrics import why_none
+from trtlab.present.pages import html
+from trtlab.present.pages.audit_page import AuditView
+from trtlab.store.table import Table
+from trtlab.version import __version__
+
+MAX_DETAILED_CASES = 500  # beyond these, a case shows its config, message and figures only
+MAX_PAGE_DATA_BYTES = 2_000_000  # of tensors and models in the repros of all but each cause's first case
+SIGNATURE = b'<meta name="generator" content="trtlab'
+
+
+def write(path: PathLike, text: str) -> Path:
+    return write_own(path, text, SIGNATURE, "report")
+
+
+def _heatmaps(table: Table, request: MapRequest) -> list[Heatmap]:
+    """The causes first. Each other map chooses its own axes, unless the caller named them."""
+    optional = ["tflops", "gb_per_s", "build_time", "ort_cpu_time", "ran_quantized"]
+    metrics = ["cause", "error", "latency", *(name for name in optional if not why_none(table, name))]
+    metrics += ["kernel_count"] if "ran_quantized" in metrics else []
+    return [make_heatmap(table, replace(request, metric=metric)) for metric in metrics]
+
+
+def _drill_downs(table: Table) -> list[Heatmap]:
+    """For an atlas, the map of each op that has failures."""
+    if not table.scans or not table.scans[-1].scope.grids or len(table.axes["op"]) < 2:
+        return []
+    return [
+        make_heatmap(table.where({"op": op}), MapRequest()) for op in sorted({outcome.op for outcome in table.failures})
+    ]
+
+
+class Details:
+    """Cases of one run in full, with as much of their data in the repros as the page has room for."""
+
+    def __init__(self, table: Table, evidence_of: Callable[[int], dict[str, Any]]) -> None:
+        self._table, self._evidence_of = table, evidence_of
+        self._room = MAX_PAGE_DATA_BYTES
+        self.snippets: dict[int, Snippet] = {}
+
+    def html(self, case: int, is_prominent: bool) -> Markup:
+        table, (outcome,) = self._table, self._table.select([case])
+        size, repro = table.store.data_size(case), None
+        if size <= min(MAX_DATA_BYTES, math.inf if is_prominent else self._room):
+            self._room -= size
+            repro = repros_of(table, [outcome], UserCode())[0]
+        self.snippets[case] = snippet_of(repro) if repro else Snippet(obstacle=TOO_LARGE)
+        page = html.case_html(
+            outcome,
+            table.options_of(outcome).tolerance,
+            self._evidence_of(case),
+            self.snippets[case],
+            causes_of(table).by_case.get(case),
+            html.MAX_CHANNELS if is_prominent else 1,
+        )
+        return page if outcome.case.is_op else page + _next_steps(outcome, repro)
+
+
+def _next_steps(outcome: Outcome, repro: Repro | None) -> Markup:
+    """For a part of a model, which the reader can't write down again: the grid around it, and its test to download."""
+    grid, files = "", {}
+    with suppress(UsageError, LookupError):  # an operator that ONNX lacks, or a form that its grid does
+        arguments = scan_arguments(outcome)
+        grid = source(Call("trtlab.scan", (arguments.pop("op"), arguments.pop("grid")), arguments))
+    with suppress(UsageError):
+        files = render_tests([[repro]], Path(), Style()) if repro else {}
+    data = {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
+    return html.fragment("next_steps", outcome, grid, data)
+
+
+def _example_html(table: Table, model: Outcome, finding: Finding) -> Markup:
+    repro = example_repro(table, model, finding)
+    page = html.case_html(repro.outcome, 1, {}, snippet_of(repro))
+    return page + _next_steps(repro.outcome, repro if repro.case.data_bytes <= MAX_DATA_BYTES else None)
+
+
+def _node_entries(table: Table, view: AuditView, details: dict[Any, Markup]) -> dict[str, list[Any]]:
+    """An entry for each node of a model, which ends in the key of the details that stand for it. Adds to `details`."""
+    entries = {}
+    for node, number in view.numbers.items():
+        finding, case, key = view.finding(node), view.cases.get(node), f"node-{number}"
+        message = f"{finding.kind}: {finding.message}\n{finding.advice}".replace("`", "") if finding else ""
+        if finding and finding.example:
+            details[key] = _example_html(table, view.model, finding)
+        stand_in = key if key in details else case.id if case else 0
+        entries[key] = [view.status_of(node), node, message, [view.reading(node)], stand_in]
+    return entries
+
+
+def render(template: str, table: Table, nodes: dict[str, list[Any]], **sections: Any) -> str:
+    """The page lists the run's cases. It can also open `nodes`, which have the same form."""
+    cases = {
+        str(outcome.id): [
+            outcome.shown_status,
+            html.case_title(table, outcome),
+            outcome.message,
+            html.figures_in_words(outcome),
+        ]
+        for outcome in table.outcomes
+    }
+    listing = {
+        "cases": cases | nodes,
+        "order": [outcome.id for outcome in html.worst_first(table.outcomes)],
+        "badges": dict.fromkeys([*table.counts, *(entry[0] for entry in nodes.values())]),
+    }
+    return (
+        html.environment()
+        .get_template(template)
+        .render(
+            table=table,
+            style=Markup(html.asset("style.css") + html.asset("report.css")),
+            script=Markup(html.asset("report.js")),
+            version=__version__,
+            **listing | sections,
+        )
+    )
+
+
+def _by_turns(groups: Iterable[Iterable[int]]) -> Iterator[int]:
+    """Every group's first case comes before any group's second."""
+    return filter(None, itertools.chain(*itertools.zip_longest(*groups)))
+
+
+def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], dict[str, Any]]) -> str:
+    explained, causes, review = explain(table), causes_of(table), Review(table)
+    prominent = dict.fromkeys([*(cause.cases[0] for cause in explained), *sorted(review.noted_cases)])
+    others = (outcome.id for outcome in table.outcomes if outcome.status in ("unchecked", "fallback", "disputed"))
+    further = itertools.chain(_by_turns(cause.cases for cause in explained), others)
+    view = AuditView(table.audited) if table.audited and not table.filters else None
+    further = itertools.chain(further, (outcome.id for outcome in table.outcomes if view))
+    details = Details(table, evidence_of)
+    pages: dict[Any, Markup] = {
+        case: details.html(case, case in prominent)
+        for case in dict.fromkeys([*prominent, *itertools.islice(further, MAX_DETAILED_CASES)])
+    }
+    return render(
+        "run_report.html",
+        table,
+        _node_entries(table, view, pages) if view else {},
+        view=view,
+        heatmaps=_heatmaps(table, request),
+        drill_downs=_drill_downs(table),
+        causes=list(zip(causes, explained, strict=True)),
+        cause_maps={
+            cause.letter: make_heatmap(table, MapRequest(cause=cause.letter))
+            for cause in causes
+            if cause.parameters and not table.has_many_ops
+        },
+        details=pages,
+        snippets=details.snippets,
+        review=review,
+    )
+
+
+def diff_report(comparison: RunComparison) -> str:
+    table, changes = comparison.table, comparison.changes
+    sides = {side: Details(run, run.store.evidence) for side, run in comparison.sides.items()}
+    kinds: dict[str, list[int]] = {}
+    for row, change in enumerate(changes, 1):
+        kinds.setdefault(change.kind, []).append(row)
+    firsts = [comparison.rows_of(fate)[0] for fate in comparison.fates]
+    rows = dict.fromkeys([*firsts, *itertools.islice(_by_turns(kinds.values()), MAX_DETAILED_CASES // 2)])
+    details = {
+        row: {
+            side: side_details.html(outcome.id, row in firsts)
+            for side, side_details in sides.items()
+            if (outcome := getattr(changes[row - 1], side))
+        }
+        for row in rows
+    }
+    return render(
+        "diff_report.html", table, {}, comparison=comparison, heatmap=make_heatmap(table, MapRequest()), details=details
+    )

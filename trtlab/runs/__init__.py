@@ -1,1 +1,0 @@
-"""Runs: their file, their notes and their known issues."""

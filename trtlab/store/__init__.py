@@ -1,0 +1,1 @@
+"""The run file and its history, with its notes and known issues."""

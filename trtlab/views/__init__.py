@@ -1,1 +1,0 @@
-"""Runs for people to read: heatmaps, HTML and CSV."""
