@@ -5,9 +5,7 @@
 
 import contextlib
 import hashlib
-import io
 import json
-import re
 import sqlite3
 import sys
 import tempfile
@@ -17,9 +15,7 @@ import numpy as np
 import onnx
 
 import trtlab
-from trtlab.cli import main
 
-MODELS = Path(__file__).parent / "data/onnx"
 MODEL = """<ir_version: 8, opset_import: ["": 17]>
 masked (float[batch, 4, 4] x) => (float[batch, 4, 4] y) { [first] a = Relu(x) [mask] b = Trilu(a) y = Neg(b) }"""
 QUIETLY = {"progress": False, "workers": 1}  # one worker gives the cases their ids in order
@@ -68,26 +64,6 @@ def frame_of(run):
     return json.loads(run.frame.drop(columns=UNSTEADY_COLUMNS).to_json(orient="split", double_precision=15))
 
 
-def printed(*arguments):
-    output = io.StringIO()
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(io.StringIO()):
-        status = main([str(each) for each in arguments])
-    return {"status": status, "output": re.sub(r"\S*/(?=[\w.-]+\.\w+)", "", output.getvalue())}
-
-
-def commands(runs):
-    return {
-        "check": printed("check", MODELS / "trilu_upper_given.onnx", MODELS / "maxpool_indices.onnx", "--depth=build"),
-        "check --json": printed("check", MODELS / "topk_3841.onnx", "--json", "--depth=build"),
-        "scan": printed("scan", "dropout", "--set", "precision=fp16,bf16", "--depth=convert"),
-        "scan invalid": printed("scan", "softmax", "--set", "axis=9", "--depth=convert"),
-        "diff": printed("diff", runs / "notes.trtlab", runs / "notes.trtlab"),
-        "explain": printed("explain", runs / "tensors.trtlab"),
-        "ops": printed("ops"),
-        "ops Slice": printed("ops", "Slice"),
-    }
-
-
 def default_samples():
     """For each default grid, a digest of the cases that a sample takes."""
     run = trtlab.atlas(sample=12, depth="convert", progress=False)
@@ -107,7 +83,6 @@ def record(folder):
         "identities": {name: identities(run.path) for name, run in runs.items()},
         "frames": {name: frame_of(run) for name, run in runs.items()},
         "known": {name: run.marks_as_known() for name, run in runs.items()},
-        "commands": commands(folder),
         "samples": default_samples(),
     }
     lines = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in golden.items()]

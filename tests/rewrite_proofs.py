@@ -1,7 +1,7 @@
 """The two proofs of the rewrites, on a sample for the tests or on whole grids for benchmarks/rewrites.py."""
 
 import trtlab
-from trtlab.core.errors import InvalidCase
+from trtlab.core.endings import InvalidCase
 from trtlab.core.options import Options
 from trtlab.core.program import NoReference
 from trtlab.execution.scans.request import grid_size, make_request

@@ -12,7 +12,7 @@ from trtlab.execution.workers.batching import Waiting, unanswered
 
 def screened(count):
     cases = make_request("scale", {"bias": range(count)}, {}).cases()
-    return [Task(case, Options(depth="build"), screening="scan") for case in cases]
+    return [Task(case, Options(depth="build"), "paddle", screening="scan") for case in cases]
 
 
 def cases_of(batch):

@@ -26,8 +26,16 @@ PACKAGE = ROOT / "trtlab"
 SOURCES = [
     *(path for path in PACKAGE.glob("trt/*.py") if path.stem not in ("driver", "timing", "gpu_lock")),
     *PACKAGE.glob("frontends/paddle/*_native.py"),
-    *(PACKAGE / name for name in ("network/reader.py", "network/weights.py", "frontends/onnx/parser.py", "stages.py")),
-    PACKAGE / "export/templates/standalone.py.txt",
+    *(
+        PACKAGE / name
+        for name in (
+            "trt/network/reader.py",
+            "trt/network/weights.py",
+            "frontends/onnx/parser.py",
+            "execution/stages.py",
+        )
+    ),
+    PACKAGE / "frontends/onnx/standalone.py.txt",
 ]
 # trtlab reaches these only under TensorRT-RTX.
 RTX_ONLY = {

@@ -178,5 +178,5 @@ def test_an_edit_of_a_converter_is_compared_with_what_it_replaced():
 
     assert "last scan replaced" not in Screen(Explore(scan(0))).tab("Compare").text()
     screen = Screen(Explore(scan(1))).tab("Compare").click("last scan replaced")
-    assert "Old: run.trtlab before its last scan" in screen.text(".trt-sides")
+    assert "Old: run.trtlab@1" in screen.text(".trt-sides")
     assert all(words in screen.text(".trt-causes") for words in ("Newly failing 1", "Fixed 1"))

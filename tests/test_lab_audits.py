@@ -39,7 +39,7 @@ def test_an_audit_outlasts_a_scan_of_the_same_model_and_keeps_notes(screen):
     assert list(screen.tab("Model").scan("Audit the model").notes.text) == ["seen in production"]
     assert "are for an audit" in screen.tab("Model").text(".trt-scan-bar")
     scanned = screen.set("Sizes", "").set("Inputs", "").scan()
-    assert scanned.path != audited.path and "Audit" not in screen.text("nav")
+    assert (scanned.path, list(scanned.history.kind)) == (audited.path, ["audit", "audit", "scan"])
     assert Screen(trtlab.Lab(audited.path)).text(".trt-ruling") == "Failed 1 failure"
 
 

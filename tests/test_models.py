@@ -38,7 +38,7 @@ def test_a_failing_node_exports_as_a_failing_test(tmp_path, python):
 
 
 def test_default_sizes_are_stated_and_given_inputs_are_used():
-    assert "batch=1" in trtlab.check(model(MASKED)).notes[0]
+    assert "batch at 1 and 2" in trtlab.check(model(MASKED)).notes[0]
     result = trtlab.check(model(MASKED), tensors={"ids": np.full((5, 4), 2)})
     assert result.expected[0][4, :4].tolist() == [9, 1, 2, 3]
     with pytest.raises(trtlab.UsageError, match="Did you mean 'batch'"):
@@ -55,7 +55,7 @@ def test_an_old_opset_with_weights_among_the_inputs():
 
 def test_a_custom_op_is_named_and_holds_up_only_what_follows():
     custom = model("g (float[2] x) => (float[2] y) {a = Relu(x) b = acme.Twist(a) [after] y = Neg(b)}")
-    assert "acme.Twist is not a standard ONNX operator" in trtlab.check(custom).message
+    assert "needs a plugin" in trtlab.check(custom).findings[0].advice
     run = trtlab.scan_model(custom)
     assert dict(zip(run.frame.op, run.frame.status, strict=True)) == {"Relu": "passed", "Twist": "rejected"}
     assert "NOT checked, from after on" in repr(run)
@@ -145,7 +145,8 @@ def test_an_overflow_or_all_nan_is_no_pass():
 def test_a_deep_16_bit_model_is_judged_as_a_whole():
     steps = " ".join(f"m{n} = Sinh(t{n}) t{n + 1} = Atan(m{n})" for n in range(40))
     deep = model(f"g (float16[64, 64] t0) => (float16[64, 64] t40) {{ {steps} }}")
-    result = trtlab.check(deep, depth="convert")
+    assert trtlab.check(deep, depth="convert").status == "passed"
+    result = trtlab.check(deep, depth="convert", freeze=True)
     assert result.status == "passed" and "relative L2" in result.notes[-1]
 
 

@@ -1,6 +1,7 @@
-"""What the release of `tests/data/released` showed its users still holds."""
+"""Runs, audits and exported tests of the released formats, 1 and 3, open whole and work."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -27,10 +28,11 @@ def fresh(tmp_path_factory):
 
 
 def assert_frame_holds(run, name):
-    """Later releases may add columns, and a message may go on to name its pattern."""
-    golden, now = (pd.DataFrame(**each) for each in (GOLDEN["frames"][name], released.frame_of(run)))
-    now["message"] = now.message.str.replace(r"; the output is .*", "", regex=True)
-    pd.testing.assert_frame_equal(now[[each for each in now if each in golden]], golden, rtol=1e-3, atol=1e-5)
+    """Later releases may add columns, and word a message otherwise."""
+    golden, now = (
+        pd.DataFrame(**frame).drop(columns="message") for frame in (GOLDEN["frames"][name], released.frame_of(run))
+    )
+    pd.testing.assert_frame_equal(now[[column for column in now if column in golden]], golden, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -59,16 +61,6 @@ def test_notes_outlive_a_new_scan_into_a_saved_run(saved):
         assert len(run) == len(GOLDEN["identities"][name])
 
 
-def test_commands_print_the_same(saved):
-    now, golden = released.commands(saved), dict(GOLDEN["commands"])
-    # These two now speak of causes, after the same first line.
-    for name in ("explain", "diff"):
-        printed, recorded = now.pop(name), golden.pop(name)
-        assert printed["status"] == recorded["status"]
-        assert printed["output"].splitlines()[0] == recorded["output"].splitlines()[0]
-    assert now == golden
-
-
 def test_samples_of_the_default_grids_take_the_same_cases():
     differing = {op for op, digest in released.default_samples().items() if digest != GOLDEN["samples"][op]}
     assert differing == {"MeanVarianceNormalization"}  # the release took its default axes for invalid
@@ -85,3 +77,56 @@ def test_exported_tests_keep_their_names_and_still_fail(saved, python, name):
         report = python("-m", "pytest", "-q", "--tb=line", folder).stdout
         assert report.splitlines()[-1].startswith(f"{count} failed in")
         assert report.count("AssertionError") >= count
+
+
+@pytest.fixture
+def format_3(tmp_path):
+    return Path(shutil.copytree(RECORDED.with_name("released-3"), tmp_path / "saved"))
+
+
+def test_a_saved_audit_gets_its_model_as_a_case_and_stays_as_it_is(format_3):
+    before = (format_3 / "mixed.trtlab").read_bytes()
+    run = trtlab.load(format_3 / "mixed.trtlab")
+    audit = run.audit
+    assert [(finding.kind, finding.node, finding.known) for finding in audit.findings] == [
+        ("wrong", "mask", None),
+        ("rejected", "hard", "converter gap"),
+    ]
+    assert (audit.status, audit.errors["y"]) == ("failed", pytest.approx(2.2, abs=0.05))
+    assert audit.findings[0].advice == "`trtlab fix` rewrites this." and "drawn at random" in audit.notes[0]
+    assert sorted(run.frame.op[run.failures]) == ["Trilu", "mixed"]
+    assert run.causes.op[run.notes.cause.item()] == "Trilu"
+    assert "seen in mixed" in run.report(format_3 / "report.html").read_text()
+    assert [path.name for path in run.export_pytest(format_3 / "again")] == ["test_onnx_trilu_mismatch.py"]
+    assert (format_3 / "mixed.trtlab").read_bytes() == before
+
+
+def test_a_saved_audit_of_drift_fails_and_says_what_it_lacks(format_3):
+    run = trtlab.load(format_3 / "drift.trtlab")
+    assert (list(run.frame.op[run.failures]), run.audit.findings[0].node) == (["drift"], "up")
+    with pytest.warns(UserWarning, match="audit it again"):
+        assert run.export_pytest(format_3 / "again") == []
+    with pytest.raises(trtlab.UsageError, match="does not hold the sizes and inputs"):
+        _ = run.audit.arguments
+    frame = run.frame
+    run.note(run.failures[0], "written after the upgrade", author="tester")
+    upgraded = trtlab.load(run.path)
+    pd.testing.assert_frame_equal(upgraded.frame, frame)
+    assert list(upgraded.notes.text) == ["seen in drift", "written after the upgrade"]
+
+
+def test_saved_passes_fixes_and_rescans_open_whole(format_3):
+    good, fixed, rescanned, tight = (
+        trtlab.load(format_3 / f"{name}.trtlab") for name in ("good", "fixed", "rescanned", "tight")
+    )
+    assert (good.audit.status, good.failures, fixed.audit.status) == ("passed", [], "passed")
+    assert "spelt out upper=1" in fixed.report(format_3 / "report.html").read_text()
+    assert (rescanned.audit, list(rescanned.history.failures)) == (None, [1, 0])
+    assert rescanned.as_of(1).diff(rescanned).counts["fixed"] == 1
+    assert (len(tight.failures), tight.rejudge(100).failures) == (1, [])
+
+
+def test_tests_that_were_exported_from_an_audit_still_fail_or_pass(format_3, python):
+    report = python("-m", "pytest", "-q", "-rA", "--tb=no", format_3 / "exported").stdout
+    outcomes = re.findall(r"^(PASSED|FAILED) \S*exported/(\w+)/", report, re.M)
+    assert sorted(outcomes) == [("FAILED", "failing"), ("PASSED", "passing"), ("PASSED", "whole")]

@@ -6,7 +6,7 @@ import pytest
 
 import trtlab
 from trtlab.core.dtypes import PRECISIONS, QUANTIZED, is_float
-from trtlab.core.errors import InvalidCase
+from trtlab.core.endings import InvalidCase
 from trtlab.core.network import TensorInfo
 from trtlab.core.options import Options
 from trtlab.execution.scans.request import make_request
@@ -155,11 +155,19 @@ def test_a_mask_does_not_widen_the_tolerance_of_the_other_values(precision, mask
     assert trtlab.check("elementwise", **settings).status == "passed"
 
 
+def assert_selu_is_caught(graph, **keywords):
+    """Its constants are slightly off. Value by value that is a mismatch, and for a whole model a warning."""
+    model = onnx.parser.parse_model(HEAD + graph)
+    assert trtlab.check(model, freeze=True, **keywords, **CONVERT).status == "mismatch"
+    findings = trtlab.check(model, **keywords, **CONVERT).findings
+    assert ("inexact", "Selu") in [(finding.kind, finding.op) for finding in findings]
+
+
 @pytest.mark.parametrize("masking", ["Add(s, m)", "Min(s, m)"])
 def test_a_mask_does_not_hide_a_fault_before_it(masking):
     graph = f"g (float[4, 16] x, float[16] m) => (float[4, 16] y) {{s = Selu(x) y = {masking}}}"
     tensors = {"x": -np.linspace(1, 3, 64).reshape(4, 16), "m": np.repeat([0, -1e4, -1e9], [3, 4, 9])}
-    assert trtlab.check(onnx.parser.parse_model(HEAD + graph), tensors=tensors, **CONVERT).status == "mismatch"
+    assert_selu_is_caught(graph, tensors=tensors)
 
 
 def test_where_rounding_could_give_zeros_they_are_unchecked():
@@ -213,7 +221,7 @@ def test_a_quantised_output_that_is_too_large_does_not_saturate_to_a_pass(precis
 )
 def test_an_outputs_tolerance_follows_only_from_what_it_is_computed_from(graph):
     for precision in ("fp32", "tf32"):
-        assert trtlab.check(onnx.parser.parse_model(HEAD + graph), precision=precision, **CONVERT).status == "mismatch"
+        assert_selu_is_caught(graph, precision=precision)
 
 
 def test_rounding_upstream_of_an_fp32_output_counts():
@@ -294,7 +302,7 @@ def test_a_disputed_shape_does_not_excuse_its_values():
 def test_a_dispute_does_not_excuse_other_outputs(pool, other, status):
     graph = f"""g (float[1, 1, 6, 7] x, float[8] q) => (float[a, b, c, d] y, float[8] z) {{
         y = {pool}>(x) z = {other}(q) }}"""
-    result = trtlab.check(onnx.parser.parse_model(HEAD.replace("17", "19") + graph), **CONVERT)
+    result = trtlab.check(onnx.parser.parse_model(HEAD.replace("17", "19") + graph), freeze=True, **CONVERT)
     assert result.status == status, result.message
     assert result.message.startswith("output 1") == (status == "mismatch")
 

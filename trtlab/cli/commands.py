@@ -28,7 +28,7 @@ from trtlab.core.status import Reason, Status
 from trtlab.core.values import label
 from trtlab.present import junit
 from trtlab.present.csv_table import support_csv
-from trtlab.present.run_text import diff_lines, run_lines, unchecked_lines
+from trtlab.present.run_text import diff_lines, heading_lines, run_lines
 from trtlab.space.given import read_tensors
 from trtlab.space.typed import typed_ranges, typed_sizes, typed_values
 
@@ -224,7 +224,7 @@ def explain(arguments: Namespace) -> int:
     if arguments.as_known is not None:
         print(run.causes_as_known(arguments.as_known or None))
         return NO_FAILURE
-    print(run, run.explain(), *unchecked_lines(run.table), sep="\n")
+    print(*heading_lines(run.table), run.explain(), sep="\n")
     return _status(run)
 
 

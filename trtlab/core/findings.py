@@ -1,7 +1,7 @@
 """What is found out about a whole model: its findings, and the figures of its outputs and nodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 from trtlab.core.case import Case
@@ -77,7 +77,7 @@ class Finding:
     remedies: Facts = ()
     own_verdict: Verdict | None = None  # where the node fails alone, that case's; or that of a lost worker
     place: int | None = None  # of the point at which following the tensors showed it
-    example: Case | None = None  # a subgraph that shows it, where its node alone does not
+    example: Case | None = field(default=None, compare=False)  # a subgraph that shows it, if its node alone does not
     known: str | None = None  # the known issue that covers it
 
     @property

@@ -8,7 +8,8 @@ import numpy as np
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Array, Dims, DType, Feed, Shape
-from trtlab.core.errors import InvalidCase, TrtlabError
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import TrtlabError
 from trtlab.core.facts import Fact
 from trtlab.core.findings import Finding
 from trtlab.core.graph import Node, NodeGraph

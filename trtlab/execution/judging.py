@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from trtlab.core.errors import WorkerLost
+from trtlab.core.endings import WorkerLost
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Stage, Status

@@ -10,7 +10,8 @@ from typing import Any
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Array, Dims, Feed
-from trtlab.core.errors import BuildFailed, CaseEnded, NoOutputShape, OutOfDate, Rejected, UnavailableError, UsageError
+from trtlab.core.endings import BuildFailed, CaseEnded, NoOutputShape, Rejected
+from trtlab.core.errors import OutOfDate, UnavailableError, UsageError
 from trtlab.core.facts import fact, quoted, sentence
 from trtlab.core.network import Conversion, Layer, Network, kinds_digest
 from trtlab.core.outcome import Attachments, Build, Digests, Outcome

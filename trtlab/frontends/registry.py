@@ -4,8 +4,9 @@ import os
 from typing import Any
 
 from trtlab.core.case import Case
+from trtlab.core.endings import InvalidCase
 from trtlab.core.environment import Environment
-from trtlab.core.errors import InvalidCase, UsageError, unknown
+from trtlab.core.errors import UsageError, unknown
 from trtlab.frontends.onnx.front_end import OnnxFrontEnd
 from trtlab.frontends.paddle.front_end import PaddleFrontEnd
 from trtlab.frontends.protocol import FrontEnd, ModelFrontEnd

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from trtlab.core.dtypes import Array, Feed, Shape, is_float
-from trtlab.core.errors import InvalidCase
+from trtlab.core.endings import InvalidCase
 from trtlab.core.options import Options
 from trtlab.core.program import NoReference, Program
 from trtlab.judge.compare import Comparison, compare

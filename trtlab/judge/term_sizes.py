@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from trtlab.core.dtypes import Array, Feed, Shape, is_float, widen
-from trtlab.core.errors import InvalidCase
+from trtlab.core.endings import InvalidCase
 from trtlab.core.program import NoReference
 
 _PROBES = 3

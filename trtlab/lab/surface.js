@@ -1,4 +1,4 @@
-// Shows the frames that the kernel draws, and reports what the user does. morph.js and focus.js come before this.
+// Shows the frames that the kernel draws, and reports what the user does. Idiomorph and focus.js come before this.
 //
 // data-act     on a button or around a map's cells: called on a click
 //              on a form: called on Enter or its button, with the user's name if it has a field for that
@@ -8,6 +8,29 @@
 
 const NAME_KEY = "trtlab:name";
 const TYPING_PAUSE_MS = 200;
+
+const BROWSERS_OWN = new Set(["tabindex", "open", "aria-busy"]);
+
+// Idiomorph tells elements apart by their ids. One with another key, or within such a one, is another element.
+function giveIds(frame, prefix) {
+  const counts = new Map();
+  for (const element of frame.querySelectorAll("[data-key], [data-act], details")) {
+    const { key, act } = element.dataset;
+    const id = `${element.parentElement?.closest("[id]")?.id ?? prefix}/${key ?? act ?? element.className}`;
+    counts.set(id, (counts.get(id) ?? 0) + 1);
+    element.id ||= `${id}.${counts.get(id)}`;
+  }
+}
+
+// Changes the page in place, so that focus, scrolling and open menus stay. So does a control that `isAhead` of the frame.
+function morph(root, frame, isAhead) {
+  giveIds(frame, root.id);
+  const callbacks = {
+    beforeNodeMorphed: (old) => !(old.matches?.("input, textarea, select") && isAhead(old)),
+    beforeAttributeUpdated: (name) => !BROWSERS_OWN.has(name),
+  };
+  Idiomorph.morph(root, [...frame.childNodes], { morphStyle: "innerHTML", restoreFocus: false, callbacks });
+}
 
 function valueOf(control) {
   return control.type === "checkbox" ? control.checked : control.value;
@@ -132,6 +155,7 @@ export default {
   async render({ model, el }) {
     const carrier = await model.widget_manager.get_model(model.get("_frame").replace("IPY_MODEL_", ""));
     const root = el.appendChild(Object.assign(document.createElement("div"), { className: "trt trt-surface" }));
+    root.id = `trt-${Math.random().toString(36).slice(2)}`;
     // JupyterLab may see a key before the lab does, and then goes by this attribute.
     const shield = (event) => root.toggleAttribute("data-lm-suppress-shortcuts", !savesTheNotebook(event));
     window.addEventListener("keydown", shield, true);
@@ -148,7 +172,7 @@ export default {
       const wasClicked = root.querySelector("[aria-busy]");
       const [wanted, current, opened] = ["[data-autofocus]", "[aria-current]", ".trt-opened, [role=dialog]"].map(all);
       kernel.heard(frame.answered);
-      morphChildren(root, fresh.content, (control) => kernel.isAhead(control) || control.matches("[data-name]"));
+      morph(root, fresh.content, (control) => kernel.isAhead(control) || control.matches("[data-name]"));
       for (const name of all("[data-name]:not(:focus)")) name.value = localStorage.getItem(NAME_KEY) ?? "";
       if (hadFocus) restoreFocus(root, trail, all("[data-autofocus]").findLast((element) => !wanted.includes(element)));
       setTabStops(root);

@@ -18,7 +18,11 @@ def _some(lines: list[str]) -> list[str]:
     return lines[:_MAX_LINES] + ([f"... and {more} more; a report has them all"] if more > 0 else [])
 
 
-def unchecked_lines(table: Table) -> list[str]:
+def heading_lines(table: Table) -> list[str]:
+    return [f"{table.title} ({table.provenance})", table.summary, *table.notes, *_unchecked_lines(table)]
+
+
+def _unchecked_lines(table: Table) -> list[str]:
     unchecked = [outcome for outcome in table.outcomes if outcome.status == Status.UNCHECKED and outcome.case.is_op]
     if not unchecked or table.bugs:
         return []
@@ -34,7 +38,7 @@ def run_lines(table: Table, explain: Callable[[], Explanation]) -> list[str]:
         lines = list(map(str, explain()))
     else:
         lines = [f"{cause.letter}. {cause.op}: {cause.title} ({cause.rule})" for cause in causes_of(table)]
-    return [f"{table.title} ({table.provenance})", table.summary, *table.notes, *unchecked_lines(table), *_some(lines)]
+    return [*heading_lines(table), *_some(lines)]
 
 
 def diff_lines(comparison: RunComparison) -> list[str]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from trtlab.core.dtypes import BFLOAT16, FLOAT32, Array, DType, is_float
-from trtlab.core.errors import InvalidCase, UsageError
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import UsageError
 from trtlab.core.facts import Fact, fact
 from trtlab.core.files import PathLike, user_path
 from trtlab.core.values import Config

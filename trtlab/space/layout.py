@@ -7,7 +7,8 @@ import numpy as np
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import BOOL, FLOAT32, PRECISIONS, Array, Dims, DType, Feed, Shape, is_float
-from trtlab.core.errors import require, unknown
+from trtlab.core.endings import require
+from trtlab.core.errors import unknown
 from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.limits import MAX_TENSOR_ELEMENTS
 from trtlab.core.values import Config

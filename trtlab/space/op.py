@@ -7,7 +7,8 @@ from typing import Any
 
 from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.dtypes import Array, Shape
-from trtlab.core.errors import require, unknown
+from trtlab.core.endings import require
+from trtlab.core.errors import unknown
 from trtlab.core.values import Config
 from trtlab.space.data import Operand
 from trtlab.space.params import Param

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Shape
-from trtlab.core.errors import InvalidCase, require
+from trtlab.core.endings import InvalidCase, require
 from trtlab.space.data import Operand
 from trtlab.space.op import Op, Shapes
 

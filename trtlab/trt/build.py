@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtlab.core.case import Settings
-from trtlab.core.errors import BuildFailed
+from trtlab.core.endings import BuildFailed
 from trtlab.core.files import drafting
 from trtlab.core.network import Conversion
 from trtlab.core.outcome import Kernel

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trtlab.core.errors import Rejected
+from trtlab.core.endings import Rejected
 from trtlab.core.network import Conversion, Joinable, Parts, is_side_by_side
 from trtlab.core.program import Program
 from trtlab.core.values import Config

@@ -13,7 +13,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from trtlab.core.dtypes import Array
-from trtlab.core.errors import RunFailed, UnavailableError, first_line
+from trtlab.core.endings import RunFailed
+from trtlab.core.errors import UnavailableError, first_line
 
 
 class CudaError(RunFailed):

@@ -10,8 +10,9 @@ from functools import cache
 from typing import Any
 
 from trtlab.core.dtypes import TENSORRT_DTYPES, DType
+from trtlab.core.endings import Rejected
 from trtlab.core.environment import EDITIONS
-from trtlab.core.errors import Rejected, UnavailableError, first_line
+from trtlab.core.errors import UnavailableError, first_line
 
 MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 HOW_TO_INSTALL = {

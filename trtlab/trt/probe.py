@@ -5,8 +5,9 @@ from importlib.metadata import distributions
 
 import numpy as np
 
+from trtlab.core.endings import RunFailed
 from trtlab.core.environment import Environment
-from trtlab.core.errors import RunFailed, UnavailableError
+from trtlab.core.errors import UnavailableError
 from trtlab.trt import timing
 from trtlab.trt.build import target
 from trtlab.trt.driver import Device, Driver, open_driver

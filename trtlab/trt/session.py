@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from trtlab.core.dtypes import TENSORRT_DTYPES, Array, DType, Shape, byte_count, from_bytes, is_float, to_bytes
-from trtlab.core.errors import RunFailed, first_line
+from trtlab.core.endings import RunFailed
+from trtlab.core.errors import first_line
 from trtlab.trt.driver import CudaError, Driver
 from trtlab.trt.edition import TensorRT
 

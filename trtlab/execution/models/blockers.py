@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from trtlab.core.errors import BuildFailed, NoOutputShape, Rejected
+from trtlab.core.endings import BuildFailed, NoOutputShape, Rejected
 from trtlab.core.facts import fact, quoted
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.core.graph import Node, NodeGraph

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtlab.core.case import Kind, Subject
-from trtlab.core.errors import FileTaken, InvalidCase, NeedsOverwrite, UsageError, WorkerLost, unknown
+from trtlab.core.endings import InvalidCase, WorkerLost
+from trtlab.core.errors import FileTaken, NeedsOverwrite, UsageError, unknown
 from trtlab.core.files import PathLike, check_replaceable, is_same_file, user_path, write_file
 from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
 from trtlab.core.options import Options

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from trtlab.core.case import Case
-from trtlab.core.errors import InvalidCase, UsageError, WorkerLost
+from trtlab.core.endings import InvalidCase, WorkerLost
+from trtlab.core.errors import UsageError
 from trtlab.core.model import ModelParts
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome

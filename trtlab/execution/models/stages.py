@@ -12,7 +12,8 @@ import numpy as np
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Feed
-from trtlab.core.errors import BuildFailed, InvalidCase, Rejected, UsageError
+from trtlab.core.endings import BuildFailed, InvalidCase, Rejected
+from trtlab.core.errors import UsageError
 from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind, finding_of, verdict_of
 from trtlab.core.graph import Role

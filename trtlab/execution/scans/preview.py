@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import Dims
-from trtlab.core.errors import InvalidCase
+from trtlab.core.endings import InvalidCase
 from trtlab.core.values import counted
 from trtlab.execution.scans.request import Request
 from trtlab.frontends.registry import front_end_of

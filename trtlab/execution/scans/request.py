@@ -12,7 +12,8 @@ import numpy as np
 
 from trtlab.core.case import Case, Kind, name_of, op_name_of
 from trtlab.core.dtypes import Array
-from trtlab.core.errors import InvalidCase, UsageError
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import UsageError
 from trtlab.core.limits import MAX_CASES
 from trtlab.core.options import check_count
 from trtlab.core.values import Config, plain

@@ -21,8 +21,9 @@ from typing import Any
 import loky
 from loky.process_executor import BrokenProcessPool
 
+from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.environment import Environment
-from trtlab.core.errors import InvalidCase, OutOfDate, Stopped, UnavailableError, UsageError, WorkerLost
+from trtlab.core.errors import OutOfDate, Stopped, UnavailableError, UsageError
 from trtlab.core.facts import fact
 from trtlab.core.status import STAGES, UNTIMED_STAGES, Reason, Stage
 from trtlab.core.verdict import Verdict

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from trtlab.core.dtypes import INT64, Array, Dims, DType
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 
 IR_VERSION = 10
 

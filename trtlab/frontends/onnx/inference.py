@@ -6,7 +6,8 @@ from functools import cache
 import onnx
 from onnx import helper
 
-from trtlab.core.errors import InvalidCase, first_line
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import first_line
 from trtlab.frontends.onnx.graph import all_nodes
 
 _NOISE = re.compile(r"\[\w+\] |Inference error\(s\): |\(op_type:[^)]*\):? ?|,? ?==> Context.*")

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import QUANTIZED, Array
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.program import Program
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import IR_VERSION, Graph, dims_of

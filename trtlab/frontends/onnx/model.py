@@ -11,7 +11,8 @@ from onnx import helper, numpy_helper
 
 from trtlab.core.case import Case, Kind
 from trtlab.core.dtypes import Array, Feed, Shape, is_float
-from trtlab.core.errors import InvalidCase, TypeConflict, UsageError, require, unknown
+from trtlab.core.endings import InvalidCase, TypeConflict, require
+from trtlab.core.errors import UsageError, unknown
 from trtlab.core.facts import fact
 from trtlab.core.program import ModelRules, Program
 from trtlab.core.values import Config

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from trtlab.core.errors import Rejected
+from trtlab.core.endings import Rejected
 from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.network import Conversion
 from trtlab.core.program import Program

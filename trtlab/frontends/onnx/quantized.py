@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from trtlab.core.dtypes import FLOAT32, QUANTIZED, Array, DType, Feed
-from trtlab.core.errors import InvalidCase, require
+from trtlab.core.endings import InvalidCase, require
 from trtlab.core.program import ErrorModel, NoReference, Program, Quantization
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.inference import infer

@@ -14,7 +14,8 @@ import onnx
 import onnxruntime
 
 from trtlab.core.dtypes import Array, Feed, is_float, widen
-from trtlab.core.errors import InvalidCase, first_line
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import first_line
 from trtlab.core.facts import Fact, fact
 from trtlab.core.program import Deviation, NoReference, Reference
 from trtlab.frontends.onnx import deviations

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import onnx
 import onnx.inliner
 
-from trtlab.core.errors import InvalidCase, first_line
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import first_line
 from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.frontends.onnx.graph import all_graphs, all_nodes, bodies, sources_of

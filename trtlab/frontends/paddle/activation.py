@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from trtlab.core.dtypes import FLOAT32
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import Graph
 from trtlab.space.data import Operand, times

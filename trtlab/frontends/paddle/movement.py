@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import Graph
 from trtlab.space.data import Operand

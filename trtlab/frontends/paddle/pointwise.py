@@ -2,7 +2,7 @@
 
 import math
 
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import Graph
 from trtlab.space.data import Operand, between, nonzero, positive

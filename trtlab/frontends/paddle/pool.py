@@ -1,6 +1,6 @@
 """pool2d."""
 
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import Graph
 from trtlab.frontends.paddle import windows

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 
 

@@ -10,7 +10,8 @@ import torch
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import FLOAT32, PRECISIONS, Array, DType, is_float
-from trtlab.core.errors import InvalidCase, UsageError, unknown
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import UsageError, unknown
 from trtlab.core.values import Config
 from trtlab.frontends.torch import opinfo
 from trtlab.frontends.torch.calls import Tensor, TorchCall

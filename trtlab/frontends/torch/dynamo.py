@@ -16,7 +16,8 @@ from unittest import mock
 import torch
 
 from trtlab.core.case import name_of
-from trtlab.core.errors import FellBack, Rejected, TrtlabError, UnavailableError, first_line, unknown
+from trtlab.core.endings import FellBack, Rejected
+from trtlab.core.errors import TrtlabError, UnavailableError, first_line, unknown
 from trtlab.core.network import Conversion
 from trtlab.core.program import Program
 from trtlab.frontends.torch import install, stand_ins

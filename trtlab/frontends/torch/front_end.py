@@ -8,8 +8,9 @@ from typing import Any
 
 from trtlab.core.case import Case, name_of, names_a_function
 from trtlab.core.dtypes import Dims
+from trtlab.core.endings import CaseEnded, Rejected
 from trtlab.core.environment import Environment
-from trtlab.core.errors import CaseEnded, Rejected, UsageError
+from trtlab.core.errors import UsageError
 from trtlab.core.facts import Facts, fact
 from trtlab.core.network import Conversion
 from trtlab.core.outcome import Outcome

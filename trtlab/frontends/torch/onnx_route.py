@@ -8,7 +8,8 @@ from dataclasses import replace
 import onnx
 import torch
 
-from trtlab.core.errors import Rejected, first_line
+from trtlab.core.endings import Rejected
+from trtlab.core.errors import first_line
 from trtlab.core.network import Conversion
 from trtlab.core.program import Program
 from trtlab.frontends.onnx.parser import parse

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from trtlab.core.errors import InvalidCase
+from trtlab.core.endings import InvalidCase
 from trtlab.frontends.torch.calls import Tensor, TorchCall
 from trtlab.frontends.torch.lookup import find_function
 from trtlab.frontends.torch.tensors import to_array

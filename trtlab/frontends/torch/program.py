@@ -10,7 +10,8 @@ import torch
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import PRECISIONS, Array, Dims, Feed, is_float
-from trtlab.core.errors import InvalidCase, Rejected, UsageError, first_line, require
+from trtlab.core.endings import InvalidCase, Rejected, require
+from trtlab.core.errors import UsageError, first_line
 from trtlab.core.program import ErrorModel, Input, Output, Program
 from trtlab.core.values import Config
 from trtlab.frontends.torch.arguments import arguments_of

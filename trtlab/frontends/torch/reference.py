@@ -13,7 +13,8 @@ from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from trtlab.core.dtypes import Array, Feed, is_float, widen
-from trtlab.core.errors import InvalidCase, first_line
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import first_line
 from trtlab.core.program import Reference
 from trtlab.frontends.torch.tensors import HALVES, to_array, to_tensor
 

@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree
 
 from trtlab.core.dtypes import BFLOAT16, Array, DType
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 
 HALVES = (torch.float16, torch.bfloat16)
 _SHARED = ("float64", "float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")

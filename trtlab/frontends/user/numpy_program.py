@@ -9,7 +9,7 @@ import numpy as np
 
 from trtlab.core.case import Case
 from trtlab.core.dtypes import BFLOAT16, FLOAT16, QUANTIZED, Array, DType, Feed, is_float, widen
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.program import ErrorModel, Input, NoReference, Output, Program, Reference
 from trtlab.core.values import Config
 from trtlab.space.layout import draw, lay_out

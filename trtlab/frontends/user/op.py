@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtlab.core.errors import InvalidCase, TrtlabError, UsageError
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import TrtlabError, UsageError
 from trtlab.core.values import Config
 from trtlab.space.data import Operand
 from trtlab.space.op import Op, Shapes

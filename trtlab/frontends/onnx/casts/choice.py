@@ -10,7 +10,7 @@ import onnx.version_converter
 from onnx import TensorProto, helper, numpy_helper
 
 from trtlab.core.dtypes import FLOAT16, FLOAT32, Array, DType, peak_of, widen
-from trtlab.core.errors import InvalidCase
+from trtlab.core.endings import InvalidCase
 from trtlab.core.findings import FP16_MAX, FP16_MIN, HEADROOM
 from trtlab.core.graph import NodeGraph, Role
 from trtlab.core.model import Point

@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, widen
-from trtlab.core.errors import InvalidCase
+from trtlab.core.endings import InvalidCase
 from trtlab.frontends.onnx.graph import IR_VERSION, bodies
 from trtlab.frontends.onnx.reference import RANDOM, OnnxReference
 

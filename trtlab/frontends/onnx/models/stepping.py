@@ -11,7 +11,8 @@ import onnx
 from onnx import helper
 
 from trtlab.core.dtypes import Array
-from trtlab.core.errors import InvalidCase, TrtlabError
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import TrtlabError
 from trtlab.core.program import NoReference
 from trtlab.frontends.onnx.graph import dims_of, sources_of
 from trtlab.frontends.onnx.model import DEFAULT_BATCH, DEFAULT_LENGTH

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtlab.core.dtypes import DType
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.space.data import Operand
 from trtlab.space.op import Shapes, always_valid, checked_axis

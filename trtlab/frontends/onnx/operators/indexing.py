@@ -3,7 +3,7 @@
 import numpy as np
 
 from trtlab.core.dtypes import FLOAT32, INT64
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.operators.declaration import (
     ANY_RANK,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from trtlab.core.dtypes import BOOL
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.operators.declaration import (
     ANY_RANK,

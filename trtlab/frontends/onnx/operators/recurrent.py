@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trtlab.core.dtypes import BOOL, INT64
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.operators.declaration import FLAG, Axes, Declaration, Operands, fixed, given
 from trtlab.space.data import Operand, indices, weights

@@ -8,7 +8,7 @@ import onnx
 from onnx import AttributeProto, helper
 from onnx.defs import OpSchema
 
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.space.settings import RESERVED_NAMES
 
 OLDEST_OPSET = 7

@@ -8,7 +8,8 @@ from onnx import AttributeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from trtlab.core.dtypes import FLOAT32, is_float
-from trtlab.core.errors import InvalidCase, first_line, require
+from trtlab.core.endings import InvalidCase, require
+from trtlab.core.errors import first_line
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import Graph
 from trtlab.frontends.onnx.operators.schema import (

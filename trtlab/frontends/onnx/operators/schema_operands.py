@@ -8,7 +8,7 @@ import numpy as np
 from onnx.defs import OpSchema
 
 from trtlab.core.dtypes import DType, is_float
-from trtlab.core.errors import InvalidCase, require
+from trtlab.core.endings import InvalidCase, require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.operators.declaration import Declaration, Operands, fixed
 from trtlab.frontends.onnx.operators.domains import domain_for

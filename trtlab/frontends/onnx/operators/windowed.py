@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.operators.declaration import FEEDING, Axes, Declaration, Operands, each, given
 from trtlab.space.data import Operand, weights

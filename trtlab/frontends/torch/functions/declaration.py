@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtlab.core.dtypes import INT64, Shape
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.torch.calls import Tensor
 from trtlab.space.data import Domain, Operand, indices

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from trtlab.core.dtypes import BOOL, Shape
-from trtlab.core.errors import require
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.torch.functions.declaration import (
     FLOATS,
