@@ -117,7 +117,7 @@ def test_the_test_fails_as_its_case_did(run_script, python, name):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ("module.FACTOR = 3.0", "module.FACTOR is 3.0 here but 2.0 in the file"),
+        ("module.FACTOR = 3.0", "misses what was changed in memory"),
         ("module.SETTINGS['offset'] = 1.0", "the scan found mismatch, and the test finds passed"),
     ],
 )

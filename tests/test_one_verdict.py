@@ -1,6 +1,7 @@
 """A verdict is the same wherever it is read: in a call's result, a saved run, a diff, the lab and an exported test."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from test_models import model
 
 import trtlab
 from trtlab.cli import main
+from trtlab.execution.judging import run_task
 from trtlab.trt.edition import module_of
 from trtlab.trt.net import Net
 
@@ -140,16 +142,15 @@ def test_the_known_issues_of_a_models_cause_cover_it_and_no_other_fault(drifting
     assert trtlab.audit("model.onnx", tensors={"x": ROWS * 300}, known="known.toml", **QUICKLY).status == "failed"
 
 
-def test_a_model_that_costs_its_worker_keeps_the_findings_of_its_nodes():
-    """The builder crashes where one tensor is query, key and value. Alone, the node has three."""
-    crashing = model(
-        """g (float16[1, 2, 16, 16] x) => (float16[1, 2, 16, 16] y) {
-            [mask] q = Trilu(x) k = Identity(q) v = Identity(q) y = Attention(q, k, v) }""",
-        '<ir_version: 10, opset_import: ["": 23]>',
-    )
-    audit = trtlab.audit(crashing, depth="build", progress=False)
+def test_a_model_that_costs_its_worker_keeps_the_findings_of_its_nodes(monkeypatch):
+    def impatient_at_first(task, watch):
+        timeout = task.options.timeout if task.groundwork.loss else 1e-6
+        return run_task(replace(task, options=replace(task.options, timeout=timeout)), watch)
+
+    monkeypatch.setattr("trtlab.execution.scans.scanner.run_task", impatient_at_first)
+    audit = trtlab.audit(model("g (float[3, 3] x) => (float[3, 3] y) {[mask] t = Trilu(x) y = Neg(t)}"), progress=False)
     assert [(finding.kind, finding.node) for finding in audit.findings] == [("wrong", "mask"), ("crashed", None)]
-    assert audit.run.frame.status.iloc[0] == "crashed"
+    assert audit.run.frame.status.iloc[0] == "timeout"
 
 
 @pytest.fixture(scope="module")

@@ -20,15 +20,14 @@ from trtlab.frontends.onnx.commands import model_files
 from trtlab.frontends.onnx.conformance import conformance_cases
 from trtlab.frontends.onnx.graph import dims_of
 from trtlab.frontends.onnx.model import MODEL_SETTINGS, model_config, model_programs
-from trtlab.frontends.onnx.models import fixing, reading
+from trtlab.frontends.onnx.models import reading
 from trtlab.frontends.onnx.models.keywords import op_keywords
 from trtlab.frontends.onnx.models.lifting import is_cut_out_node
-from trtlab.frontends.onnx.models.opened import OnnxModel
 from trtlab.frontends.onnx.operators.from_schema import make_op
 from trtlab.frontends.onnx.operators.schema import versions
 from trtlab.frontends.onnx.parser import parse, parse_fixed
 from trtlab.frontends.onnx.standalone import model_source, standalone_test
-from trtlab.frontends.protocol import Converter, FrontEnd, ModelFrontEnd, Standalone, Tell
+from trtlab.frontends.protocol import Converter, FixedCopy, FixOrder, FrontEnd, ModelFrontEnd, Standalone, Tell
 from trtlab.space.op import Op
 
 
@@ -87,7 +86,14 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
         return model_source(self.source_of(model))
 
     def open(self, model: bytes, tell: Tell) -> Model:
+        from trtlab.frontends.onnx.models.opened import OnnxModel  # onnx_ir is slow to import, and ops don't need it
+
         return OnnxModel(model, tell)
+
+    def fix(self, order: FixOrder, tell: Tell) -> FixedCopy:
+        from trtlab.frontends.onnx.models import fixing
+
+        return fixing.fix(order, tell)
 
     def op_keywords(self, node: Case) -> Config:
         return op_keywords(node, self.op_of(node))
@@ -98,5 +104,4 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
     model_config = staticmethod(model_config)
     check_case = staticmethod(reading.check_case)
     is_cut_out_node = staticmethod(is_cut_out_node)
-    fix = staticmethod(fixing.fix)
-    mark_of = staticmethod(fixing.mark_of)
+    mark_of = staticmethod(reading.mark_of)

@@ -2,19 +2,15 @@
 
 import ast
 import importlib.util
-import inspect
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from types import FunctionType, ModuleType
 from typing import Any
 
 from trtlab.core.origin import Origin
-from trtlab.frontends.user_code.carrying import Carried, Uncarriable, global_names
+from trtlab.frontends.user_code.carrying import Carried, Uncarriable
 from trtlab.frontends.user_code.modules import is_users, is_users_file, package_of, root_of
-
-_SCALARS = (int, float, str, bool, type(None))
 
 
 def origin_of(function: Any) -> Origin:
@@ -32,7 +28,7 @@ def origin_of(function: Any) -> Origin:
             origin,
             module=module.__name__,
             roots=roots_of([module.__name__]),
-            obstacle=_changed_setting(function, module),
+            obstacle=None,
         )
     return replace(origin, roots=roots_of(carried.modules))
 
@@ -83,42 +79,3 @@ def roots_of(modules: Iterable[str]) -> tuple[str, ...]:
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 pending.append(node.module)
     return tuple(dict.fromkeys(roots))
-
-
-def _changed_setting(function: Any, module: ModuleType) -> str | None:
-    """A test imports the module afresh, so it would miss a value that was assigned to it from outside."""
-    if not is_users(module):
-        return None
-    tree = _parsed(str(module.__file__))
-    stores = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
-    used = _globals_used(inspect.unwrap(function), module)
-    for statement in tree.body:
-        match statement:
-            case ast.Assign([ast.Name(name)], written) | ast.AnnAssign(ast.Name(name), _, written) if written:
-                now = vars(module).get(name)
-                if name in used and stores.count(name) == 1 and type(now) in _SCALARS and _differs(written, now):
-                    return (
-                        f"{module.__name__}.{name} is {now!r} here but {ast.unparse(written)} in the file, which is "
-                        "what a test would import; set it in the file, or pass it in from a function of your own"
-                    )
-    return None
-
-
-def _differs(written: ast.expr, value: Any) -> bool:
-    try:
-        return bool(ast.literal_eval(written) != value)
-    except ValueError:
-        return False
-
-
-def _globals_used(function: Any, module: ModuleType) -> set[str]:
-    """By a function, and by the functions of its module that it calls."""
-    used: set[str] = set()
-    pending = [function]
-    while pending:
-        current = pending.pop()
-        if isinstance(current, FunctionType) and current.__globals__ is vars(module):
-            new = set(global_names(current.__code__)) - used
-            used |= new
-            pending += [vars(module).get(name) for name in new]
-    return used

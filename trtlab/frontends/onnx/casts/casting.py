@@ -6,14 +6,16 @@ from functools import cache
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
 from trtlab.core.dtypes import DType
-from trtlab.frontends.onnx.graph import attributes_of, bodies, sources_of
+from trtlab.frontends.onnx.graph import bodies
 from trtlab.frontends.onnx.tidying import free_name, names_in, replace_nodes
 
 _TYPE_NAMES: dict[int, str] = {TensorProto.FLOAT16: "tensor(float16)", TensorProto.BFLOAT16: "tensor(bfloat16)"}
-_WORDS: dict[int, str] = {TensorProto.FLOAT: "fp32", TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
+_FLOAT = ir.DataType.FLOAT
+_WORDS: dict[int | None, str] = {TensorProto.FLOAT: "fp32", TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 # Their types follow from attributes, or must match scales that calibration chose.
 _LEFT_ALONE = frozenset({"CastLike", "DequantizeLinear", "QuantizeLinear", "Multinomial", "Bernoulli", "EyeLike"})
 _LEFT_ALONE |= {"RandomNormalLike", "RandomUniformLike", "SequenceConstruct", "SequenceInsert", "SplitToSequence"}
@@ -82,103 +84,79 @@ def slots_of(node: onnx.NodeProto, floats: Collection[str], opset: int, half: in
 
 
 class Caster:
-    """For a tidied fp32 model. `edges` has the type that each float input and output is to have."""
+    """Writes cast copies of a tidied fp32 model. `edges` has the type that each float input and output is to have."""
 
     def __init__(self, model: onnx.ModelProto, half: DType, edges: dict[str, int], floats: Collection[str]) -> None:
-        self._model, self._edges, self._floats = model, edges, floats
-        self._half = helper.np_dtype_to_tensor_dtype(half)
-        self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._model, self._floats, self._half = model, floats, ir.DataType.from_numpy(half)
+        self._edges = {name: ir.DataType(code) for name, code in edges.items()}
         self._names = names_in(model)
-        self._in_bodies = {name for node in model.graph.node if any(bodies(node)) for name in sources_of(node)}
-        self._narrowed: dict[str, TensorProto] = {}
 
     def cast(self, narrow: dict[str, Slots]) -> onnx.ModelProto:
-        """Tensors keep their names, but for those that others need under that name in another type."""
-        source = self._model
-        model = helper.make_model(onnx.GraphProto(name=source.graph.name), opset_imports=source.opset_import)
-        for field in ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string"):
-            setattr(model, field, getattr(source, field))
-        model.metadata_props.extend(source.metadata_props)
-        self._graph, self._taken = model.graph, set(self._names)
-        self._forms: dict[str, dict[int, str]] = {}  # a tensor's names by type; the first is the one computed
-        for value in (value for value in source.graph.input if value.name not in self._weights):
-            self._graph.input.append(value)
-            if code := self._edges.get(value.name):
-                self._graph.input[-1].type.tensor_type.elem_type = code
-                self._forms[value.name] = {code: value.name}
-        for node in source.graph.node:
-            self._add(node, narrow.get(node.name, Slots((), ())))
-        for value in source.graph.output:
-            self._graph.output.append(value)
-            if code := self._edges.get(value.name):
-                self._graph.output[-1].type.tensor_type.elem_type = code
-            if value.name in self._weights:
-                self._as(value.name, self._weights[value.name].data_type)
-        return model
+        """Tensors keep their names, but for an output of the model that is computed in another type than it has."""
+        model = ir.from_proto(self._model)
+        self._graph = graph = model.graph
+        self._taken = set(self._names)
+        self._forms: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
+        weights = list(graph.initializers.values())
+        for value in [*graph.inputs]:
+            if value.is_initializer():
+                graph.inputs.remove(value)
+            elif value.name in self._edges:
+                value.dtype = self._edges[value.name]
+        for node in list(graph):
+            self._retype(node, narrow.get(node.name or "", Slots((), ())))
+        for position, value in enumerate(graph.outputs):
+            if value.name in self._edges and value.dtype != self._edges[value.name]:
+                graph.outputs[position] = output = self._as(value, self._edges[value.name])
+                name, value.name = value.name, self._named(value, value.dtype)
+                output.name, output.shape = name, value.shape
+        for weight in (weight for weight in weights if not weight.uses() and not weight.is_graph_output()):
+            del graph.initializers[weight.name or ""]
+        graph.sort()
+        cast = ir.to_proto(model)
+        del cast.graph.value_info[:]
+        return cast
 
-    def _add(self, original: onnx.NodeProto, slots: Slots) -> None:
-        node = onnx.NodeProto()
-        node.CopyFrom(original)
-        for slot, name in enumerate(original.input):
-            wanted = self._half if slot in slots.inputs else TensorProto.FLOAT
-            node.input[slot] = self._as(name, None if node.op_type in TAKE_ANY_TYPE else wanted)
-        outer = {name: self._as(name, TensorProto.FLOAT) for name in sources_of(original) if any(bodies(original))}
-        for inner in (inner for body in bodies(node) for inner in body.node):
-            inner.input[:] = [outer.get(name, name) for name in inner.input]
-        if node.op_type == "Cast" and slots.outputs:
-            next(attribute for attribute in node.attribute if attribute.name == "to").i = self._half
-        if self._is_needless(original):
-            self._forms[original.output[0]] = self._forms[original.input[0]]
-            return
-        renamed = []
-        for slot, name in enumerate(original.output):
-            code = self._half if slot in slots.outputs else TensorProto.FLOAT
-            if name in self._floats:
-                if self._needed_as(name) not in (None, code):
-                    node.output[slot] = free_name(f"{name}/{_WORDS[code]}", self._taken)
-                    renamed.append(name)
-                self._forms[name] = {code: node.output[slot]}
-        self._graph.node.append(node)
-        for name in renamed:
-            self._convert(name, self._needed_as(name) or TensorProto.FLOAT, name)
-
-    def _is_needless(self, node: onnx.NodeProto) -> bool:
-        """A cast from fp32 to fp32, as widening leaves them."""
-        if node.op_type != "Cast" or attributes_of(node)["to"] != TensorProto.FLOAT:
-            return False
-        return (
-            node.input[0] in self._floats and node.input[0] not in self._weights and not self._needed_as(node.output[0])
+    def _retype(self, node: ir.Node, slots: Slots) -> None:
+        for slot, value in enumerate(node.inputs):
+            if value is not None and value.name in self._floats and node.op_type not in TAKE_ANY_TYPE:
+                node.replace_input_with(slot, self._as(value, self._half if slot in slots.inputs else _FLOAT))
+        inner_graphs = (
+            attribute.as_graph() for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH
         )
+        for inner in (inner for body in inner_graphs for inner in body.all_nodes()):  # they are not cast
+            for slot, value in enumerate(inner.inputs):
+                if value is not None and value.graph is self._graph and value.name in self._floats:
+                    inner.replace_input_with(slot, self._as(value, _FLOAT))
+        for slot, value in enumerate(node.outputs):
+            if value.name in self._floats:
+                value.dtype = self._half if slot in slots.outputs else _FLOAT
+        if node.op_type == "Cast" and node.outputs[0].name in self._floats:
+            self._retarget(node)
 
-    def _needed_as(self, name: str) -> int | None:
-        return self._edges.get(name) or (TensorProto.FLOAT if name in self._in_bodies else None)
+    def _retarget(self, cast: ir.Node) -> None:
+        """A cast between floats, as widening leaves them, goes: each reader gets its own type anyway."""
+        (source,), (result,) = cast.inputs, cast.outputs
+        assert source is not None and result.dtype
+        if source.name in self._floats and not source.is_initializer() and not result.is_graph_output():
+            result.replace_all_uses_with(source)
+            self._graph.remove(cast, safe=True)
+        else:
+            cast.attributes["to"] = ir.AttrInt64("to", result.dtype)
 
-    def _as(self, name: str, code: int | None) -> str:
-        """The name of a float tensor in a type, or with None in any. Other tensors have just one."""
-        if name in self._weights:
-            return self._weight(name, code)
-        if name not in self._forms:
-            return name
-        forms = self._forms[name]
-        if code is None:
-            return next(iter(forms.values()))
-        return forms.get(code) or self._convert(name, code, free_name(f"{name}/{_WORDS[code]}", self._taken))
+    def _named(self, value: ir.Value, dtype: ir.DataType | None) -> str:
+        return free_name(f"{value.name}/{_WORDS[dtype]}", self._taken)
 
-    def _convert(self, name: str, code: int, output: str) -> str:
-        forms, node_name = self._forms[name], free_name(f"{name}/to_{_WORDS[code]}", self._taken)
-        self._graph.node.append(helper.make_node("Cast", [next(iter(forms.values()))], [output], node_name, to=code))
-        forms[code] = output
-        return output
-
-    def _weight(self, name: str, code: int | None) -> str:
-        tensor, forms = self._weights[name], self._forms.setdefault(name, {})
-        is_narrowed = code == self._half and tensor.data_type == TensorProto.FLOAT
-        code = self._half if is_narrowed else tensor.data_type
-        if code not in forms:
-            if is_narrowed and name not in self._narrowed:
-                values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(self._half))
-                self._narrowed[name] = numpy_helper.from_array(values)
-            self._graph.initializer.append(self._narrowed[name] if is_narrowed else tensor)
-            forms[code] = free_name(f"{name}/{_WORDS[code]}", self._taken) if is_narrowed else name
-            self._graph.initializer[-1].name = forms[code]
-        return forms[code]
+    def _as(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        """A float tensor in a type. A weight is stored so, and any other is cast once for all its readers."""
+        if value.dtype == dtype:
+            return value
+        if (value, dtype) not in self._forms:
+            form = self._forms[value, dtype] = ir.val(self._named(value, dtype), dtype)
+            if value.const_value is not None:
+                form.const_value = ir.tensor(value.const_value.numpy().astype(dtype.numpy()), name=form.name)
+                self._graph.register_initializer(form)
+            else:
+                name = free_name(f"{value.name}/to_{_WORDS[dtype]}", self._taken)
+                self._graph.append(ir.node("Cast", [value], {"to": int(dtype)}, outputs=[form], name=name))
+        return self._forms[value, dtype]

@@ -4,71 +4,77 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+import onnx_ir as ir
 
 from trtlab.core.dtypes import Array, Feed
+from trtlab.core.graph import Node, NodeGraph
 from trtlab.core.model import CORNERS, ModelParts, Seen, Survey, corner_places
 from trtlab.core.program import Input, ModelRules, NoReference, Program, Reference
-from trtlab.frontends.onnx.graph import IR_VERSION, dims_of, runtime_inputs, sources_of
+from trtlab.frontends.onnx.graph import IR_VERSION, dims_of, runtime_inputs
 from trtlab.frontends.onnx.model import drop_repeated_outputs, forget_shapes
-from trtlab.frontends.onnx.models.flow import node_graph
-from trtlab.frontends.onnx.tidying import copy_of, prune, replace_nodes
+from trtlab.frontends.onnx.tidying import copy_of
 
 
-def cut(model: onnx.ModelProto, nodes: Collection[str], survey: Survey) -> onnx.ModelProto:
+def cut(model: onnx.ModelProto, graph: NodeGraph, nodes: Collection[str], survey: Survey) -> onnx.ModelProto | None:
     """A copy for the parser. What the nodes gave becomes inputs or constants, and what they read becomes outputs.
 
-    A node goes too if it reads a value of which the survey knows no shape.
+    A node goes too if it reads a value of which the survey knows no shape. None if nothing is left to compute.
     """
-    model = copy_of(model)
-    graph = model.graph
-    model.ir_version = min(max(model.ir_version, 4), IR_VERSION)
-    data = node_graph(graph).data
+    gone, lost = [], set[str]()
+    for node in graph.nodes:
+        if node.name in nodes or lost.intersection(node.sources):
+            gone.append(node)
+            lost.update(
+                name for name in node.outputs if name not in survey.tensors or survey.tensors[name].dims is None
+            )
+    copy = _without(model, graph, gone, lost, survey) if gone else copy_of(model)
+    if copy is not None:
+        copy.ir_version = min(max(copy.ir_version, 4), IR_VERSION)
+        forget_shapes(copy.graph)
+        drop_repeated_outputs(copy.graph)
+    return copy
+
+
+def _without(
+    proto: onnx.ModelProto, graph: NodeGraph, gone: list[Node], lost: set[str], survey: Survey
+) -> onnx.ModelProto | None:
+    model = ir.from_proto(proto)
+    values = ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
+    given = [name for node in gone for name in node.outputs]
+    computed = graph.producers.keys() - set(given)
+    # The parser keeps uint8 weights as int32, and refuses that only in an output.
+    loose = [
+        name
+        for node in gone
+        for name in node.sources
+        if name in graph.data and name in survey.tensors and survey.tensors[name].dtype != np.uint8
+    ]
+    outputs = [name for name in dict.fromkeys([*graph.outputs, *loose]) if name in computed]
+    if not outputs:
+        return None
+    for name in set(outputs).difference(graph.outputs):
+        values[name].dtype = ir.DataType.from_numpy(survey.tensors[name].dtype)
+    # The builder knew which sizes are equal, and some of its passes fail without that.
     symbols = {
         sizes: value.type.tensor_type.shape.dim[axis].dim_param
-        for value in runtime_inputs(graph)
+        for value in runtime_inputs(proto.graph)
         for axis, sizes in enumerate(zip(*survey.tensors[value.name].shapes.values(), strict=True))
     }
-    kept, lost, loose = [], set[str](), dict[str, None]()
-    for node in graph.node:
-        if node.name not in nodes and lost.isdisjoint(sources_of(node)):
-            kept.append(node)
-            continue
-        loose |= dict.fromkeys(sources_of(node))
-        for name in filter(None, node.output):
-            seen = survey.tensors.get(name)
-            if seen is None or seen.dims is None:
-                lost.add(name)
-            elif name not in data and seen.values and seen.is_steady:
-                graph.initializer.append(numpy_helper.from_array(next(iter(seen.values.values())), name))
-            else:
-                code = helper.np_dtype_to_tensor_dtype(seen.dtype)
-                # The builder knew which sizes are equal, and some of its passes fail without that.
-                graph.input.append(helper.make_tensor_value_info(name, code, seen.named_dims(symbols)))
-    if len(kept) < len(graph.node):
-        replace_nodes(graph, kept)
-        _end_at(graph, [name for name in loose if name in data and name in survey.tensors], survey)
-    forget_shapes(graph)
-    drop_repeated_outputs(graph)
-    return model
-
-
-def _end_at(graph: onnx.GraphProto, tensors: list[str], survey: Survey) -> None:
-    """Keep the outputs that are still computed, add these, and drop all that is then unused."""
-    computed = {name for node in graph.node for name in node.output}
-    outputs = [value for value in graph.output if value.name in computed]
-    # The parser keeps uint8 weights as int32, and refuses that only in an output.
-    for name in (name for name in tensors if name in computed and survey.tensors[name].dtype != np.uint8):
-        code = helper.np_dtype_to_tensor_dtype(survey.tensors[name].dtype)
-        outputs.append(helper.make_tensor_value_info(name, code, None))
-    held = onnx.GraphProto(output=outputs)
-    del graph.output[:]
-    graph.output.extend(held.output)
-    prune(graph)
-    read = {name for node in graph.node for name in sources_of(node)}
-    for position in reversed(range(len(graph.input))):
-        if graph.input[position].name not in read:
-            del graph.input[position]
+    inputs = [values[name] for name in graph.inputs]
+    for name in (name for name in given if name not in lost):
+        seen = survey.tensors[name]
+        stand_in = ir.val(name, ir.DataType.from_numpy(seen.dtype), seen.named_dims(symbols))
+        values[name].replace_all_uses_with(stand_in, replace_graph_outputs=True)
+        if name not in graph.data and seen.values and seen.is_steady:
+            stand_in.const_value = ir.tensor(next(iter(seen.values.values())), name=name)
+            model.graph.register_initializer(stand_in)
+        else:
+            model.graph.inputs.append(stand_in)
+            inputs.append(stand_in)
+    model.graph = ir.convenience.extract(model.graph, inputs, [values[name] for name in outputs])
+    for unread in [value for value in model.graph.inputs if not value.uses()]:
+        model.graph.inputs.remove(unread)
+    return ir.to_proto(model)
 
 
 def served_program(model: onnx.ModelProto, parts: ModelParts) -> Program:

@@ -1,10 +1,8 @@
 """The changes that `fix` makes to an ONNX model: rewrites, then a cast."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import helper
 
 from trtlab.core.dtypes import PRECISIONS
@@ -12,11 +10,10 @@ from trtlab.core.findings import Change
 from trtlab.core.values import counted
 from trtlab.frontends.onnx.casts.choice import MASK, CastChooser, Casting
 from trtlab.frontends.onnx.models.points import choose_points
+from trtlab.frontends.onnx.models.reading import FIX_MARK
 from trtlab.frontends.onnx.rewrites import LAST_RESORT_OPS, rewrite
 from trtlab.frontends.onnx.tidying import tidied
 from trtlab.frontends.protocol import FixedCopy, FixOrder, Tell
-
-_MARK = "trtlab.fix"  # the key of the mark in a copy's metadata
 
 
 def fix(order: FixOrder, tell: Tell) -> FixedCopy:
@@ -33,16 +30,8 @@ def fix(order: FixOrder, tell: Tell) -> FixedCopy:
         model, casting = CastChooser(model, PRECISIONS[order.precision], points, order, tell).run()
         changes += _changes_of(casting, order.precision)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    helper.set_model_props(model, metadata | {_MARK: order.mark})
+    helper.set_model_props(model, metadata | {FIX_MARK: order.mark})
     return FixedCopy(model.SerializeToString(), changes, casting.narrow, LAST_RESORT_OPS)
-
-
-def mark_of(path: Path) -> str | None:
-    try:
-        metadata = onnx.load(path, format="protobuf", load_external_data=False).metadata_props
-    except DecodeError:
-        return None
-    return next((entry.value for entry in metadata if entry.key == _MARK), None)
 
 
 def _changes_of(casting: Casting, precision: str) -> Iterator[Change]:

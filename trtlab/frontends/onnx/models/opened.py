@@ -62,8 +62,8 @@ class OnnxModel:
         return Stepper(self._model.graph, self._widened_runner, feed, point.sizes)
 
     def program(self, parts: ModelParts, without: Collection[str]) -> Program | None:
-        model = cut(self._model, without, parts.survey)
-        return served_program(model, parts) if model.graph.output else None
+        model = cut(self._model, self.graph, without, parts.survey)
+        return served_program(model, parts) if model is not None else None
 
     def as_written(self, program: Program) -> Program | None:
         return replace(program, source=self._written) if self._written else None

@@ -14,6 +14,8 @@ from trtlab.core.limits import MAX_MODEL_BYTES
 from trtlab.frontends.onnx.graph import all_graphs, runtime_inputs
 from trtlab.frontends.onnx.model import check_names
 
+FIX_MARK = "trtlab.fix"  # the key of the mark in a fixed copy's metadata
+
 
 def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     graphs = list(all_graphs(model.graph))
@@ -96,3 +98,11 @@ def files_of(path: Path) -> list[Path]:
     except (OSError, DecodeError):  # loading it will say what is wrong
         return [path]
     return [path, *{path.parent / external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors}]
+
+
+def mark_of(path: Path) -> str | None:
+    try:
+        metadata = onnx.load(path, format="protobuf", load_external_data=False).metadata_props
+    except DecodeError:
+        return None
+    return next((entry.value for entry in metadata if entry.key == FIX_MARK), None)
