@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH_VENV ?= .venv-torch
+SELECTED ?= not exhaustive
 
-.PHONY: install install-torch lab lab-torch test test-torch lint demo pictures bench bench-audit
+.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo pictures bench bench-audit
 
 install: $(VENV)/.installed
 
@@ -29,7 +30,7 @@ lab-torch: install-torch
 	$(TORCH_VENV)/bin/trtlab lab --notebook 07-torch-tensorrt
 
 test-torch: install-torch
-	$(TORCH_VENV)/bin/pytest --numprocesses 2 --dist worksteal tests/torch_front_end
+	$(TORCH_VENV)/bin/pytest --numprocesses 2 --dist worksteal -m "$(SELECTED)" tests/torch_front_end
 
 # The tests compare the pinned TensorRT-RTX with this older one.
 $(VENV)/older-tensorrt: $(VENV)/.installed
@@ -43,7 +44,10 @@ $(VENV)/classic-bindings: $(VENV)/.installed
 		$(BIN)/pip install --quiet --no-deps --target $@/$$release tensorrt-cu12-bindings==$$release || exit; done
 
 test: install $(VENV)/older-tensorrt $(VENV)/classic-bindings
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "$(SELECTED)"
+
+test-all:
+	$(MAKE) test test-torch SELECTED=
 
 lint: install
 	$(BIN)/ruff check .

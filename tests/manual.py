@@ -16,7 +16,7 @@ from installs import installed
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A text block straight after a block of code is its output, in which "..." stands for anything.
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
 FINDINGS = re.findall(r"^\|.*\| (mismatch|wrong_shape) \| `(.*?)` \|", (ROOT / "docs/findings.md").read_text(), re.M)

@@ -4,6 +4,7 @@ import trtlab
 from trtlab.core.endings import InvalidCase
 from trtlab.core.options import Options
 from trtlab.core.program import NoReference
+from trtlab.core.status import Reason
 from trtlab.execution.scans.request import grid_size, make_request
 from trtlab.frontends.onnx.reference import OnnxReference
 from trtlab.frontends.onnx.rewrites import rewrite
@@ -63,3 +64,8 @@ def differences_in_the_reference(op, sample):
         if not is_equal and not any(program.reference.deviations(feed)):
             differing.append(case.config)
     return count, differing
+
+
+def own_bugs(run):
+    """Such cases are `unchecked`, so a sweep that only looks for failures would miss them."""
+    return [outcome.verdict.message for outcome in run.table.outcomes if outcome.verdict.reason is Reason.TRTLAB_BUG]

@@ -108,7 +108,10 @@ def test_a_mistake_in_a_spec_is_named(cli, typed, words):
 
 @pytest.mark.parametrize("spec", sorted((ROOT / "data/specs").glob("*.toml")), ids=lambda path: path.name)
 def test_the_example_specs_scan(cli, spec):
-    assert cli("scan", spec, "--sample", 4, "--depth", "convert")[0] in (0, 1)
+    status, _ = cli("scan", spec, "--sample", 8, "--depth", "convert", "-o", "run.trtlab")
+    run = trtlab.load("run.trtlab")
+    assert status == (1 if run.failures else 0)
+    assert "passed" in set(run.frame.status)
 
 
 def test_doctor_and_ops(cli):

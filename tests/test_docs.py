@@ -51,9 +51,10 @@ def test_a_command_in_the_text_runs(command, here, capsys):
     if is_only_named or name in RUN_ELSEWHERE or "torch" in words:
         return
     stock(here)
-    trtlab.scan("Trilu", sample=4, path="run.trtlab").save("other.trtlab")
+    trtlab.scan("Trilu", {"upper": [None, 1]}, path="run.trtlab").save("other.trtlab")
     shortened = {"atlas": ["Trilu"], "scan": [] if "model.onnx" in words else ["--sample", "1"]}
-    assert main([name, *words, *shortened.get(name, [])]) in (0, 1)
+    meets_the_faulty_trilu = name in ("atlas", "refine", "replay")
+    assert main([name, *words, *shortened.get(name, [])]) == (1 if meets_the_faulty_trilu else 0)
 
 
 def test_every_command_is_in_the_table():

@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 
 import pytest
+from rewrite_proofs import own_bugs
 
 import trtlab
 from trtlab.frontends.onnx.operators import DECLARED
@@ -36,17 +37,21 @@ def test_default_grids_find_the_real_faults(op, status):
 
 
 def test_every_default_grid_scans():
-    frame = trtlab.atlas(sample=8, precision="fp32", depth="convert").frame
+    run = trtlab.atlas(sample=8, precision="fp32", depth="convert")
+    frame = run.frame
     assert len(DECLARED) >= 120
     assert set(frame[frame.status != "invalid"].op) >= set(DECLARED)
     assert not {"crashed", "timeout"} & set(frame.status)
+    assert own_bugs(run) == []
+    assert frame[frame.status == "passed"].op.nunique() >= 120
 
 
 def test_any_operator_can_be_checked_by_name():
     results = [trtlab.check(name, depth="convert") for name in op_names() if name not in DECLARED and name[0].isupper()]
     assert len(results) > 40
     assert "no importer or plugin for Det" in trtlab.check("Det", input_shape=[3, 3]).message
-    assert [each for each in results if each.status in ("crashed", "timeout")] == []
+    assert [result for result in results if result.status in ("crashed", "timeout") or result.traceback] == []
+    assert sum(result.status == "passed" for result in results) >= 2
 
 
 def test_a_name_that_trtlab_uses_gets_an_underscore():

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from manual import FINDINGS
-from rewrite_proofs import GRIDS, differences_in_the_reference, through_tensorrt
+from rewrite_proofs import GRIDS, differences_in_the_reference, own_bugs, through_tensorrt
 from test_models import model
 
 import trtlab
@@ -34,7 +34,9 @@ def test_a_rule_holds_on_a_sample_of_its_grid(op):
     rewritten, differing = differences_in_the_reference(op, sample=25)
     assert differing == []
     assert rewritten or op == "Pad"
-    assert through_tensorrt(op, sample=25, depth="convert").failures == []
+    run = through_tensorrt(op, sample=25, depth="convert")
+    assert (run.failures, own_bugs(run)) == ([], [])
+    assert (run.frame.status == "passed").sum() > (run.frame.status == "unchecked").sum()
 
 
 def fixed(graph, **keywords):

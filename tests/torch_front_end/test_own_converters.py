@@ -100,7 +100,8 @@ def test_a_custom_op_of_a_notebook(tmp_path, python):
         check,
         TWICE_CONVERTER.format(kind="PROD"),
         check + '; result.export_pytest("red")',
-        "from trtlab.present.export.snippets import snippet_of; open('pasted.py', 'w').write(snippet_of(result.repro).code);",
+        "from trtlab.present.export.snippets import snippet_of; open('pasted.py', "
+        "'w').write(snippet_of(result.repro).code);",
         TWICE + TWICE_CONVERTER.format(kind="SUM"),
         check,
     )

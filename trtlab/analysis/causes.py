@@ -139,7 +139,7 @@ def issues_of(cause: Cause) -> list[KnownIssue]:
 
 
 def _shared_complaint(cause: Cause) -> str:
-    """From the messages, as an issue is matched: a saved signature may be an earlier release's."""
+    """What all the messages say. They are read anew, as a saved signature may be an earlier release's."""
     if cause.status not in _WITH_A_COMPLAINT:
         return ""
     complaints = {signature_of(outcome.message) for outcome in cause.cases}

@@ -118,7 +118,10 @@ class _FailingNodes:
 
 
 def _new_faults(old: Outcome, new: Outcome) -> list[Finding]:
-    """The findings by which a model fails that it did not fail by before. An edit may renumber nodes, so they go by op."""
+    """The findings by which a model fails that it did not fail by before.
+
+    An edit may renumber nodes, so they go by op.
+    """
     before = Counter((finding.kind, finding.op) for finding in old.findings if finding.is_fault)
     same = {(finding.kind, finding.node) for finding in old.findings}
     faults = []

@@ -51,7 +51,7 @@ def _key(config: Config) -> str:
 
 
 class _Chooser:
-    """For one op."""
+    """Chooses the cases that tell most, for one op."""
 
     def __init__(self, table: Table, outcomes: list[Outcome], map_axes: Sequence[str], rng: random.Random) -> None:
         self._table, self._outcomes, self._map_axes, self._rng = table, outcomes, map_axes, rng

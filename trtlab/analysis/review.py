@@ -123,7 +123,7 @@ def has_subject(table: Table, scope: Scope) -> bool:
 
 
 def _twins(into: Table, source: Table) -> dict[bytes, bytes]:
-    """From the identity of each of the source's cases to that of the same case in the other run."""
+    """Maps from the identity of each of the source's cases to that of the same case in the other run."""
     twins = {outcome.identity: outcome.identity for outcome in source.outcomes if outcome.identity in into.by_identity}
     if not source.scans or not has_subject(into, source.scans[-1].scope):
         twins.pop(MODEL_IDENTITY, None)  # every model's case has this one

@@ -28,7 +28,7 @@ class Rule:
 
 
 def _search(terms: Sequence[Term], failing: int, passing: int, price: float) -> list[Rule]:
-    """By a beam search, best first. Each term must improve a rule by the share `price`."""
+    """Finds rules by a beam search, best first. Each term must improve a rule by the share `price`."""
 
     def merit(rule: Rule) -> float:
         return rule.hits * rule.hits / (rule.hits + _PASSING_WEIGHT * rule.misses) * (1 - price * rule.cost)

@@ -50,7 +50,7 @@ class ScanSettings:
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> "ScanSettings":
-        """From the options of `scan`. Raises UsageError now, and not at the first scan."""
+        """Made from the options of `scan`. Raises UsageError now, and not at the first scan."""
         given = {name: keywords.pop(name, None) for name in ("workers", "client", "known")}
         screen, options = keywords.pop("screen", None) or False, take_options(keywords)
         for name in keywords.keys() - {"progress"}:

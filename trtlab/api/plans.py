@@ -46,7 +46,7 @@ def plan_grid(request: Request) -> Plan:
 
 
 def plan_atlas(named: Sequence[str], sample: int) -> tuple[Plan, list[str]]:
-    """And its ops. Raises UsageError."""
+    """The plan of an atlas, and its ops. Raises UsageError."""
     ops = [get_op(name).name for name in collections.atlas_ops(named)]
     return Plan(
         "atlas", lambda *_: collections.atlas(ops, {}, sample, 0), lambda scope: set(scope.grids) == set(ops)
@@ -81,6 +81,6 @@ def plan_replay(run: Run) -> Plan:
 
 
 def prepare_fix(model: ModelSource, output: PathLike, precision: str | None, overwrite: bool, **keywords: Any) -> Fixer:
-    """For a `FixJob`. `keywords` are those of `audit`. Raises UsageError."""
+    """Checks the arguments for a `FixJob`. `keywords` are those of `audit`. Raises UsageError."""
     tensors = keywords.pop("tensors", None)
     return Fixer(audit_request(model, keywords, tensors), output, precision, overwrite)

@@ -59,7 +59,7 @@ class Result:
 
     @property
     def id(self) -> int:
-        """In its run; 0 for a case that was checked alone."""
+        """The case's number in its run; 0 for a case that was checked alone."""
         return self.outcome.id
 
     @property
@@ -89,7 +89,7 @@ class Result:
 
     @property
     def findings(self) -> list[Finding]:
-        """Of a whole model; an op has none."""
+        """The findings of a whole model; an op has none."""
         return list(self.outcome.findings)
 
     @property
@@ -110,7 +110,7 @@ class Result:
         return self._evidence_in_full() if self.status == Status.MISMATCH else self.outcome.evidence
 
     def _evidence_in_full(self) -> dict[str, Any]:
-        """Where the run keeps none, converting the case again gives it, if that makes the same network here."""
+        """The layers and values. Where the run keeps none, the case is converted again, and must come out the same."""
         outcome = self.outcome
         if not outcome.evidence and outcome.digests.network and not outcome.case.is_model:
             with suppress(TrtlabError):
@@ -135,7 +135,7 @@ class Result:
 
     @property
     def traceback(self) -> str:
-        """Of a converter function's exception, or of a crash."""
+        """The traceback of a converter function's exception, or of a crash."""
         return self.evidence.get("traceback", "")
 
     def again(self, config: Config | None = None, depth: str | None = None, keep_files: bool = False) -> "Result":

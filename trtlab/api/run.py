@@ -325,7 +325,10 @@ class Run:
         note_store.restore_note(self.table.store, note)
 
     def revise_note(self, note: Note, text: str, author: str) -> bool:
-        """Edit a note that was read earlier. If someone has changed it since, add the text beside it and return False."""
+        """Edit a note that was read earlier.
+
+        If someone has changed it since, add the text beside it and return False.
+        """
         store = self.table.store
         is_unchanged = note.version in {held.version for held in note_store.read_notes(store)}
         if is_unchanged:
@@ -345,7 +348,7 @@ class Run:
         return merged.came
 
     def take_notes(self, other: "Run | PathLike") -> Merged:
-        """As `merge_notes`, but it tells all that happened, and warns of nothing."""
+        """Merges notes as `merge_notes` does, but returns all that happened and warns of nothing."""
         return merge_notes(self.table, other.table if isinstance(other, Run) else read_table(Store(other)))
 
     def marks_as_known(self) -> str:

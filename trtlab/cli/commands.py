@@ -118,7 +118,7 @@ def _status_of(result: Result, is_strict: bool) -> int:
 
 
 def _audit_keywords(arguments: Namespace) -> dict[str, Any]:
-    """Also checks the files to write, before the long work."""
+    """The keywords for an audit. It also checks the files to write, before the long work."""
     if arguments.report:
         from trtlab.present.pages import report
 

@@ -74,7 +74,7 @@ def from_bytes(raw: Array, dtype: DType, shape: Shape) -> Array:
 
 
 def portable(array: Array) -> Array:
-    """In a type that plain NumPy has. `check` casts it back without loss."""
+    """The array in a type that plain NumPy has. `check` casts it back without loss."""
     return array.astype(np.float32 if is_float(array.dtype) else np.int8) if array.dtype.kind == "V" else array
 
 

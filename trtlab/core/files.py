@@ -26,7 +26,7 @@ def user_path(path: PathLike) -> Path:
 
 
 def is_same_file(first: Path, second: Path) -> bool:
-    """Also through `..` of a folder that is yet to be made, and through links of either kind."""
+    """Whether two paths lead to one file, also through links or `..` of a folder that is yet to be made."""
     first, second = first.resolve(), second.resolve()
     return first == second or (first.exists() and second.exists() and first.samefile(second))
 
@@ -129,6 +129,6 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
 
 def short(path: Path) -> str:
-    """As seen from the working folder, where it lies in there."""
+    """The path as seen from the working folder, where it lies in there."""
     path = path.absolute()
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -58,7 +58,7 @@ class Seen:
 
     @property
     def dims(self) -> Dims | None:
-        """With None for a size that differs between the points; None if even the rank does."""
+        """Its shape, with None for a size that differs between the points; None if even the rank does."""
         if len(set(map(len, self.shapes.values()))) > 1:
             return None
         return tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*self.shapes.values(), strict=True))
@@ -87,7 +87,7 @@ class Survey:
     harmful: set[str] = field(default_factory=set)  # those of the nodes whose infinity is no mere mask
 
     def objections(self, place: int) -> dict[str, TrtlabError]:
-        """By node, where the model is wrong at a point, as opposed to lacking a reference."""
+        """Why the model is wrong at a point, by node. A node that only lacks a reference is not among them."""
         return {node: error for node, error in self.failures[place].items() if isinstance(error, InvalidCase)}
 
     @property
@@ -136,7 +136,7 @@ class Model(Protocol):
     def truth(self, point: Point) -> Truth: ...
 
     def program(self, parts: ModelParts, without: Collection[str]) -> Program | None:
-        """For the converter. What the nodes left out would give become inputs. None if nothing is left to compute."""
+        """The model for the converter; what the nodes left out would give become inputs. None if nothing is left."""
 
     def as_written(self, program: Program) -> Program | None:
         """Where opening the model expanded something that the converter expands itself, the program from before."""
@@ -160,4 +160,4 @@ class Model(Protocol):
         """Other faults that need no TensorRT to be seen, such as a cast that gains nothing."""
 
     def with_remedies(self, findings: list[Finding], edition: str) -> list[Finding]:
-        """With the advice that follows from each node's operator, and from what `fix` can do about it."""
+        """The findings with the advice that follows from each node's operator, and from what `fix` can do."""

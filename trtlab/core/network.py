@@ -134,7 +134,7 @@ def _settings(layer: Layer) -> list[Any]:
 
 
 def kinds_digest(layers: Iterable[tuple[str, dict[str, Any]]]) -> str:
-    """From each layer's type and settings: equal where the same kinds of layers do the computing."""
+    """A digest from each layer's type and settings: equal where the same kinds of layers do the computing."""
     kinds = {
         (kind, str(params.get("op", params.get("type"))), str(params.get("padding_mode")).startswith("SAME"))
         for kind, params in layers

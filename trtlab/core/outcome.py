@@ -136,7 +136,10 @@ class Outcome:
 
     @property
     def is_fault(self) -> bool:
-        """Whether something is wrong, known issues apart. A model that is invalid or disputed can't be served either."""
+        """Whether something is wrong, known issues apart.
+
+        A model that is invalid or disputed can't be served either.
+        """
         if self.findings:
             return any(finding.is_fault for finding in self.findings)
         return self.status in FAILURES and not self.is_harmless
@@ -169,7 +172,7 @@ class Outcome:
         return self.change or ("known" if self.known else self.status)
 
     def rejudged(self, multiplier: float) -> "Outcome":
-        """With its tolerance multiplied. A whole model has a limit of its own, and stays as it is."""
+        """The outcome with its tolerance multiplied. A whole model has a limit of its own, and stays as it is."""
         if self.error is None or self.case.is_model:
             return self
         error, usual = self.error / multiplier, self.usual_verdict or self.verdict

@@ -30,7 +30,7 @@ class Reference(ABC):
 
     @abstractmethod
     def run(self, feed: Feed) -> list[Array]:
-        """In at least fp32. Raises InvalidCase or NoReference."""
+        """Computes the outputs in at least fp32. Raises InvalidCase or NoReference."""
 
     def run_in_float64(self, feed: Feed) -> list[Array] | None:
         """Slower, and perhaps by another implementation; None where it can't be done."""

@@ -34,7 +34,7 @@ def label(value: Any) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 case" and "1,200 cases"."""
+    """A number with its noun, as in "1 case" and "1,200 cases"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -43,10 +43,10 @@ def upper_first(text: str) -> str:
 
 
 def percent(share: float) -> str:
-    """With two digits."""
+    """A share as a percentage with two digits."""
     return f"{np.format_float_positional(100 * share, precision=2, fractional=False, trim='-')} %"
 
 
 def encodable(text: str) -> str:
-    """With lone surrogates spelt out. They come from undecodable bytes, and no file or database takes them."""
+    """Spells out lone surrogates. They come from undecodable bytes, and no file or database takes them."""
     return text.encode(errors="backslashreplace").decode()

@@ -58,5 +58,5 @@ class Verdict:
 
 
 def signature_of(complaint: str) -> str:
-    """For words that are not trtlab's own: the first complaint, without its numbers, numbered names and operands."""
+    """What stays the same in another tool's message: its first complaint, without numbers and operands."""
     return _SPECIFICS.sub("#", _OPERANDS.sub(r"\1", encodable(complaint).split("; ")[0]))

@@ -38,7 +38,7 @@ def judge_one(task: Task) -> tuple[Outcome, Options]:
 
 
 def run_task(task: Task, watch: Watch) -> Outcome:
-    """For a task that is not screened, and has no earlier result."""
+    """Takes one task through the stages. It is not screened, and has no earlier result."""
     outcome = run_some([task], watch)[0]
     assert isinstance(outcome, Outcome)
     return outcome

@@ -149,7 +149,10 @@ class Stages:
         self.outcome = with_blame(_with_judgement(self.outcome, self.task, judge, by_engine, outputs), by_layers)
 
     def locate(self) -> None:
-        """Says at which nodes a fault starts. It comes last, however the case has ended. An op has nothing to locate."""
+        """Says at which nodes a fault starts.
+
+        It comes last, however the case has ended. An op has nothing to locate.
+        """
 
     def answer(self) -> Answer:
         task, outcome = self.task, self.outcome

@@ -18,7 +18,10 @@ from trtlab.space.settings import BUILT_IN_CONVERTERS
 
 
 def converter_name(own_name: str, claimed: Collection[str]) -> str:
-    """What a run calls the user's converter of this name. One named like a built-in converter has had a number added."""
+    """What a run calls the user's converter of this name.
+
+    One named like a built-in converter has had a number added.
+    """
     return f"{own_name}_2" if own_name.lower() in BUILT_IN_CONVERTERS and own_name not in claimed else own_name
 
 
@@ -43,7 +46,7 @@ class UserCode:
 
     @cached_property
     def origins(self) -> dict[str, Origin]:
-        """Of the converters, by the names that configs give them."""
+        """The origins of the converters, by the names that configs give them."""
         return {name: origin_of(self.converters[name]) for name in self._pickled}
 
     def _part(self, op: str, scripts: tuple[str, ...] = ()) -> tuple[PickledCode | None, OpOrigin] | None:
@@ -63,11 +66,11 @@ class UserCode:
         return self._parts[key]
 
     def op_origins(self, ops: Iterable[str]) -> dict[str, OpOrigin]:
-        """Of those among `ops` in which the user may have a part. Raises UsageError."""
+        """The origins of those among `ops` in which the user may have a part. Raises UsageError."""
         return {op: origin for op in ops if self._part(op) and (origin := self.origin_of_op(op))}
 
     def origin_of_op(self, op: str) -> OpOrigin | None:
-        """For a framework, only once a case has been sent: what is registered now says nothing of a loaded run."""
+        """An op's origin. A framework's is known only once a case was sent, as a loaded run may have had another."""
         if (front_end := claimant_of(op)) is None:
             return None
         if not front_end.is_framework:

@@ -76,7 +76,7 @@ class FrontEnd(ABC):
 
     @abstractmethod
     def standalone_test(self, outcome: Outcome, tolerance: float) -> Standalone:
-        """For a bug report, from an outcome that has its files. Raises UsageError."""
+        """A test for a bug report, from an outcome that has its files. Raises UsageError."""
 
     def op_of(self, case: Case) -> Op:
         op = self.op(case.op)
@@ -92,7 +92,7 @@ class FrontEnd(ABC):
         return None
 
     def versions(self) -> dict[str, str]:
-        """Of the packages that can change its results."""
+        """The versions of the packages that can change its results."""
         return {}
 
     def tools_title(self, environment: Environment) -> str:
@@ -111,11 +111,11 @@ class FrontEnd(ABC):
         return False
 
     def users_part(self, op: str, function: Any, scripts: tuple[str, ...]) -> UsersPart | None:
-        """As it is now. All ops that are not the user's own share one. `scripts` are files for workers to run."""
+        """The user's code in an op, as it is now. All built-in ops share one. Workers are to run the `scripts`."""
         return None
 
     def load(self) -> None:
-        """In a framework's worker, before its first case. Raises UnavailableError."""
+        """Loads the framework in a framework's worker, before its first case. Raises UnavailableError."""
         return None
 
     def install(self, payload: Any) -> None:
@@ -190,7 +190,7 @@ class ModelFrontEnd(FrontEnd):
 
     @abstractmethod
     def open(self, model: bytes, tell: Tell) -> Model:
-        """In a worker. Raises InvalidCase."""
+        """Opens a serialized model, in a worker. Raises InvalidCase."""
 
     @abstractmethod
     def op_keywords(self, node: Case) -> Config:
@@ -198,7 +198,7 @@ class ModelFrontEnd(FrontEnd):
 
     @abstractmethod
     def fix(self, order: FixOrder, tell: Tell) -> FixedCopy:
-        """In a worker. Raises InvalidCase."""
+        """Makes the changed copy, in a worker. Raises InvalidCase."""
 
     @abstractmethod
     def mark_of(self, path: Path) -> str | None:

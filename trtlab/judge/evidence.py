@@ -50,7 +50,7 @@ def of_comparison(comparison: Comparison) -> dict[str, Any]:
 
 
 def of_arrays(expected: list[Array], actual: list[Array]) -> dict[str, Any]:
-    """For outputs that could not be compared: the first pair that differs in shape, or else the first."""
+    """Evidence for outputs that could not be compared: the first pair that differs in shape, or else the first."""
     differing = (i for i, (a, b) in enumerate(zip(expected, actual, strict=False)) if a.shape != b.shape)
     index = next(differing, 0)
     sides = {"expected": expected, "actual": actual}

@@ -47,7 +47,7 @@ class Expectation:
         return self._reaches[index] if self._reaches and self._reaches[index].shape == shape else None
 
     def bounds(self, actual: list[Array], expected: list[Array] | None = None) -> list[Bounds]:
-        """For this expectation's outputs, or for another opinion of them."""
+        """The allowed errors for this expectation's outputs, or for another opinion of them."""
         bounds = []
         for index, wanted in enumerate(expected or self.outputs):
             sizes = self._term_sizes[index] if wanted.shape == self.outputs[index].shape else np.zeros(())

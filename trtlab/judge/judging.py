@@ -66,7 +66,7 @@ def _judgement(reason: Reason, *facts: Fact, comparisons: tuple[Comparison, ...]
 
 
 def _agree(first: Dims, second: Dims) -> bool:
-    """In either shape, -1 or None stands for any size."""
+    """Whether two shapes agree. In either, -1 or None stands for any size."""
     pairs = zip(first, second, strict=False)
     return len(first) == len(second) and all(a == b or {a, b} & {-1, None} for a, b in pairs)
 
@@ -109,7 +109,7 @@ class Judge:
 
     @property
     def expected(self) -> dict[str, list[Array]]:
-        """At each point; empty where there is no reference."""
+        """The reference's outputs at each point; empty where there is no reference."""
         return {point: expectation.outputs for point, expectation in self._expectations.items()}
 
     def judge(self, infos: list[TensorInfo], outputs: Outputs, unrounded: Unrounded | None = None) -> Judgement:
@@ -195,7 +195,7 @@ class Judge:
         return None
 
     def _pass_as_a_whole(self, measured: Measurement) -> Judgement | None:
-        """For a deep 16-bit model whose layers are right before their rounding."""
+        """Passes by relative L2, which is only for a deep 16-bit model whose layers are right before their rounding."""
         rules, options = self._program.model_rules, self._options
         if not (rules and rules.is_deep) or options.rtol is not None or options.atol is not None:
             return None

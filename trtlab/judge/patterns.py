@@ -60,7 +60,7 @@ def _along(axes: tuple[int, ...]) -> str:
 
 
 def _factor(value: float) -> str:
-    """With a decimal point, and with enough digits to tell it from 1."""
+    """A factor as text, with a decimal point, and with enough digits to tell it from 1."""
     digits = max(3, 2 - int(np.floor(np.log10(abs(abs(value) - 1) or 1))))
     return str(float(f"{value:.{digits}g}"))
 
@@ -100,7 +100,7 @@ def _reversed(pair: _Pair) -> Symptom | None:
 
 
 def _transposed(pair: _Pair) -> Symptom | None:
-    """Also where the axes differ in length, and the swapped tensor was then read in the expected shape."""
+    """Tells a swap of two axes, also where they differ in length and the result was read in the expected shape."""
     expected, shape = pair.expected, pair.expected.shape
     for first, second in itertools.combinations(pair.axes, 2):
         swapped = expected.swapaxes(first, second)

@@ -70,7 +70,7 @@ def _movements(
 
 
 def _signs(shapes: tuple[Shape, ...]) -> list[list[Array]]:
-    """For each probe and each input."""
+    """The direction of each nudge, for each probe and each input."""
     rng = np.random.default_rng(0)
     return [[rng.integers(0, 2, shape, np.int8) * 2 - 1 for shape in shapes] for _ in range(_PROBES)]
 

@@ -143,7 +143,7 @@ class ScanBar(_LabPanel):
             self._draw()
 
     def start(self, request: Request | None = None) -> None:
-        """As its button does, or with another request. Returns at once."""
+        """Starts a scan as its button does, or with another request. Returns at once."""
         source = self._lab.sources["assemble"]
         with self._lock:
             self._lab.scan(source, plan_grid(request) if request else None)

@@ -92,7 +92,7 @@ class Clause:
         return holds != self.is_negated
 
     def __str__(self) -> str:
-        """As people say it. `parse_condition` reads it back."""
+        """The condition as people say it. `parse_condition` reads it back."""
         name, sign, value = self.name, self.sign, self.value
         if name in QUANTITIES and QUANTITIES[name].if_true:
             return QUANTITIES[name].if_true if value else QUANTITIES[name].if_false

@@ -87,7 +87,10 @@ _RANGE_FORMS = "n, (min, max) or (min, opt, max)"
 
 
 def ranges_of(dims: Any) -> dict[str, list[int]]:
-    """The min, opt and max of each symbolic dimension. Raises UsageError. With `(min, max)`, the engine is tuned for the max."""
+    """The min, opt and max of each symbolic dimension.
+
+    Raises UsageError. With `(min, max)`, the engine is tuned for the max.
+    """
     if not isinstance(dims, Mapping | None):
         raise UsageError(f"dims must be a dict from names to {_RANGE_FORMS}, not {dims!r:.80}")
     ranges: dict[str, list[int]] = {}
@@ -103,7 +106,7 @@ def ranges_of(dims: Any) -> dict[str, list[int]]:
 
 
 def input_sets(tensors: Any) -> list[dict[str, Array]]:
-    """From one dict of named arrays, or a list of them."""
+    """Sets of inputs, from one dict of named arrays, or a list of them."""
     sets = tensors if isinstance(tensors, list | tuple) else [tensors]
     return [arrays for arrays in map(as_tensors, sets) if arrays]
 

@@ -87,7 +87,7 @@ class Op:
         raise unknown(f"{self.name} parameter", name, self.params)
 
     def params_in(self, config: Config) -> dict[str, Param]:
-        """With the further attributes that a case gives."""
+        """The op's parameters, with the further attributes that a case gives."""
         return self.params | {name: self.param(name) for name in config if self.any_attribute}
 
     def parse(self, name: str, value: Any) -> Any:

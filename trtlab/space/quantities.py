@@ -21,7 +21,7 @@ class Quantity:
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _AxisSizes:
     """One spatial axis of a sliding window."""
 
     size: int
@@ -61,7 +61,7 @@ def _is_same(config: Config) -> bool:
 
 
 def _pads(config: Config) -> list[tuple[int, int]]:
-    """Before and after, for each axis that is padded by hand."""
+    """The padding before and after, for each axis that is padded by hand."""
     if "pads" in config:
         pads = config["pads"] or []
         return list(zip(pads[: len(pads) // 2], pads[len(pads) // 2 :], strict=False))
@@ -73,14 +73,16 @@ def _pads(config: Config) -> list[tuple[int, int]]:
     return list(zip(pads[0::2], pads[1::2], strict=False))
 
 
-def _axes(config: Config) -> list[_Axis]:
+def _axes(config: Config) -> list[_AxisSizes]:
     sizes = _sizes(config)
     dilations, pads = config.get("dilations") or [1] * len(sizes), _pads(config) or [(0, 0)] * len(sizes)
     parts = zip(sizes, _kernel(config), dilations, _strides(config), pads, strict=False)
-    return [_Axis(size, dilation * (window - 1) + 1, stride, *pad) for size, window, dilation, stride, pad in parts]
+    return [
+        _AxisSizes(size, dilation * (window - 1) + 1, stride, *pad) for size, window, dilation, stride, pad in parts
+    ]
 
 
-def _sliding(config: Config) -> list[_Axis]:
+def _sliding(config: Config) -> list[_AxisSizes]:
     if "output_padding" in config:  # a transposed convolution
         raise KeyError
     return [] if _is_same(config) else _axes(config)

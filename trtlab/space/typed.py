@@ -66,7 +66,7 @@ def typed_values(text: str, param: Param) -> list[Any]:
 
 
 def typed_ranges(text: str) -> dict[str, list[int]] | None:
-    """From `batch=1:16, sequence=8:128:256`."""
+    """Reads ranges from `batch=1:16, sequence=8:128:256`."""
     pairs = [part.rpartition("=") for part in text.split(",") if part.strip()]
     ranges = {name.strip(): [size.strip() for size in sizes.split(":")] for name, _, sizes in pairs}
     if not all(name and all(map(str.isdecimal, sizes)) for name, sizes in ranges.items()):
@@ -77,7 +77,7 @@ def typed_ranges(text: str) -> dict[str, list[int]] | None:
 
 
 def typed_sizes(text: str) -> dict[str, int] | None:
-    """From `batch=1, sequence=128`."""
+    """Reads sizes from `batch=1, sequence=128`."""
     pairs = [part.rpartition("=") for part in text.split(",") if part.strip()]
     if not all(name.strip() and size.strip().isdecimal() for name, _, size in pairs):
         raise UsageError(f"can't read {text!r:.80}: give sizes as batch=1, sequence=128")

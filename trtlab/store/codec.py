@@ -272,7 +272,7 @@ OUTCOME_COLUMNS = "id, scan, identity, environment, op, config, depth, figures, 
 
 
 def decode_outcome(row: Any, scan: Scan, environment: Environment, findings: Sequence[Finding]) -> Outcome:
-    """From a row of OUTCOME_COLUMNS."""
+    """Reads an outcome from a row of OUTCOME_COLUMNS."""
     kind = Kind.MODEL if row["identity"] == MODEL_IDENTITY else scan.scope.kind
     figures = json.loads(row["figures"])
     return Outcome(

@@ -20,7 +20,7 @@ class Summary:
 
 
 def summaries(store: Store, scans: Sequence[Scan]) -> list[Summary]:
-    """For some of the file's scans. They count as a run that is opened does."""
+    """A summary for some of the file's scans. They count as a run that is opened does."""
     titles = " and ".join(sorted({environment.title for environment in store.environments()}))
     has_audit = any(scan.scope.is_audit for scan in store.scans())
     found = []

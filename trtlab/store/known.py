@@ -48,7 +48,7 @@ class KnownIssue:
         return fails_so and self._is_worded_so(outcome) and self._applies(outcome)
 
     def _is_worded_so(self, outcome: Outcome) -> bool:
-        """As copied from a message, or with its numbers and names blanked as a cause's are."""
+        """Whether a message holds the words, as they are or with numbers and names blanked as in a cause."""
         return self.message in outcome.message or self.message in signature_of(outcome.message)
 
     def is_stale(self, outcomes: list[Outcome]) -> bool:
@@ -127,7 +127,7 @@ def finding_outcomes(model: Outcome, nodes: Iterable[Outcome]) -> dict[int, Outc
 
 
 def marked(outcomes: list[Outcome], issues: list[KnownIssue], excuses_nodes: bool) -> list[Outcome]:
-    """With the failures that the issues cover marked as known, and no others.
+    """The outcomes with the failures that the issues cover marked as known, and no others.
 
     In an audit the model's findings decide: a node's own failure counts only as far as the finding at that node does.
     With `excuses_nodes`, one that led to no finding does not count at all.

@@ -46,7 +46,7 @@ def vocabulary_of(cases: Iterable[Case]) -> Vocabulary:
 
 
 def read_known(source: KnownSource | None, in_run: Vocabulary | None = None) -> list[KnownIssue]:
-    """From a TOML file of [[issue]] tables, or from such tables as dicts. Raises UsageError."""
+    """Reads known issues from a TOML file of [[issue]] tables, or from such tables as dicts. Raises UsageError."""
     if source is None:
         return []
     if not isinstance(source, str | os.PathLike):

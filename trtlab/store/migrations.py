@@ -46,7 +46,7 @@ _QUOTING = {
 
 
 def upgrade(db: sqlite3.Connection) -> None:
-    """Within a transaction. Every copy of one file comes out the same."""
+    """Upgrades a file, within a transaction. Every copy of one file comes out the same."""
     _upgrade_notes(db)
     db.execute("ALTER TABLE cases ADD COLUMN retired INTEGER")
     db.execute("ALTER TABLE cases ADD COLUMN against TEXT")
@@ -54,7 +54,8 @@ def upgrade(db: sqlite3.Connection) -> None:
     # Where no result of the same case followed, it was the next finished scan that took it out.
     db.execute(
         """UPDATE cases SET retired = coalesce(
-            (SELECT later.scan FROM cases later WHERE later.identity = cases.identity AND later.id > cases.id ORDER BY later.id),
+            (SELECT later.scan FROM cases later
+                WHERE later.identity = cases.identity AND later.id > cases.id ORDER BY later.id),
             (SELECT min(id) FROM scans WHERE id > cases.scan AND finished),
             (SELECT max(id) FROM scans)) WHERE NOT current"""
     )
@@ -91,7 +92,7 @@ def _upgrade_notes(db: sqlite3.Connection) -> None:
 
 
 def _cause_key(words: str) -> dict[str, str]:
-    """From "kind: title (rule)", where both the title and the rule may hold brackets of their own."""
+    """Reads a cause's key from "kind: title (rule)", where the title and the rule may hold brackets too."""
     kind, _, rest = words.partition(": ")
     openings = (place for place in reversed(range(len(rest))) if rest.startswith(" (", place))
     start = next((place for place in openings if rest.count("(", place) == rest.count(")", place)), len(rest))
@@ -182,7 +183,7 @@ def _model_outcome(db: sqlite3.Connection, scan: Scan, audit: dict[str, Any]) ->
 
 
 def _environment_of(scan: Scan) -> Environment:
-    """For an audit that judged no node, and so recorded no more of its machine than this."""
+    """An environment for an audit that judged no node, and so recorded no more of its machine than this."""
     options, version = scan.options, (scan.tensorrt or "").rpartition(" ")[2]
     return Environment(
         options.edition or "rtx",

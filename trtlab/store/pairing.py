@@ -12,7 +12,7 @@ Pair = tuple[int | None, int | None]
 
 
 def given_names(case: Case) -> list[str]:
-    """Of the nodes that a case stands for. A name such as Relu_7 only tells a position, which any edit changes."""
+    """The names of a case's nodes, but for those like Relu_7: these only tell a position, which any edit changes."""
     names = case.config.get("nodes") or [case.node]
     return [name for name in names if not re.fullmatch(rf"{re.escape(case.op)}_\d+", name)]
 
@@ -64,7 +64,7 @@ def node_pairs(old: Sequence[Case], new: Sequence[Case]) -> Iterator[Pair]:
 
 
 def _op_pairs(old: Sequence[Outcome], new: Sequence[Outcome]) -> Iterator[Pair]:
-    """By config. Among the cases of one config, those on the same tensors pair up first."""
+    """Pairs cases by config. Among the cases of one config, those on the same tensors pair up first."""
 
     def keys(outcomes: Sequence[Outcome], with_tensors: bool) -> list[object]:
         return [

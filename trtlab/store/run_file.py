@@ -178,7 +178,7 @@ class Store:
             return rows.scans(db)
 
     def outcomes(self, after: int = 0, until: int | None = None) -> tuple[list[Outcome], set[int]]:
-        """The results with ids above `after` that stand now or after the scan `until`, and the earlier ids that don't."""
+        """The results above the id `after` that stand now or after the scan `until`, and earlier ids that don't."""
         with self.connect() as db:
             query = f"SELECT id FROM cases WHERE id <= :after AND NOT {rows.STANDING}"
             replaced = {row[0] for row in db.execute(query, {"after": after, "until": until})}
@@ -195,7 +195,7 @@ class Store:
             )
 
     def cases(self, outcomes: Sequence[Outcome]) -> list[Case]:
-        """With the tensors and models that were kept for them."""
+        """The outcomes' cases, with the tensors and models that were kept for them."""
         with self.connect() as db:
             query = "SELECT tensors, model, expected, against FROM cases WHERE id = ?"
             return _with_data(db, [(outcome.case, db.execute(query, (outcome.id,)).fetchone()) for outcome in outcomes])
@@ -240,7 +240,8 @@ class Store:
         """The bytes of the tensors and model that were kept for a case."""
         with self.connect() as db:
             return db.execute(
-                "SELECT total(length(data)) FROM blobs JOIN cases ON digest IN (tensors, model, expected, against) WHERE id = ?",
+                "SELECT total(length(data)) FROM blobs JOIN cases ON digest IN (tensors, model, expected, "
+                "against) WHERE id = ?",
                 (case_id,),
             ).fetchone()[0]
 

@@ -54,11 +54,11 @@ class Table:
 
     @property
     def whole(self) -> "Table":
-        """With no filter."""
+        """The same run with no filter."""
         return self.unfiltered or self
 
     def refreshed(self) -> "Table":
-        """With the results that have reached the file since."""
+        """The same run, with the results that have reached the file since."""
         earlier = self.outcomes if self._is_start_of_the_file() else []
         new, replaced = self.store.outcomes(max((outcome.id for outcome in earlier), default=0), self.until)
         kept = [outcome for outcome in earlier if outcome.id not in replaced]
@@ -116,7 +116,7 @@ class Table:
         return read_table(self.store).judged(self.tolerance).with_known(self.issues).where(self.filters)
 
     def with_known(self, issues: list[KnownIssue]) -> "Table":
-        """With the failures that `issues` cover marked as known, and no others."""
+        """The same run with the failures that `issues` cover marked as known, and no others."""
         # Under another tolerance it is the nodes' own errors that were asked about.
         whole = marked(self.whole.outcomes, issues, excuses_nodes=self.tolerance == 1)
         if self.unfiltered is None:

@@ -76,7 +76,7 @@ def configure(tensorrt: TensorRT, builder: Any, settings: Settings, ranges: dict
 
 
 def target(trt: Any, config: Any, arch: str) -> None:
-    """For TensorRT-RTX."""
+    """Sets the GPU architecture that TensorRT-RTX builds for."""
     config.num_compute_capabilities = 1
     config.set_compute_capability(getattr(trt.ComputeCapability, arch.upper()), 0)
 
@@ -98,7 +98,7 @@ def _apply(trt: Any, config: Any, wanted: Config) -> None:
 
 
 def input_ranges(definition: Any, program: Program) -> dict[str, InputRange]:
-    """Of the inputs that need a profile, by name."""
+    """The ranges of the inputs that need a profile, by name."""
     ranges = {}
     for tensor in map(definition.get_input, range(definition.num_inputs)):
         if tensor.name not in program.main_feed:

@@ -88,7 +88,7 @@ class EngineHost:
         return self.tensorrt.edition == "rtx" and self.environment.gpu_arch != "sm75"
 
     def execute(self, engine: Engine, program: Program, output_names: list[str], budget: float | None) -> Execution:
-        """With a `budget` in seconds, the main point is timed too. Raises RunFailed."""
+        """Runs an engine at each point. With a `budget` in seconds, the first is timed too. Raises RunFailed."""
         assert self._driver
         with self._gpu(Stage.LOADING), Session(self.tensorrt, self._driver, engine.plan) as session:
             self.enter(Stage.RUNNING)

@@ -40,7 +40,7 @@ def _kernel(name: str, kind: str, inputs: list[str], outputs: list[str], metadat
 
 
 def from_log(message: str | None) -> list[Kernel] | None:
-    """From the build log's message that starts with "Layers:"."""
+    """Reads the kernels from the build log's message that starts with "Layers:"."""
     if message is None:
         return None
     kernels = []
@@ -55,7 +55,7 @@ def from_log(message: str | None) -> list[Kernel] | None:
 
 
 def from_inspector(information: str) -> list[Kernel] | None:
-    """From the inspector's JSON. Its keys differ between versions, so each is optional."""
+    """Reads the kernels from the inspector's JSON. Its keys differ between versions, so each is optional."""
 
     def dtypes(tensors: list[dict[str, Any]]) -> list[str]:
         return [tensor.get("Datatype") or tensor.get("Format/Datatype", "") for tensor in tensors]
@@ -74,7 +74,7 @@ def from_inspector(information: str) -> list[Kernel] | None:
 
 
 def launches(kernels: list[Kernel]) -> list[Kernel]:
-    """Without the entries that run nothing on the GPU."""
+    """The kernels, without the entries that run nothing on the GPU."""
     return [
         kernel
         for kernel in kernels

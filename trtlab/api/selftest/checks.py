@@ -76,7 +76,7 @@ def _passing(found: Environment, op: Any, **keywords: Any) -> Result:
 
 
 def _built(found: Environment, op: str, **keywords: Any) -> Result:
-    """For what not every TensorRT builds on every GPU."""
+    """Checks a case for what not every TensorRT builds on every GPU."""
     result = _check(found, op, **keywords)
     if result.status in (Status.REJECTED, Status.BUILD_FAILED):
         raise NotRun(f"{found.title} does not build {op} so for this GPU: {result.message}")

@@ -42,7 +42,9 @@ SENTENCES = {
     "select_outside": "End the model before it, and select the boxes outside the engine.",
     "give_axes": "Give it its axes: without them, the rank depends on the sizes.",
     "smaller_k": "TensorRT takes a k of at most 3840.",
-    "unoptimised_model": "This operator is ONNX Runtime's own. Use the model as it was before ONNX Runtime optimised it.",
+    "unoptimised_model": (
+        "This operator is ONNX Runtime's own. Use the model as it was before ONNX Runtime optimised it."
+    ),
     "give_plugin": "This operator needs a plugin. Give it in plugins, or replace it by standard operators.",
     "rtx_has_no_plugins": (
         "This operator needs a plugin. TensorRT-RTX has no plugins, so use classic TensorRT, "
@@ -64,7 +66,9 @@ SENTENCES = {
     "mend_blockers": "Mend the blockers first.",
     "try_another_tensorrt": "Mend any other blockers first. If it stays, try another TensorRT, or split the model.",
     "compare_weights": "Check that both models have the same weights, and take the same inputs.",
-    "models_may_differ": "The two models may differ here. If an audit without the other finds this too, TensorRT is wrong.",
+    "models_may_differ": (
+        "The two models may differ here. If an audit without the other finds this too, TensorRT is wrong."
+    ),
     "long_sums_in_fp32": "The kernels accumulate or fuse differently. Keep long sums in fp32.",
     "give_real_inputs": "Give real inputs.",
     "give_sizes": "These sizes were assumed. Give sizes that suit each other in dims, or real inputs.",

@@ -4,7 +4,8 @@
 LEFT_OUT = {
     "branch_not_taken": "The {branch} branch of {node} was not taken, so its values are NOT checked.",
     "branch_cannot_run": (
-        "The {branch} branch of {node} is not taken and can't run on these inputs, so it is NOT checked from {first} on."
+        "The {branch} branch of {node} is not taken and can't run on these inputs, "
+        "so it is NOT checked from {first} on."
     ),
     "nodes_skipped": (
         "{count:counted node} NOT checked, from {first} on, because no reference could compute their inputs. "
@@ -54,7 +55,9 @@ SENTENCES = LEFT_OUT | {
         "and fusion, which only depth run shows."
     ),
     "loose_tolerance": "With the tolerance that you set, zeros would pass as well.",
-    "deep_rounding": "Single values differ by the 16-bit rounding of many layers; the relative L2 error is {error:.2g}.",
+    "deep_rounding": (
+        "Single values differ by the 16-bit rounding of many layers; the relative L2 error is {error:.2g}."
+    ),
     "held_to_tf32": (
         "TensorRT-RTX multiplies fp32 as TF32, so the engine is held to TF32's tolerance, and the layers to fp32's."
     ),

@@ -15,7 +15,9 @@ SENTENCES = {
     "output_count": "the network has {actual} outputs, expected {expected}",
     "output_type": "{output:output} has type {actual}, expected {expected}",
     "output_shape": "{output:output} has shape {actual}, expected {expected}",
-    "output_overflows": "{output:output} overflows {dtype}: {count} of {size} values become infinite, as they reach {peak:.3g}",
+    "output_overflows": (
+        "{output:output} overflows {dtype}: {count} of {size} values become infinite, as they reach {peak:.3g}"
+    ),
     "all_nan": "{output:output} is all NaN, in the reference too",
     "zeros_pass": "{output:output} is so near zero that zeros would pass as well",
     "inputs_dont_fit": "the network can't run on these inputs: ",

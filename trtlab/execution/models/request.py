@@ -34,7 +34,7 @@ class ModelRequest:
 
     @cached_property
     def scope(self) -> Scope:
-        """Without the axes, which only its nodes can tell."""
+        """What the scan covers, without the axes, which only its nodes can tell."""
         return Scope(
             self.case.op,
             Kind.NODE,

@@ -69,7 +69,7 @@ def _repeats_fp32(request: Request, case: Case) -> bool:
 
 
 def atlas_ops(named: Sequence[str] | None) -> list[str]:
-    """By default all with a grid, but for frameworks' and the user's own. A framework's name stands for all of its."""
+    """The ops of an atlas: by default all with a grid, but for frameworks' and users'. A framework's name gives its."""
     frameworks = {front_end.name: front_end for front_end in FRONT_ENDS if front_end.is_framework}
     if not named:
         others = (front_end for front_end in FRONT_ENDS if not front_end.is_framework)

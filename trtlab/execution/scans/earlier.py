@@ -85,7 +85,7 @@ def as_deep_as(earlier: Outcome, options: Options, deepest: str) -> Options:
 
 
 def _config_keys(case: Case) -> list[str]:
-    """Of a case with tensors: its config, and that without the sizes which only follow from the tensors."""
+    """Two keys of a case with tensors: its config, and that without the sizes which only follow from the tensors."""
     op = get_op(case.op)
     shapes = {name: array.shape for name, array in case.tensors.items()}
     implied = {*(op.sizes_from(shapes) if op.sizes_from else ())}
@@ -147,7 +147,7 @@ class EarlierResults:
         return outcome is not None and DEPTHS.index(outcome.depth) >= DEPTHS.index(depth)
 
     def resumed(self, task: Task, deepest: str, is_screened: bool) -> Task:
-        """With `earlier` set to the result that stands, unless users' code has changed it.
+        """The task, with `earlier` set to the result that stands, unless users' code has changed it.
 
         A shallower scan hides nothing: a deeper result stands or, if it is out of date, is computed as deep again.
         """

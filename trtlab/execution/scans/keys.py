@@ -25,7 +25,7 @@ class Keys:
     """Gives each task of one scan its identity and fingerprint, and each result its entry for the file."""
 
     def __init__(self, environments: list[Environment], keeps_passes: bool = False, keeps_data: bool = True) -> None:
-        """With `keeps_passes`, the run is to hold the data of small passing nodes too."""
+        """`keeps_passes` makes the run hold the data of small passing nodes too."""
         self._keeps_passes, self._keeps_data = keeps_passes, keeps_data
         self._machines = repr(environments).encode()
         self._describe = cache(_describe)

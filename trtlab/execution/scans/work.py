@@ -35,7 +35,7 @@ class Work(Protocol):
 
 
 class Listed:
-    """For work whose cases are all at hand."""
+    """A base for work whose cases are all at hand."""
 
     listed: list[Case]
 

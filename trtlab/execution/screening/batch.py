@@ -191,7 +191,7 @@ class Batch:
         return self._learn(candidate, answer, time.perf_counter() - began)
 
     def _learn(self, candidate: _Candidate, answer: Answer, seconds: float) -> bool:
-        """From a case's own build. Returns whether it built."""
+        """Learns from a case's own build. Returns whether it built."""
         if not isinstance(answer, Outcome):
             return False
         if answer.verdict.reason is Reason.BUILDER_REFUSED:

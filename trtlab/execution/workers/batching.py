@@ -75,7 +75,7 @@ def _is_screened(task: Task) -> bool:
 
 
 def unanswered(tasks: Sequence[Task], answers: Answers) -> dict[int, Task]:
-    """By position. Where a batch has shared no engine in its time, the rest spread better one by one."""
+    """The tasks that are left, by position. If the batch shared no engine in its time, they go one by one."""
     has_paid = any(isinstance(answer, Outcome) and answer.is_screened for answer in answers.values())
     rest = {}
     for position, task in enumerate(tasks):

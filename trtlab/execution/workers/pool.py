@@ -89,7 +89,7 @@ class Worker:
 
     @property
     def position(self) -> int:
-        """Of the task under way, in its batch."""
+        """The position of the task under way, in its batch."""
         return self._progress()[1]
 
     @property

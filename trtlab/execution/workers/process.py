@@ -116,7 +116,7 @@ class WorkerServices:
             _watchdog.allow(self._timeout)
 
     def tell(self, words: str) -> None:
-        """For long work, in words that follow "while". The timeout counts from the last change in them."""
+        """Says what long work is doing, in words that follow "while". The timeout counts from their last change."""
         self._told[2:] = words.encode(errors="replace")[: TOLD_BYTES - 2].ljust(TOLD_BYTES - 2)
         _watchdog.allow(self._timeout)
 

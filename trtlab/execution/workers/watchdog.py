@@ -13,7 +13,7 @@ class Watchdog:
         self._set_at = -math.inf
 
     def allow(self, seconds: float) -> None:
-        """At least that long from now."""
+        """Lets the worker go on for at least that long from now."""
         if time.monotonic() - self._set_at > _RENEWAL_SECONDS:
             self._set_at = time.monotonic()
             faulthandler.dump_traceback_later(seconds + _RENEWAL_SECONDS + _GRACE_SECONDS, exit=True)

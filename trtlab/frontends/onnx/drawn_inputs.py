@@ -35,7 +35,7 @@ def _starting_with(first: list[float], rest: float = 1) -> Domain:
 
 
 def _of_a_setting(node: onnx.NodeProto, slot: int, data: Shape | None) -> Domain | None:
-    """For an axis, a count or a size that the model takes at run time. `data` is the shape of the first input."""
+    """Values for an axis, count or size that the model takes at run time. `data` is the first input's shape."""
     place, op = (node.op_type, slot), node.op_type
     if place == ("CumSum", 1):
         return indices(-len(data), len(data)) if data else indices(-1, 1)

@@ -36,7 +36,7 @@ def infer(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def infer_leniently(model: onnx.ModelProto) -> onnx.ModelProto:
-    """As far as inference gets past the shapes that it objects to. Raises Unsound for a wrong type."""
+    """Infers what it can, even past shapes that ONNX objects to. Raises Unsound for a wrong type."""
     return _inferred(model, is_strict=False)
 
 
@@ -55,7 +55,7 @@ def _inferred(model: onnx.ModelProto, is_strict: bool) -> onnx.ModelProto:
 
 
 def opset_of(model: onnx.ModelProto) -> int:
-    """Of the standard operators; 0 for a model that imports none."""
+    """The version of the standard operators; 0 for a model that imports none."""
     return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
 
 

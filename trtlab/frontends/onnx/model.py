@@ -197,7 +197,7 @@ def _program(original: onnx.ModelProto, case: Case, inputs: Inputs, frozen: tupl
 
 
 def _inferred_at(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:
-    """With the feed's sizes for the symbolic ones, as a tolerance depends on the length of a sum. Raises Unsound."""
+    """The model inferred at the feed's sizes, as a tolerance depends on the length of a sum. Raises Unsound."""
     if any(map(symbols_of, model.graph.input)):
         with suppress(Unsound):  # a branch that is not taken need not suit these sizes
             return infer(_sized(model, feed))

@@ -44,7 +44,7 @@ def parse(tensorrt: TensorRT, program: Program) -> Conversion:
 
 
 def parse_fixed(tensorrt: TensorRT, program: Program) -> Conversion:
-    """After the rewrites of `trtlab fix`. Raises Rejected."""
+    """Parses the program after the rewrites of `trtlab fix`. Raises Rejected."""
     model = tidied(program.source)
     done = rewrite(model, is_refused=lambda node: True)
     notes = (
@@ -90,7 +90,7 @@ def _message(reasons: dict[str, list[str]], program: Program) -> str:
 
 
 def _reasons(parser: Any) -> dict[str, list[str]]:
-    """By the name of the node, which is empty where the parser tells none."""
+    """The parser's complaints by the name of the node, which is empty where it tells none."""
     by_node: dict[str, list[str]] = {}
     for index in range(parser.num_errors):
         error = parser.get_error(index)

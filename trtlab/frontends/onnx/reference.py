@@ -48,7 +48,7 @@ def _session(model: onnx.ModelProto, optimise: bool = False) -> Any:
     return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
-class _Evaluator:
+class _OnnxEvaluator:
     """ONNX's own, with the interface of a session."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -95,7 +95,7 @@ class OnnxReference(Reference):
         self._model = model
         self._twin = twin_of(model, np.dtype(np.float32), keeps_casts)
         self._runtime = _Runner(_session, self._twin, gives_sequences)
-        self._stand_in = _Runner(_Evaluator, self._twin, gives_sequences)
+        self._stand_in = _Runner(_OnnxEvaluator, self._twin, gives_sequences)
         self._refusal = ""  # ONNX Runtime's; once there is one, the stand-in answers
 
     def onnx_runtimes_outputs(self, feed: Feed) -> list[Array] | None:
@@ -122,7 +122,7 @@ class OnnxReference(Reference):
     @cached_property
     def _float64_runners(self) -> list[_Runner]:
         twin = twin_of(self._model, np.dtype(np.float64))
-        return [_Runner(_session, twin), _Runner(_Evaluator, twin)]
+        return [_Runner(_session, twin), _Runner(_OnnxEvaluator, twin)]
 
     def run_in_float64(self, feed: Feed) -> list[Array] | None:
         wide = {

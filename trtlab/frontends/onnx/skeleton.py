@@ -29,7 +29,7 @@ def inferred_skeleton(model: onnx.ModelProto) -> onnx.GraphProto:
 
 
 def declared_values(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
-    """By name, for one scope."""
+    """The types and shapes that one graph declares, by name."""
     weights = [
         helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims) for tensor in graph.initializer
     ]

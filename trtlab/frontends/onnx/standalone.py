@@ -58,7 +58,7 @@ def standalone_test(outcome: Outcome, tolerance: float) -> Standalone:
 
 
 def model_source(model: onnx.ModelProto) -> Call:
-    """As text that a maintainer can read, where ONNX's text syntax gives the model back exactly."""
+    """Code that gives the model. It is readable text where ONNX's text syntax gives the model back exactly."""
     text = onnx.printer.to_text(model)
     try:
         exact = len(text) < _MAX_TEXT and onnx.printer.to_text(onnx.parser.parse_model(text)) == text

@@ -54,7 +54,7 @@ def free_name(wanted: str, taken: set[str]) -> str:
 
 
 def names_in(model: onnx.ModelProto) -> set[str]:
-    """Of all nodes and values."""
+    """The names of all nodes and values."""
     names = {name for node in all_nodes(model.graph) for name in (node.name, *node.output)}
     return names | {value.name for graph in all_graphs(model.graph) for value in (*graph.input, *graph.initializer)}
 
@@ -104,7 +104,7 @@ def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def flaws_of(model: onnx.ModelProto) -> list[Finding]:
-    """Of a tidied model: values that come from nowhere or twice, and nodes that don't fit their operator."""
+    """The flaws of a tidied model: values that come from nowhere or twice, and nodes that don't fit their operator."""
     graph = model.graph
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION

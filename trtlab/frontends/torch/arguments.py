@@ -79,7 +79,7 @@ def _drawn(case: Case, names: list[str]) -> dict[str, Operand]:
 
 
 def named_call(op: Op, case: Case) -> TorchCall:
-    """Of one of PyTorch's own functions. Raises InvalidCase."""
+    """The call of one of PyTorch's own functions. Raises InvalidCase."""
     kind, _, name = op.name.partition(".")
     found = find_function(name)
     if found is None:

@@ -186,7 +186,7 @@ def _sources(program: Program) -> dict[str, str]:
 
 
 def _notes_on(registered: list[Registration], steps: list[dict[str, Any]]) -> Facts:
-    """Where a pass might be taken to say more of the user's converter than it does."""
+    """Notes for where a pass might be taken to say more of the user's converter than it does."""
     notes = []
     for registration in registered:
         name = name_of(registration.function)

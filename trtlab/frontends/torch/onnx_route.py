@@ -17,7 +17,7 @@ from trtlab.trt.edition import TensorRT
 
 
 def as_onnx(program: Program) -> Program:
-    """With an ONNX model as its source. Raises Rejected."""
+    """The program with an ONNX model as its source. Raises Rejected."""
     source, names = program.source, list(program.main_feed)
     exported = source.exported
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -18,7 +18,7 @@ _MAX_SAMPLES, _MAX_ELEMENTS = 60, 100_000
 
 @cache
 def _infos() -> dict[str, list[Any]]:
-    """By the names that `find_function` takes."""
+    """PyTorch's OpInfo entries, by the names that `find_function` takes."""
     # Importing PyTorch's test helpers would otherwise lock `torch.backends` for the rest of the process.
     with warnings.catch_warnings(), torch.backends.__allow_nonbracketed_mutation(), torch.random.fork_rng([]):
         warnings.simplefilter("ignore")
@@ -36,7 +36,7 @@ def _infos() -> dict[str, list[Any]]:
 
 
 def names() -> list[str]:
-    """Without the aliases."""
+    """The functions that have samples, without the aliases."""
     return sorted(name for name, infos in _infos().items() if infos[0].name.removeprefix("nn.functional.") == name)
 
 
@@ -45,7 +45,7 @@ class _Operands:
         self.found: dict[str, Operand] = {}
 
     def taken_from(self, value: Any) -> Any:
-        """With a stand-in for each tensor. Raises InvalidCase for a value that can't be printed or fed."""
+        """A sample's arguments, with stand-ins for tensors. Raises InvalidCase for one that can't be printed or fed."""
         if isinstance(value, torch.Tensor):
             name, array = f"x{len(self.found) or ''}", to_array(value)
             if array.size > _MAX_ELEMENTS:
@@ -70,7 +70,7 @@ def _words(call: TorchCall) -> str:
 
 @cache
 def samples(name: str) -> dict[str, TorchCall]:
-    """By a description of each. A function that takes no floats is sampled on the first type that it does take."""
+    """A function's sample calls, by their descriptions. One that takes no floats gets the first type that it does."""
     found = find_function(name)
     if found is None:
         return {}

@@ -55,7 +55,7 @@ class Registration:
 
 
 def _is_withdrawn(function: Any, rivals: list[Any]) -> bool:
-    """By `del`, or by running its cell again, which registers a second function of its name for the same op."""
+    """Whether a converter was deleted, or replaced by running its cell again, which registers a namesake."""
     plain = inspect.unwrap(function)
     if not inspect.isfunction(plain) or not plain.__qualname__.isidentifier():
         return False
@@ -128,7 +128,7 @@ def _teach_pickle() -> None:
 
 @cache
 def _built_in_converters() -> dict[Any, list[Any]]:
-    """In a worker, first called before any of the user's code."""
+    """Torch-TensorRT's own converters. A worker first calls this before any of the user's code."""
     return {target: list(supports) for target, supports in sys.modules[_REGISTRY].DYNAMO_ATEN_CONVERTERS.items()}
 
 

@@ -24,7 +24,7 @@ from trtlab.space.layout import Layout, draw, element_type, lay_out, values_of
 from trtlab.space.op import Op, Shapes
 
 
-class Model(torch.nn.Module):
+class CallModule(torch.nn.Module):
     """Takes the runtime inputs in order, holds the constant ones, and returns a flat tuple."""
 
     def __init__(self, call: TorchCall, names: list[str], constants: dict[str, Array], precision: str) -> None:
@@ -104,7 +104,7 @@ def torch_program(op: Op, case: Case, call: TorchCall) -> Program:
         feed = {
             name: values_of(name, replace(operand, shape=sizes[name]), config) for name, operand in operands.items()
         }
-        EagerReference(Model(call, list(feed), {}, precision), feed)
+        EagerReference(CallModule(call, list(feed), {}, precision), feed)
 
     call_op, layout = _layout(op, case, call, check)
     data = draw(
@@ -114,7 +114,7 @@ def torch_program(op: Op, case: Case, call: TorchCall) -> Program:
     )
     feed = next(iter(data.feeds.values()))
     require(feed, "a function needs a tensor among its arguments")
-    model = Model(call, list(feed), data.constants, precision)
+    model = CallModule(call, list(feed), data.constants, precision)
     reference = EagerReference(model, feed)
     # Export takes a size of 0 or 1 for a constant, so it sees the largest shapes.
     example = tuple(map(to_tensor, data.feeds.get("max", feed).values()))
@@ -133,7 +133,7 @@ def dynamic_ranges(feed: Feed, profile: dict[str, Any]) -> list[dict[int, tuple[
     return [{axis: (low, high) for axis, (low, high) in enumerate(by_axis) if low != high} for by_axis in ends]
 
 
-def _export(model: Model, example: tuple[Any, ...], feed: Feed, profile: dict[str, Any]) -> Any:
+def _export(model: CallModule, example: tuple[Any, ...], feed: Feed, profile: dict[str, Any]) -> Any:
     dims = tuple(
         {axis: torch.export.Dim.DYNAMIC(min=low, max=high) for axis, (low, high) in ranges.items()}
         for ranges in dynamic_ranges(feed, profile)

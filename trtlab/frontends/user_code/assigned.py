@@ -62,7 +62,7 @@ def _literals(statements: list[ast.stmt], prefix: Place = ()) -> dict[Place, str
 
 
 def _is_edited_since_import(module: ModuleType) -> bool:
-    """As far as its cached bytecode tells, whose header has the source's time and size."""
+    """Whether a module's file has changed, going by the time and size in its cached bytecode."""
     try:
         header, source = Path(vars(module)["__cached__"]).read_bytes()[4:16], os.stat(str(module.__file__))
     except (KeyError, TypeError, OSError):
@@ -93,7 +93,7 @@ def _original(module: ModuleType) -> dict[Place, str]:
 
 
 def changed_settings() -> Settings:
-    """Only what has changed, so that an edit to a file still takes effect for all else."""
+    """The values that were changed in memory. An edit to a file still takes effect for all others."""
     found: Settings = {}
     for name, module in sys.modules.copy().items():
         if is_users(module) and name == module.__name__ != "__main__":
@@ -130,7 +130,7 @@ _FINDER = _Finder()
 
 
 def assign_on_import(settings: Settings) -> None:
-    """In a worker. It imports nothing itself, since most of the user's modules are not for a worker to run."""
+    """Sets the values in a worker as each module is imported. Most of the user's modules never are."""
     _FINDER.settings = settings
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)

@@ -91,7 +91,7 @@ class Carried:
         self._values[name] = value
 
     def add_decorated(self, function: FunctionType, decorator: str) -> bool:
-        """As it was written, for decorators that must run again. False if it lacks that one, or encloses anything."""
+        """Adds a function with its decorators, which must run again. False if it lacks that one or is a closure."""
         _, definition = _definition(function.__name__, function)
         source = textwrap.dedent(inspect.getsource(function.__code__)).rstrip()
         decorators = ast.parse(source).body[0].decorator_list  # type: ignore[attr-defined]

@@ -32,7 +32,7 @@ class PickledCode:
     may_need_a_new_worker: bool = False  # it defines what a process can define only once
 
     def open(self) -> Any:
-        """In a worker. Raises UsageError or OutOfDate."""
+        """Unpickles the code, in a worker. Raises UsageError or OutOfDate."""
         return _open(self)
 
 

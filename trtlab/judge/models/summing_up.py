@@ -40,7 +40,7 @@ def overflowing_inputs(graph: NodeGraph, points: list[Point], sets: Sequence[Fee
 
 
 def of_the_truth(graph: NodeGraph, survey: Survey, traces: list[Trace]) -> Iterator[Finding]:
-    """Where the truth itself is missing, or tells little."""
+    """Findings for where the truth itself is missing, or tells little."""
     for place, failures in enumerate(survey.failures):
         for node in (node for node in failures if node not in survey.objections(place)):
             yield Finding(FindingKind.UNCHECKED, node, (fact("no_truth"), quoted(failures[node])))

@@ -95,7 +95,7 @@ class Tracer:
         return output if output in self._model.graph.producers else output.removesuffix("/output")
 
     def drifts(self, trace: Trace, network: Network, outputs: list[Array]) -> dict[str, Drift]:
-        """Of other values of the outputs at a traced point, such as an engine's."""
+        """The drift of other values of the outputs at a traced point, such as an engine's."""
         actual = {info.name: array for info, array in zip(network.output_infos, outputs, strict=True)}
         return {
             self.name_in_model(name): drift_of(wanted, actual[name])

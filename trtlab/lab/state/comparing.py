@@ -50,7 +50,8 @@ class Comparing(Part):
             return [
                 (
                     str(row.Index),
-                    f"{row.Index}. {row.kind} of {row.title}, {row.started:%Y-%m-%d %H:%M} UTC, {counted(row.failures, 'failure')}",
+                    f"{row.Index}. {row.kind} of {row.title}, {row.started:%Y-%m-%d %H:%M} UTC, "
+                    f"{counted(row.failures, 'failure')}",
                 )
                 for row in rows
             ]

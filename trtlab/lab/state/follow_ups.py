@@ -15,7 +15,7 @@ _MORE_CASES = 100
 
 
 def with_notebook_code(run: Run) -> Run:
-    """With its converters, and its function under test, as the notebook defines them now."""
+    """The run with its converters, and its function under test, as the notebook defines them now."""
     title = run.table.title
     functions = [notebook_function(title) if names_a_function(title) else None]
     for name in run.table.converter_functions:
@@ -38,7 +38,7 @@ def _depth(scanning: Scanning, table: Table) -> str | None:
 
 
 def refinement(scanning: Scanning, shown: Shown) -> Order:
-    """Within the filters that are in force."""
+    """The cases that tell most, within the filters that are in force."""
     table, count = shown.base, more_cases(shown.base)
     run = with_notebook_code(Run(table.where(shown.table.filters), shown.code))
     order = scanning.order(plan_refinement(run, count), lambda _: table.store, table)

@@ -112,7 +112,7 @@ class Grid(Part):
         return [f"{name}_" if name in RESERVED_NAMES else name for name in names]
 
     def add_argument(self, name: str) -> None:
-        """For a PyTorch function, one that its default grid lacks."""
+        """Adds an argument that a PyTorch function's default grid lacks."""
         self.fields["argument"] = name
         if self.op and (name := name.strip()):
             self.controls.setdefault(name, Values(self.op, name, [self.op.param(name).default]))

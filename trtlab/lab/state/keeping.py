@@ -40,7 +40,7 @@ def keep(store: Store, title: str) -> None:
 
 
 def files_below(suffix: str) -> list[Path]:
-    """In the working folder and a few levels down, without hidden folders and Python's own."""
+    """The files in the working folder and a few levels down, without hidden folders and Python's own."""
     found: list[Path] = []
     folders = [Path()]
     for folder in itertools.islice(folders, _MAX_FOLDERS):  # the list grows as it is read
@@ -78,7 +78,7 @@ def file_for(
 
 
 def typed_file(text: str) -> str:
-    """With the suffix that the list of saved runs looks for. A folder stays one, for the store to refuse."""
+    """A typed path, with the suffix that the list of saved runs looks for. A folder is left for the store to refuse."""
     is_complete = text.endswith((SUFFIX, "/", os.sep)) or user_path(text).exists()
     return text if is_complete else text + SUFFIX
 

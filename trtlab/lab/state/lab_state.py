@@ -115,7 +115,7 @@ class LabState(Part):
         return True
 
     def _leave(self) -> None:
-        """Before another run takes the screen."""
+        """Saves what must last, before another run takes the screen."""
         if self.open_run and any(edit.text != edit.note.text for edit in self.open_run.noting.edits.values()):
             raise UsageError("a note is being edited; save or cancel that first, under Notes")
         if self.shown:
@@ -218,7 +218,7 @@ class LabState(Part):
         self._start(self._order(source, plan_model(output, dict, is_audit=True)), partial(FixJob, fixer=fixer))
 
     def offer_a_fix(self) -> None:
-        """For the model of the shown audit, at that audit's sizes and inputs."""
+        """Fills in the Model tab for the model of the shown audit, at that audit's sizes and inputs."""
         audit = self.shown.whole.audit if self.shown else None
         assert audit
         file = audit.run.table.scans[-1].scope.model_file
@@ -231,7 +231,7 @@ class LabState(Part):
             self.say(f"{upper_first(str(gap))}. Give them again, or the copy is checked on other values.", "warning")
 
     def from_node(self, step: str) -> None:
-        """From the open node of an audit to its `case`, or on to that one's `grid` or `export`."""
+        """Goes from the open node of an audit to its `case`, or on to that one's `grid` or `export`."""
         shown = self.shown
         assert shown and shown.audit and shown.node
         finding, node = shown.audit.finding(shown.node), shown.node

@@ -131,7 +131,7 @@ class Lens(Part):
         self._hidden = [identity for identity in self._hidden if identities and identity not in identities]
 
     def request(self, table: Table) -> MapRequest:
-        """Only what the user has chosen."""
+        """The map to draw, with only what the user has chosen."""
         facet = self.fields["facet"] if self.fields["facet"] in table.axes else None
         return MapRequest(x=self.side("x", table), y=self.side("y", table), facet=facet)
 

@@ -31,7 +31,7 @@ class OpenCase(Part):
 
     @property
     def outcome(self) -> Outcome:
-        """As the run has it."""
+        """The open case, as the run has it."""
         return self._run().table.by_identity[self.identity]
 
     @property

@@ -67,7 +67,7 @@ class Shown(Part):
 
     @property
     def table(self) -> Table:
-        """As filtered and judged here."""
+        """The run as filtered and judged here."""
         return self.lens.apply(self.base)
 
     @property
@@ -76,7 +76,7 @@ class Shown(Part):
 
     @property
     def whole(self) -> Run:
-        """As its file has it."""
+        """The run as its file has it."""
         return Run(self.base, self.code)
 
     @property
@@ -89,7 +89,7 @@ class Shown(Part):
 
     @property
     def review(self) -> Review:
-        """Of the whole run: a filter hides no note."""
+        """The notes of the whole run: a filter hides no note."""
         return self._review.get((self.table.whole, self._seen), lambda: Review(self.table.whole))
 
     def explained(self, cause: Cause) -> ExplainedCause:

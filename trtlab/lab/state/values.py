@@ -78,7 +78,7 @@ class Values(Part):
 
     @property
     def offered(self) -> dict[str, Any]:
-        """By label."""
+        """The values to choose from, by label."""
         param = self.param
         values = [*param.values[:1], param.default, *param.values, *(() if param.values else param.choices)]
         if self.name == "converter":

@@ -79,7 +79,7 @@ class Preamble:
 
 
 class ScriptPreamble(Preamble):
-    """For a script that may be pasted anywhere, so it carries a function's source where it can."""
+    """The start of a script that may be pasted anywhere, so it carries a function's source where it can."""
 
     def __init__(self) -> None:
         super().__init__(Path())

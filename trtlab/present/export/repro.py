@@ -51,7 +51,7 @@ class Repro:
                 f"this audit of {case.op} is from a trtlab that kept neither the model nor its inputs; audit it again"
             )
         if case.subject.model is None or (case.against and case.against.model is None):
-            return f"the run does not hold {case.op} itself, as it keeps models of up to {MAX_KEPT_MODEL_BYTES // 2**20} MiB"
+            return f"the run does not hold {case.op} itself, as it keeps models up to {MAX_KEPT_MODEL_BYTES >> 20} MiB"
         if len(case.input_sets) < case.config["input_sets"]:
             return (
                 f"the run does not hold the inputs of {case.op}, as it keeps up to {MAX_KEPT_INPUT_BYTES // 2**20} MiB"
@@ -109,7 +109,7 @@ class Repro:
 
 
 def repro_with(code: UserCode, outcome: Outcome, options: Options) -> Repro:
-    """For a case that has just been judged."""
+    """The repro for a case that has just been judged."""
     case = outcome.case
     user_op = code.origin_of_op(case.op) if case.is_op else None
     return Repro(
@@ -123,7 +123,7 @@ def repro_with(code: UserCode, outcome: Outcome, options: Options) -> Repro:
 
 
 def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list[Repro]:
-    """For cases of a run. Where `code` lacks a function of the user's, the run's record of it stands in."""
+    """The repros for cases of a run. Where `code` lacks a function of the user's, the run's record of it stands in."""
     repros = []
     for outcome, case in zip(outcomes, table.store.cases(outcomes), strict=True):
         local = repro_with(code, outcome, table.options_of(outcome))
@@ -147,7 +147,7 @@ def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list
 
 
 def example_repro(table: Table, model: Outcome, finding: Finding) -> Repro:
-    """For the subgraph that shows one of a model's findings."""
+    """The repro for the subgraph that shows one of a model's findings."""
     case = table.store.example(model, finding)
     outcome = Outcome(
         case, model.depth, model.environment, verdict_of([finding]), findings=(finding,), known=finding.known

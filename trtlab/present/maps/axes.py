@@ -24,7 +24,10 @@ class Axis:
     codes: Array  # for each case, the position of its label
 
     def binned(self, most: int, cuts: Collection[Any] = ()) -> "Axis":
-        """With neighbouring values joined into at most `most` bins. A bin also ends after each value of `cuts`."""
+        """The axis with neighbouring values joined into at most `most` bins.
+
+        A bin also ends after each value of `cuts`.
+        """
         count = len(self.labels)
         if count <= most:
             return self
@@ -39,7 +42,7 @@ class Axis:
 
 
 def axis_of(table: Table, name: str, rows: Array) -> Axis:
-    """For the cases at the positions `rows` of the table. Values that none of them has are left out."""
+    """A map's axis for the cases at the positions `rows` of the table. Values that none of them has are left out."""
     declared = list(table.axes[name])
     if all(type(value) in (int, float) for value in declared) and len(declared) > _MAX_UNSORTED:
         declared.sort()

@@ -65,7 +65,7 @@ class _Canvas:
         self._lines.append([start, end])
 
     def box(self, x: float, y: float, width: float, height: float, mark: Mark | None) -> None:
-        """With no mark, an outline."""
+        """Draws one cell: filled by its mark, or as an outline if it has none."""
         look: dict[str, Any] = (
             {"facecolor": mark.colour, "edgecolor": "none"} if mark else {"facecolor": "none", "edgecolor": "#e2e2e2"}
         )

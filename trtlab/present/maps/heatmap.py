@@ -110,7 +110,7 @@ class Heatmap:
 
     @cached_property
     def places(self) -> dict[int, Place]:
-        """By case id."""
+        """Where each case lies on the map, by its id."""
         return {outcome.id: place for place, cell in self.cells.items() for outcome in cell.cases}
 
     def where(self, place: Place) -> str:

@@ -122,7 +122,9 @@ class Layouts:
     def choose(
         self, candidates: Sequence[Axis], target: Target, in_rules: Collection[str], named: Collection[str]
     ) -> frozenset[Axis]:
-        """By a beam search. An axis must be behind a cause's rule, or must help with cases that it has not seen.
+        """Chooses the axes by a beam search.
+
+        An axis must be behind a cause's rule, or must help with cases that it has not seen.
 
         Those that a rule `named` are preferred, so that the reader finds the legend's words on the map.
         """

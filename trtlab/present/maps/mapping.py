@@ -171,7 +171,7 @@ class Mapper:
         return axis.binned(most, [axis.values[position - (sign == "<")] for sign, position in limits])
 
     def _named_sides(self) -> tuple[Chosen | None, Chosen | None, Chosen]:
-        """As the caller named them, binned as far as it takes to fill the map and keep to the limit."""
+        """The rows and columns that the caller named, binned enough to fill the map and keep to the limit."""
         request, count = self._request, len(self._cases)
         names = [_names(request.x), _names(request.y), _names(self._facet_name)]
         sides = [tuple(map(self._axis, side)) for side in names]

@@ -50,7 +50,7 @@ def _folded(ops: list[str], words: str) -> str:
 
 
 def as_overview(heatmap: Heatmap, causes: Causes) -> Heatmap:
-    """From a map with a row for each op."""
+    """Makes an atlas's overview from a map with a row for each op."""
     cells = heatmap.cells
     worst = {place: cell.worst_status for place, cell in cells.items()}
     passing = [place for place in cells if worst[place] in _QUIET]

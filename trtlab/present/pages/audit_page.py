@@ -43,7 +43,7 @@ class AuditView:
         return reading_in_words(reading) + (". No failure starts here." if is_off and not self.finding(node) else "")
 
     def status_of(self, node: str) -> str:
-        """In a case's words, but as the node fares in the model."""
+        """How a node fares within the model, as a case's status."""
         finding = self.finding(node)
         if finding and finding.fails:
             return finding.verdict.status.value

@@ -44,7 +44,7 @@ def _breakable(name: str) -> Markup:
 
 
 def _mark_in(table: Table, cause: Cause) -> Mark:
-    """As the run's first map has it."""
+    """The mark that this has on the run's first map."""
     return (mark_among_ops if table.has_many_ops else mark_of)(cause)
 
 

@@ -85,7 +85,7 @@ class Details:
 
 
 def _next_steps(outcome: Outcome, repro: Repro | None) -> Markup:
-    """For a part of a model, which the reader can't write down again: the grid around it, and its test to download."""
+    """A reader can't write a model's node down again, so the page gives its grid, and its test to download."""
     grid, files = "", {}
     with suppress(UsageError, LookupError):  # an operator that ONNX lacks, or a form that its grid does
         arguments = scan_arguments(outcome)

@@ -15,7 +15,7 @@ def has_products(network: Network) -> bool:
 
 
 def outputs_after_fp32_products(network: Network) -> list[int]:
-    """By position. A recurrent op is a loop around matrix products."""
+    """The positions of the outputs that follow from an fp32 product. A recurrent op is a loop around such."""
     readers: dict[int | None, list[Layer]] = {}
     for layer in (layer for layer in network.layers if layer.type != "SHAPE"):
         for index in layer.inputs:

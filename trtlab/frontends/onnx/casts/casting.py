@@ -31,7 +31,7 @@ class Slots:
 
 
 def constants_as_weights(graph: onnx.GraphProto) -> None:
-    """For float ones, so that each reader can have them in its own type."""
+    """Turns float Constant nodes into weights, so that each reader can have them in its own type."""
     kept = []
     for node in graph.node:
         value = helper.get_attribute_value(node.attribute[0]) if node.op_type == "Constant" else None

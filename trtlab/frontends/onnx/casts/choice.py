@@ -69,7 +69,10 @@ def _at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
 
 
 class CastChooser:
-    """Casts as much of a tidied model as stays within the error. Ranges come from all points, errors from the user's."""
+    """Casts as much of a tidied model as stays within the error.
+
+    Ranges come from all points, errors from the user's.
+    """
 
     def __init__(self, model: onnx.ModelProto, half: DType, points: list[Point], order: FixOrder, tell: Tell) -> None:
         self._half, self._points, self._order, self._tell = half, points, order, tell

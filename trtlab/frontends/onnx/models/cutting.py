@@ -78,7 +78,7 @@ def _without(
 
 
 def served_program(model: onnx.ModelProto, parts: ModelParts) -> Program:
-    """With the whole profile or, where that can't hold for a broken or cut model, with one point's shapes."""
+    """The program with the whole profile. A broken or cut model that can't hold it gets one point's shapes."""
     inputs = {value.name: parts.survey.tensors[value.name] for value in runtime_inputs(model.graph)}
     corners = corner_places(parts.points)
     places = [corners[corner] for corner in CORNERS]

@@ -56,7 +56,7 @@ def _node_of(node: onnx.NodeProto) -> Node:
 
 
 def node_graph(graph: onnx.GraphProto) -> NodeGraph:
-    """Of a sorted graph."""
+    """The nodes and edges of a sorted graph."""
     inputs, outputs = ([value.name for value in values] for values in (runtime_inputs(graph), graph.output))
     return NodeGraph(list(map(_node_of, graph.node)), inputs, outputs)
 

@@ -68,7 +68,7 @@ class NodeRunner:
         return widen(array) if self._is_widened else array
 
     def _alone(self, node: onnx.NodeProto, sources: dict[str, Value]) -> tuple[onnx.ModelProto, dict[str, Value]]:
-        """Without names, sizes and weights, so that one session serves all nodes of a kind."""
+        """The node without names, sizes and weights, so that one session serves all nodes of a kind."""
         bare = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
         if any(bodies(node)):  # they read outer values by name
             bare.input.extend(node.input)

@@ -25,7 +25,7 @@ def other_size(size: int) -> int:
 
 
 def point_at(model: onnx.ModelProto, name: str, config: Config, given: Mapping[str, Array]) -> tuple[Point, list[Fact]]:
-    """With the notes on it. Raises InvalidCase."""
+    """The point with these sizes, and the notes on it. Raises InvalidCase."""
     inputs = Inputs(model, config, given)
     drawn = tuple(name for name in inputs.feed if name not in given)
     return Point(name, inputs.sizes, inputs.feed, drawn, invented=drawn), inputs.notes

@@ -44,7 +44,7 @@ def _steered_by_chance(graph: NodeGraph, point: Point) -> set[str]:
 
 
 def _has_a_size_baked_in(graph: NodeGraph, node: Node, survey: Survey) -> bool:
-    """As opposed to needing a least size, or inputs whose sizes suit each other."""
+    """Whether a node takes only one size, as opposed to a least size or sizes that suit each other."""
     constants = [name for name in node.inputs if name and name not in graph.data]
     is_fixed = any(name not in survey.tensors or survey.tensors[name].is_steady for name in constants)
     has_a_fixed_shape = any(

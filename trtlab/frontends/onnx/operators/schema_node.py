@@ -43,7 +43,7 @@ def add_node(name: str, on_the_node: tuple[str, ...], graph: Graph, config: Conf
 
 
 def _inputs(schema: OpSchema, graph: Graph) -> list[str]:
-    """In the schema's order, with an empty name for an optional one that is left out."""
+    """The node's inputs in the schema's order, with an empty name for an optional one that is left out."""
     formals = schema.inputs
     named = [formal.name for formal in formals if not is_variadic(formal)]
     variadic = [key for key in graph.dims if key not in named]

@@ -92,7 +92,7 @@ def params_of(name: str, declaration: Declaration | None, opset: int) -> dict[st
 
 
 def _attributes(name: str) -> dict[str, Param]:
-    """Of every version that an opset from the oldest on can select."""
+    """The operator's attributes of every version that an opset from the oldest on can select."""
     history = versions()[name]
     oldest = [schema for schema in history if schema.since_version <= OLDEST_OPSET][-1:]
     params = {}

@@ -98,7 +98,7 @@ class _Pass:
 
 
 def _mark(rule: RewriteRule) -> str:
-    """On the nodes that a rule wrote, so that it never takes them again."""
+    """Leaves a mark on the nodes that a rule wrote, so that it never takes them again."""
     return f"trtlab fix: {rule.change}."
 
 

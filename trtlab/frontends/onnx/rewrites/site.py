@@ -62,7 +62,7 @@ class Site:
         return self._scope.producers.get(name)
 
     def value(self, name: str) -> Array | None:
-        """Of a constant."""
+        """The array of a constant."""
         tensor = self._scope.constants.get(name)
         return None if tensor is None else numpy_helper.to_array(tensor)
 
@@ -137,7 +137,7 @@ class Site:
         return self.cast(name, self.dtype(self.x)) if self.is_of(FLOAT16, BFLOAT16) else name
 
     def with_axes(self, op_type: str, data: str, axes: Sequence[int]) -> str:
-        """For an operator whose `axes` is an attribute in old opsets and an input in new ones."""
+        """Adds a node for an operator whose `axes` is an attribute in old opsets and an input in new ones."""
         if "axes" in onnx.defs.get_schema(op_type, self.opset).attributes:
             return self.node(op_type, data, axes=list(axes))
         return self.node(op_type, data, self.constant(axes))

@@ -58,7 +58,7 @@ def declare(
 
 
 def positional(*names: str) -> Arrange:
-    """For a function that takes these arguments and operands by position."""
+    """The call for a function that takes these arguments and operands by position."""
 
     def arrange(tensors: dict[str, Tensor], arguments: Config) -> tuple[tuple[Any, ...], Config]:
         given = tensors | arguments
@@ -68,14 +68,14 @@ def positional(*names: str) -> Arrange:
 
 
 def length(config: Config, dim: int | None) -> int:
-    """Of `x` along a dimension."""
+    """The size of `x` along a dimension."""
     shape, dim = config["input_shape"], dim or 0
     require(isinstance(dim, int) and -len(shape) <= dim < len(shape), f"x has no dimension {dim}")
     return shape[dim]
 
 
 def index(config: Config, shape: Sequence[int], limit: int) -> Operand:
-    """For a function with the sizes `INDEX_SIZES`."""
+    """The index operand for a function with the sizes `INDEX_SIZES`."""
     low = -limit if config.get("negative_indices") else 0
     return Operand(tuple(shape), bool(config["constant_indices"]), indices(low, limit), INT64)
 
