@@ -36,7 +36,7 @@ def look_of(outcome: Outcome) -> str:
 
 
 @dataclass(eq=False)
-class _Part:
+class _Share:
     cases: int
     rule: Rule  # the branch that it grew from
     apart_from: int = 0  # the cases of its branch that have another symptom
@@ -56,7 +56,7 @@ class Splitter:
             first, second = min(kin, key=lambda pair: self._price_of_joining(*pair))
             cases = first.cases | second.cases
             parts = [part for part in parts if part not in (first, second)]
-            parts.append(_Part(cases, self._covering(cases), first.apart_from | second.apart_from))
+            parts.append(_Share(cases, self._covering(cases), first.apart_from | second.apart_from))
         return [part.cases for part in parts]
 
     def _covering(self, cases: int) -> Rule:
@@ -65,7 +65,7 @@ class Splitter:
     def _outcomes(self, cases: int) -> list[Outcome]:
         return [self._peers[index] for index in members(cases)]
 
-    def _shared_out(self, rules: list[Rule]) -> list[_Part]:
+    def _shared_out(self, rules: list[Rule]) -> list[_Share]:
         """A case that several rules cover, or none, goes to the one whose own cases it is most like."""
         parts = []
         for rule in rules:
@@ -73,7 +73,7 @@ class Splitter:
             for other in rules:
                 if other is not rule:
                     exclusive &= ~other.mask
-            parts.append(_Part(exclusive, rule))
+            parts.append(_Share(exclusive, rule))
         # A rule that has no case to itself keeps those that no earlier rule covers.
         taken = 0
         for part in parts:
@@ -93,7 +93,7 @@ class Splitter:
             parts[likeliest].cases |= 1 << index
         return parts
 
-    def _split_by_symptom(self, part: _Part) -> list[_Part]:
+    def _split_by_symptom(self, part: _Share) -> list[_Share]:
         """One fault often shows several patterns, so it takes an exact symptom and an exact rule to make two."""
         by_symptom: dict[object, int] = {}
         telling = 0
@@ -115,8 +115,8 @@ class Splitter:
                 continue
             rest = part.cases & ~showing
             return [
-                _Part(showing, part.rule, part.apart_from | rest),
-                *self._split_by_symptom(_Part(rest, part.rule, part.apart_from | showing)),
+                _Share(showing, part.rule, part.apart_from | rest),
+                *self._split_by_symptom(_Share(rest, part.rule, part.apart_from | showing)),
             ]
         return [part]
 
@@ -145,16 +145,16 @@ class Splitter:
             count * math.log2(judged / count) for count in (rule.hits, rule.misses) if count
         )
 
-    def _price_of_joining(self, first: _Part, second: _Part) -> tuple[bool, float]:
+    def _price_of_joining(self, first: _Share, second: _Share) -> tuple[bool, float]:
         """The cheapest join comes first, so that pieces find their own fault before a neighbouring one."""
         bits = self._bits(first.cases | second.cases) - self._bits(first.cases) - self._bits(second.cases)
         return not self._are_alike(first, second), bits
 
-    def _are_alike(self, first: _Part, second: _Part) -> bool:
+    def _are_alike(self, first: _Share, second: _Share) -> bool:
         (looks, layers), (other_looks, other_layers) = self._profile(first.cases), self._profile(second.cases)
         return _overlap(looks, other_looks) >= _ALIKE and _overlap(layers, other_layers) >= _ALIKE
 
-    def _are_kin(self, first: _Part, second: _Part) -> bool:
+    def _are_kin(self, first: _Share, second: _Share) -> bool:
         """Whether two parts could well be one fault."""
         if first.apart_from & second.cases or second.apart_from & first.cases:
             return False

@@ -21,7 +21,7 @@ class Quantity:
 
 
 @dataclass(frozen=True)
-class _AxisSizes:
+class _Span:
     """One spatial axis of a sliding window."""
 
     size: int
@@ -73,16 +73,14 @@ def _pads(config: Config) -> list[tuple[int, int]]:
     return list(zip(pads[0::2], pads[1::2], strict=False))
 
 
-def _axes(config: Config) -> list[_AxisSizes]:
+def _axes(config: Config) -> list[_Span]:
     sizes = _sizes(config)
     dilations, pads = config.get("dilations") or [1] * len(sizes), _pads(config) or [(0, 0)] * len(sizes)
     parts = zip(sizes, _kernel(config), dilations, _strides(config), pads, strict=False)
-    return [
-        _AxisSizes(size, dilation * (window - 1) + 1, stride, *pad) for size, window, dilation, stride, pad in parts
-    ]
+    return [_Span(size, dilation * (window - 1) + 1, stride, *pad) for size, window, dilation, stride, pad in parts]
 
 
-def _sliding(config: Config) -> list[_AxisSizes]:
+def _sliding(config: Config) -> list[_Span]:
     if "output_padding" in config:  # a transposed convolution
         raise KeyError
     return [] if _is_same(config) else _axes(config)

@@ -65,7 +65,7 @@ class _HookError(Exception):
     pass
 
 
-class _ConvertedPart(torch.nn.Module):
+class _Part(torch.nn.Module):
     """Takes the place of an engine. It keeps the interpreter, which holds the weights."""
 
     def __init__(self, module: Any, inputs: Any, settings: Any, steps: list[Step]) -> None:
@@ -161,8 +161,8 @@ def _compile(program: Program, steps: list[Step]) -> Any:
     for name in options.keys() - inspect.signature(hooks().compile).parameters.keys():
         raise unknown("compile option", name, inspect.signature(hooks().compile).parameters)
 
-    def convert_module(module: Any, inputs: Any, settings: Any, **_: Any) -> _ConvertedPart:
-        return _ConvertedPart(module, inputs, settings, steps)
+    def convert_module(module: Any, inputs: Any, settings: Any, **_: Any) -> _Part:
+        return _Part(module, inputs, settings, steps)
 
     with (
         stand_ins.for_compiling(),
@@ -176,8 +176,7 @@ def _is_the_hooks_fault(error: BaseException) -> bool:
     """Torch-TensorRT expects more of an engine, or of the machine, than what stands in for them."""
     text = str(error)
     return isinstance(error, _HookError) or any(
-        words in text
-        for words in ("'_ConvertedPart' object", "convert_module()", "not compiled with CUDA", "NVIDIA driver")
+        words in text for words in ("'_Part' object", "convert_module()", "not compiled with CUDA", "NVIDIA driver")
     )
 
 
@@ -214,7 +213,7 @@ def convert(tensorrt: TensorRT, program: Program) -> Conversion:
     )
 
 
-def _the_one_part(compiled: Any, steps: list[Step], evidence: dict[str, Any]) -> _ConvertedPart:
+def _the_one_part(compiled: Any, steps: list[Step], evidence: dict[str, Any]) -> _Part:
     if left := list(_left_in_pytorch(compiled)):
         stayed = [{"node": node.name, "op": str(node.target), "stayed": _why_left(node)} for node in left]
         steps += stayed
@@ -222,13 +221,13 @@ def _the_one_part(compiled: Any, steps: list[Step], evidence: dict[str, Any]) ->
         telling = [step for step in stayed if "assert" not in step["op"] and "built-in" not in step["op"]] or stayed
         reasons = dict.fromkeys(f"{step['op']} stayed in PyTorch: {step['stayed']}" for step in telling)
         raise FellBack("; ".join(reasons), evidence=evidence)
-    parts = [child for child in compiled.modules() if isinstance(child, _ConvertedPart)]
+    parts = [child for child in compiled.modules() if isinstance(child, _Part)]
     if len(parts) != 1:
         raise FellBack("after lowering, no op was left for TensorRT", evidence=evidence)
     return parts[0]
 
 
-def _connect(compiled: Any, part: _ConvertedPart, program: Program) -> None:
+def _connect(compiled: Any, part: _Part, program: Program) -> None:
     """Give the network the program's inputs by name, and its outputs in order."""
     definition, graph = part.definition, compiled.graph
     placeholders = [node for node in graph.nodes if node.op == "placeholder"]
