@@ -1,5 +1,7 @@
 """The two proofs of the rewrites, on a sample for the tests or on whole grids for benchmarks/rewrites.py."""
 
+import onnx
+
 import trtlab
 from trtlab.core.endings import InvalidCase
 from trtlab.core.options import Options
@@ -9,7 +11,7 @@ from trtlab.execution.scans.request import grid_size, make_request
 from trtlab.frontends.onnx.reference import OnnxReference
 from trtlab.frontends.onnx.rewrites import rewrite
 from trtlab.frontends.onnx.tidying import tidied
-from trtlab.frontends.registry import front_end_of
+from trtlab.frontends.registry import front_end_of, get_op
 from trtlab.judge.expectation import Expectation
 
 HALVES = {"precision": ["fp32", "fp16", "bf16"]}
@@ -44,10 +46,24 @@ def through_tensorrt(op, sample, depth):
     return trtlab.scan(op, grid_of(op, sample), converter="fixed", sample=sample, depth=depth, progress=False)
 
 
-def differences_in_the_reference(op, sample):
+def across_forms(op):
+    """The op's grid in every opset that changed it or what its rules write, and in every type."""
+    types = ["float32", "float16", "float64", "int8", "uint8", "int32", "int64"]
+    opsets = {7, 8, 9, 10, 11, 12, 13, 18, 21, 23, *GRIDS[op].get("opset", ())}
+    forms = {"opset": sorted(opset for opset in opsets if opset >= get_op(op).min_opset)}
+    return (
+        grid_of(op, 0)
+        | forms
+        | ({"input_dtype": types, "precision": ["fp32"]} if "input_dtype" in get_op(op).params else {})
+    )
+
+
+def differences_in_the_reference(op, sample, is_across_forms=False):
     """How many cases are rewritten, and the configs of those whose outputs then differ by more than the tolerance."""
     count, differing = 0, []
-    for case in make_request(op, grid_of(op, sample), {}, sample=sample).cases():
+    for case in make_request(
+        op, across_forms(op) if is_across_forms else grid_of(op, sample), {}, sample=sample
+    ).cases():
         try:
             program = next(front_end_of(case).prepare(case))
             feed = program.main_feed
@@ -58,6 +74,7 @@ def differences_in_the_reference(op, sample):
         if not rewrite(model, lambda node: True).changes:
             continue
         count += 1
+        onnx.checker.check_model(model)
         outputs = OnnxReference(model, keeps_casts=False).run(feed)
         is_equal = [own.shape for own in outputs] == [own.shape for own in wanted]
         is_equal = is_equal and Expectation(program, Options(), feed, wanted, False).measure(outputs).passes

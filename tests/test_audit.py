@@ -97,7 +97,7 @@ def test_faults_before_between_and_after_blockers_all_show():
         ("rejected", "second"),
         ("overflow", "after"),
     ]
-    assert [finding.advice == "`trtlab fix` rewrites this." for finding in result.findings[:3]] == [True, False, True]
+    assert ["`trtlab fix` rewrites" in finding.advice for finding in result.findings[:3]] == [True, False, True]
 
 
 def test_a_blocker_that_only_the_whole_graph_has():

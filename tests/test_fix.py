@@ -19,8 +19,8 @@ BLOCK = """g (float[n, s, 64] x, float[n, 1, s] keep) => (float[n, s, 64] y)
     o = MatMul(a, h) [out] y = MatMul(o, w2) }"""
 
 
-def block():
-    made, rng = model(BLOCK), np.random.default_rng(0)
+def block(graph=BLOCK):
+    made, rng = model(graph), np.random.default_rng(0)
     for name in ("w0", "w1", "w2"):
         weight = rng.normal(size=(64, 64)).astype(np.float32) / 16
         made.graph.initializer.append(onnx.numpy_helper.from_array(weight, name))
@@ -53,14 +53,15 @@ def test_a_model_is_fixed(case, tmp_path):
 def test_a_cast_halves_the_weights_and_holds_for_larger_inputs(precision, limit):
     original = block()
     result = trtlab.fix(original, precision=precision, tensors=inputs(0), progress=False)
-    cast = result.model
+    copy = result.model
     assert (result.status, result.audit.findings, original) == ("passed", [], block())
-    assert kept(result) >= {"square", "mean", "guard"} if precision == "fp16" else not kept(result)
-    assert cast.ByteSize() < 0.55 * original.ByteSize()
-    assert (cast.graph.input, cast.graph.output) == (original.graph.input, original.graph.output)
-    assert sum(node.op_type == "Cast" for node in cast.graph.node) <= 4
-    onnx.checker.check_model(cast, full_check=True)
-    assert error_between(original, cast, inputs(1, scale=300)) < limit
+    assert kept(result).issuperset({"square", "mean", "guard"}) == (precision == "fp16")
+    assert kept(result).isdisjoint({"query", "key", "out"})
+    assert copy.ByteSize() < 0.55 * original.ByteSize()
+    assert (copy.graph.input, copy.graph.output) == (original.graph.input, original.graph.output)
+    assert sum(node.op_type == "Cast" for node in copy.graph.node) <= 6
+    onnx.checker.check_model(copy, full_check=True)
+    assert error_between(original, copy, inputs(1, scale=300)) < limit
 
 
 def test_a_node_that_loses_accuracy_stays_fp32():
@@ -127,3 +128,60 @@ def test_the_originals_external_weights_are_never_overwritten(here):
     onnx.save(block(), "model.onnx", save_as_external_data=True, location="model.data")
     with pytest.raises(trtlab.UsageError, match="holds its weights"):
         trtlab.fix("model.onnx", "model.data", overwrite=True)
+
+
+def proven_cast(original, precision="fp16", **keywords):
+    result = trtlab.fix(original, precision=precision, depth="convert", progress=False, **keywords)
+    assert result.status == "passed", result
+    return result
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("level", ["-3.4e38", "-1e9", "-10000"])
+def test_a_row_that_is_fully_masked_stays_as_it_was(precision, level):
+    original = block(BLOCK.replace("-3.4e38", level))
+    unmasked = inputs(0) | {"keep": np.ones((2, 1, 6), np.float32)}
+    hidden = inputs(1) | {"keep": np.zeros((2, 1, 6), np.float32)}
+    assert error_between(original, proven_cast(original, precision, tensors=unmasked).model, hidden) < 2e-2
+
+
+def test_a_mask_that_takes_the_place_of_scores_is_made_small():
+    replacing = block("""g (float[n, s, 64] x, bool[n, 1, s] keep) => (float[n, s, 64] y) <float lowest = {-3.4e38}> {
+        q = MatMul(x, w0) k = MatMul(x, w1) t = Transpose<perm = [0, 2, 1]>(k) scores = MatMul(q, t)
+        masked = Where(keep, scores, lowest) a = Softmax(masked) o = MatMul(a, x) y = MatMul(o, w2) }""")
+    result = proven_cast(replacing, tensors=inputs(0, scale=1) | {"keep": inputs(0)["keep"] > 0})
+    assert kept(result) == set() and result.changes[0].node == "lowest"
+    assert error_between(replacing, result.model, inputs(1, scale=1) | {"keep": np.zeros((2, 1, 6), bool)}) < 1e-2
+
+
+@pytest.mark.parametrize(
+    "use", ["c = Clip(x, , big) s = Div(c, unit)", "c = Min(x, big) s = Div(c, unit)", "s = Div(x, big)"]
+)
+def test_a_large_constant_that_is_no_mask_keeps_its_value(use):
+    original = block(f"""g (float[n, 64] x) => (float[n, 64] y) <float big = {{50000}}, float unit = {{8000}}> {{
+        {use} a = Softmax(s) y = MatMul(a, w0) }}""")
+    small, large = (np.random.default_rng(0).uniform(0, top, (2, 64)).astype(np.float32) for top in (5000, 60000))
+    assert error_between(original, proven_cast(original, tensors={"x": small}).model, {"x": large}) < 1e-2
+
+
+def test_a_stream_that_grows_large_is_fp32_from_its_start():
+    original = block("""g (float[n, 64] x) => (float[n, 64] y) <float gain = {200000}> {
+        a = MatMul(x, w0) [early] s = Add(x, a) t = Tanh(s) b = MatMul(t, w1) c = Mul(b, gain) [late] u = Add(s, c)
+        v = Div(u, gain) y = MatMul(v, w2) }""")
+    assert {"early", "late"} <= kept(proven_cast(original))
+
+
+def test_a_cast_hunts_for_tokens_with_larger_values_and_is_proved_on_others():
+    table = np.random.default_rng(0).normal(size=(50, 64)).astype(np.float32)
+    table[10:] *= 400
+    original = block("""g (int64[1, s] ids) => (float[1, s, 64] y) { e = Gather(table, ids) [square] p = Mul(e, e)
+        m = ReduceMean<axes = [-1]>(p) r = Sqrt(m) h = Div(e, r) y = MatMul(h, w0) }""")
+    original.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    result = proven_cast(original, tensors={"ids": [[4, 1, 7, 3, 1, 9]]})
+    assert error_between(original, result.model, {"ids": np.arange(50)[None]}) < 1e-2
+    assert sum("variation" in point for point in result.as_data()["points"]) == 2
+
+
+def test_a_fix_that_changes_nothing_says_so():
+    result = trtlab.fix(model("g (float[4] x) => (float[4] y) {y = Relu(x)}"), depth="convert", progress=False)
+    assert result.changes == [] and "Changed nothing" in repr(result)

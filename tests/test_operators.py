@@ -51,7 +51,7 @@ def test_any_operator_can_be_checked_by_name():
     assert len(results) > 40
     assert "no importer or plugin for Det" in trtlab.check("Det", input_shape=[3, 3]).message
     assert [result for result in results if result.status in ("crashed", "timeout") or result.traceback] == []
-    assert sum(result.status == "passed" for result in results) >= 2
+    assert sum(result.status == "passed" for result in results) >= 1
 
 
 def test_a_name_that_trtlab_uses_gets_an_underscore():

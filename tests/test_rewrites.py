@@ -8,7 +8,9 @@ from rewrite_proofs import GRIDS, differences_in_the_reference, own_bugs, throug
 from test_models import model
 
 import trtlab
-from trtlab.frontends.onnx.rewrites import REWRITTEN_OPS
+from trtlab.frontends.onnx.reference import OnnxReference
+from trtlab.frontends.onnx.rewrites import REWRITTEN_OPS, rewrite
+from trtlab.frontends.onnx.tidying import copy_of, tidied
 
 SEQUENCES = {
     "unbind": "s = SplitToSequence<axis = 1, keepdims = 0>(x) p = Constant<value = int64 {-1}>() y = SequenceAt(s, p)",
@@ -26,7 +28,7 @@ def test_every_silent_fault_is_rewritten(status, arguments):
 
 
 def test_every_rule_has_a_grid_or_a_test_here():
-    assert REWRITTEN_OPS - GRIDS.keys() == {"SequenceAt", "SequenceLength", "ConcatFromSequence"}
+    assert REWRITTEN_OPS - GRIDS.keys() == {"SequenceAt", "SequenceLength", "ConcatFromSequence", "Add", "If"}
 
 
 @pytest.mark.parametrize("op", GRIDS)
@@ -118,3 +120,81 @@ def test_an_int32_bias_becomes_a_constant():
     graph = """g (float[3, 2] x) => (float[3, 2] y) <int32[2] b = {300, -7000}, float[2] s = {0.01, 0.002}>
         {d = DequantizeLinear<axis = 0>(b, s) y = Add(x, d)}"""
     assert fixed(graph).status == "passed"
+
+
+RESIZE = 'coordinate_transformation_mode = "tf_half_pixel_for_nn"'
+POOL = "MaxPool<kernel_shape = [2], dilations = [2], pads = [1, 1]>"
+# Each has its opset, its graph, and whether a rule can show that it applies.
+EDGES = {
+    "LogSoftmax in opset 7": (7, "(float[2, 5] x) => (float[2, 5] y) {y = LogSoftmax(x)}", True),
+    "crossed Clip in opset 7": (7, "(float[2, 5] x) => (float[2, 5] y) {y = Clip<min = 1.0, max = 0.0>(x)}", False),
+    "a default that may be overridden": (
+        17,
+        "(float[4] x, float low) => (float[4] y) <float low = {1}, float high = {0}> {y = Clip(x, low, high)}",
+        False,
+    ),
+    "division in fp16": (
+        23,
+        """(float[64] x) => (float[64] y) <float s = {0.013}, int8 z = {5}> {
+            q = QuantizeLinear<precision = 10>(x, s, z) y = DequantizeLinear(q, s, z)}""",
+        False,
+    ),
+    "int32 in blocks": (
+        21,
+        """(float[2, 3] x) => (float[2, 3] y) <int32[2, 3] b = {1, 2, 3, 4, 5, 6}, float[2, 2] s = {1, 2, 3, 4}> {
+            d = DequantizeLinear<axis = 1, block_size = 2>(b, s) y = Add(x, d)}""",
+        True,
+    ),
+    "int32 with a zero point": (
+        21,
+        """(float[2] x) => (float[2] y) <int32[2] b = {10, 20}, float s = {0.5}, int32 z = {3}> {
+            d = DequantizeLinear(b, s, z) y = Add(x, d)}""",
+        True,
+    ),
+    "a dilated pool of int8": (17, f"(int8[1, 2, 6] x) => (int8[1, 2, 6] y) {{y = {POOL}(x)}}", True),
+    "Resize with axes": (
+        18,
+        f"(float[2, 3, 4] x) => (float[2, 3, 8] y) <float[1] s = {{2}}> {{y = Resize<axes = [-1], {RESIZE}>(x, , s)}}",
+        True,
+    ),
+    "linear Resize of integers": (
+        18,
+        f'(int32[2, 4] x) => (int32[2, 8] y) <float[2] s = {{1, 2}}> {{y = Resize<mode = "linear", {RESIZE}>(x, , s)}}',
+        False,
+    ),
+    "a scale of zero under weights": (
+        21,
+        """(float[2] x) => (float[2] y) <int8[2] w = {3, 4}, float[2] s = {0.5, 0}> {
+            d = DequantizeLinear<axis = 0>(w, s) y = Add(x, d)}""",
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_a_rule_keeps_a_valid_models_meaning_or_leaves_it_alone(name):
+    opset, graph, applies = EDGES[name]
+    original = tidied(model(f"g {graph}", f'<ir_version: 10, opset_import: ["": {opset}]>'))
+    copy = copy_of(original)
+    assert bool(rewrite(copy, lambda node: False).changes) == applies
+    if not applies:
+        assert copy == original
+        return
+    onnx.checker.check_model(copy, full_check=True)
+    (declared,) = (value.type.tensor_type for value in original.graph.input)
+    values = np.random.default_rng(0).uniform(-100, 20, [dim.dim_value for dim in declared.shape.dim])
+    feed = {"x": values.astype(onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))}
+    np.testing.assert_allclose(OnnxReference(copy).run(feed)[0], OnnxReference(original).run(feed)[0], atol=1e-5)
+
+
+def test_a_rewritten_model_keeps_the_inputs_that_have_defaults():
+    original = model(
+        "g (float[3, 3] x, float[1] w, float[1] spare) => (float[3, 3] y) <float[1] w = {2}, float[1] spare = {1}> {t = Trilu(x) y = Mul(t, w)}"
+    )
+    result = trtlab.fix(original, depth="convert", progress=False)
+    assert (result.status, result.model.graph.input) == ("passed", original.graph.input)
+
+
+@pytest.mark.parametrize("op", sorted(GRIDS.keys() - {"Attention"}))
+def test_a_rule_holds_in_every_opset_and_type(op):
+    assert differences_in_the_reference(op, sample=40, is_across_forms=True)[1] == []

@@ -232,15 +232,29 @@ def change_table(old: Table, new: Table, changes: list[CaseChange]) -> Table:
 class RunComparison:
     """Two runs, and what changed from the old to the new."""
 
-    def __init__(self, old: Table, new: Table) -> None:
+    def __init__(self, old: Table, new: Table, changes: list[CaseChange] | None = None) -> None:
         self.sides = {"old": old, "new": new}
-        self.changes = changes_between(old, new)
+        self.changes = changes_between(old, new) if changes is None else changes
         self.table = change_table(old, new, self.changes)
         self.fates = fates_of(causes_of(old), causes_of(new), self.changes)
         self.caveats = caveats(old, new, self.changes)
         self.names = {side: _name_of(table) for side, table in self.sides.items()}
         if old.store.path != new.store.path and self.names["old"] == self.names["new"]:
             self.names = {side: str(table.store.path) for side, table in self.sides.items()}
+
+    def told_by(self, old: Table, new: Table) -> "RunComparison":
+        """The same changes, in the words of other views of the two runs, and with the files by their names alone."""
+        changes = [
+            CaseChange(
+                change.kind,
+                change.old and old.select([change.old.id])[0],
+                change.new and new.select([change.new.id])[0],
+            )
+            for change in self.changes
+        ]
+        told = RunComparison(old, new, changes)
+        told.names = {"old": _name_of(old), "new": _name_of(new)}
+        return told
 
     @property
     def heading(self) -> str:

@@ -16,6 +16,7 @@ from trtlab.frontends.protocol import ModelSource
 from trtlab.frontends.registry import MODEL_FRONT_END
 from trtlab.present import audit_text, junit
 from trtlab.present.export.repro import example_repro
+from trtlab.present.privacy import public_table
 from trtlab.store.scan import ModelFile
 
 
@@ -81,13 +82,13 @@ class Audit:
         }
         return settings | {name: value for name, value in given.items() if value is not None}
 
-    def report(self, path: PathLike) -> Path:
-        """Write one HTML file that works offline. It replaces an earlier report, and no other file."""
-        return self.run.report(path)
+    def report(self, path: PathLike, *, with_data: bool = False) -> Path:
+        """Write one HTML file that works offline, as `Run.report` does."""
+        return self.run.report(path, with_data=with_data)
 
     def junit(self, path: PathLike) -> Path:
         """Write JUnit XML. It replaces an earlier such file, and no other."""
-        return junit.write(path, self.run.table)
+        return junit.write(path, public_table(self.run.table))
 
     def as_data(self) -> dict[str, Any]:
         return audit_text.as_data(self.run.table)

@@ -24,6 +24,7 @@ from trtlab.execution.models.request import as_program
 from trtlab.execution.models.splitting import judge_alone
 from trtlab.execution.user_code import UserCode
 from trtlab.frontends.registry import get_op, is_valid
+from trtlab.present.export import drawn
 from trtlab.present.export.pytest_files import Style
 from trtlab.present.export.repro import Repro
 from trtlab.present.export.snippets import snippet_of
@@ -209,7 +210,11 @@ class Result:
         return self.suite(Style(xfail, kernels, standalone)).write(folder, overwrite)
 
     def suite(self, style: Style) -> Suite:
-        return Suite([[self.with_files() if style.standalone else self.repro]], style)
+        return Suite([[self.for_a_test(style)]], style)
+
+    def for_a_test(self, style: Style) -> Repro:
+        repro = drawn.for_a_test(self.repro, self._code)
+        return Result(repro, self._code).with_files() if style.standalone else repro
 
     def with_files(self, depth: str = "convert") -> Repro:
         attachments = self.again(depth=depth, keep_files=True).outcome.attachments

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from trtlab.analysis import around
-from trtlab.analysis.causes import causes_of, grouped, issues_of
+from trtlab.analysis.causes import Cause, causes_of, grouped, issues_of
 from trtlab.analysis.diff import RunComparison
 from trtlab.analysis.explain import Explanation, explain
 from trtlab.analysis.refining import further_cases
 from trtlab.analysis.review import Merged, Review, merge_notes
+from trtlab.analysis.titles import title_of
 from trtlab.api.diff import Diff
 from trtlab.api.result import Result
 from trtlab.core.case import name_of
@@ -31,7 +32,7 @@ from trtlab.execution.user_code import UserCode, converter_name
 from trtlab.execution.workers.watching import Watch
 from trtlab.present.csv_table import csv_text
 from trtlab.present.export.pytest_files import Style
-from trtlab.present.export.repro import repros_of, repros_of_findings
+from trtlab.present.export.repro import Data, Repro, repros_of, repros_of_findings
 from trtlab.present.export.suite import Suite
 from trtlab.present.frames import causes_frame, cells_frame, frame_of, history_frame, notes_frame
 from trtlab.present.maps.axes import AxisNames
@@ -67,6 +68,13 @@ def _draw(mapper: "Mapper") -> "Figure":
 def _rounds(count: int) -> list[int]:
     rounds = min(_MAX_ROUNDS, -(-count // _MIN_ROUND))
     return [(count + index) // rounds for index in range(rounds)]
+
+
+def _in_a_sentence(cause: Cause | None, repro: Repro) -> str:
+    if cause is None:
+        return ""
+    title = title_of([repro.outcome]) if repro.data is Data.DRAWN else cause.title  # it may hold one of the values
+    return f"{title}, {'' if str(cause.rule) == 'always' else 'when '}{cause.rule}."
 
 
 def refinement_of(run: "Run", count: int) -> Refinement:
@@ -244,13 +252,11 @@ class Run:
                 results = list(
                     {repr([result.config, id(result.repro.case.tensors)]): result for result in shrunk}.values()
                 )
-            about = f"{cause.title}, {'' if str(cause.rule) == 'always' else 'when '}{cause.rule}." if cause else ""
-            groups.append(
-                [replace(result.with_files() if standalone else result.repro, cause=about) for result in results]
-            )
+            tests = [result.for_a_test(style) for result in results]
+            groups.append([replace(repro, cause=_in_a_sentence(cause, repro)) for repro in tests])
         for whole in repros_of(table, [outcome for outcome in outcomes if outcome.case.is_model], self.code):
             for repro in repros_of_findings(table, whole) or ([] if others or cases is None else [whole]):
-                groups.append([Result(repro, self.code).with_files() if standalone else repro])
+                groups.append([Result(repro, self.code).for_a_test(style)])
         return Suite(groups, style)
 
     def test_count(self, cases: Sequence[Outcome], per_cause: int | None = None) -> int:
@@ -282,16 +288,27 @@ class Run:
         """
         return self.suite(cases, per_cause, shrink, Style(xfail, kernels, standalone)).write(folder, overwrite)
 
-    def report(self, path: PathLike, *, x: AxisNames = None, y: AxisNames = None, facet: str | None = None) -> Path:
-        """Write one HTML file that works offline. It replaces an earlier report, and no other file."""
+    def report(
+        self,
+        path: PathLike,
+        *,
+        x: AxisNames = None,
+        y: AxisNames = None,
+        facet: str | None = None,
+        with_data: bool = False,
+    ) -> Path:
+        """Write one HTML file that works offline. It replaces an earlier report, and no other file.
+
+        Only `with_data` does it hold your inputs, weights and paths.
+        """
         from trtlab.present.pages import report
 
-        return report.write(path, self.report_html(report.MapRequest(x=x, y=y, facet=facet)))
+        return report.write(path, self.report_html(report.MapRequest(x=x, y=y, facet=facet), with_data))
 
-    def report_html(self, request: "MapRequest") -> str:
+    def report_html(self, request: "MapRequest", with_data: bool = False) -> str:
         from trtlab.present.pages import report
 
-        return report.run_report(self.table, request, lambda case: self.result(case).evidence)
+        return report.run_report(self.table, request, lambda case: self.result(case).evidence, self.code, with_data)
 
     def to_csv(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write `frame`, with the tolerance factor, triage marks, notes and their authors."""

@@ -26,10 +26,15 @@ def _judging(command: ArgumentParser) -> None:
     command.add_argument("--atol", type=float)
 
 
+def _with_data(command: ArgumentParser) -> None:
+    command.add_argument("--with-data", action="store_true", help="put your inputs and weights into the report")
+
+
 def _workers(command: ArgumentParser) -> None:
     command.add_argument("--workers", type=int)
     command.add_argument("--scheduler", dest="client", metavar="ADDRESS", help="run on this Dask scheduler")
     command.add_argument("--report", metavar="FILE.html", help="also write a report")
+    _with_data(command)
 
 
 def _scanning(command: ArgumentParser) -> None:
@@ -84,7 +89,7 @@ def _auditing(command: ArgumentParser) -> None:
     command.add_argument("--junit", metavar="FILE.xml", help="also write JUnit XML")
     command.add_argument("--arch", help="the GPU architecture to build for, such as sm86")
     command.add_argument("--workers", type=int)
-    for group in (_known, _decomposable, _machine):
+    for group in (_with_data, _known, _decomposable, _machine):
         group(command)
 
 
@@ -156,13 +161,13 @@ def parser() -> ArgumentParser:
     export.add_argument("--kernels", action="store_true", help="also assert the fusion that was seen")
     export.add_argument("--standalone", action="store_true", help="tests that need no trtlab, for a bug report")
     export.add_argument("--overwrite", action="store_true")
-    report = add("report", "write a run as one offline HTML file", _known)
+    report = add("report", "write a run as one offline HTML file", _known, _with_data)
     report.add_argument("run", metavar="RUN")
     report.add_argument("-o", "--output", required=True, metavar="FILE.html")
     for name in ("x", "y"):
         report.add_argument(f"--{name}", type=lambda text: text.split(","), metavar="AXIS[,AXIS]", help="several nest")
     report.add_argument("--facet", metavar="AXIS")
-    diff = add("diff", "show what changed between two runs; exits with 1 if a case newly fails")
+    diff = add("diff", "show what changed between two runs; exits with 1 if a case newly fails", _with_data)
     diff.add_argument("old", metavar="OLD", help="a run file, or FILE@N for that run after scan N of its history")
     diff.add_argument("new", metavar="NEW")
     diff.add_argument("-o", "--output", metavar="FILE.html", help="also write a report")

@@ -60,7 +60,7 @@ def _status(run: Run) -> int:
 def _finish(run: Run, arguments: Namespace) -> int:
     table = run.table
     print(*run_lines(table, run.explain), sep="\n")
-    written = [run.path, arguments.report and run.report(arguments.report)]
+    written = [run.path, arguments.report and run.report(arguments.report, with_data=arguments.with_data)]
     for path in filter(None, written):
         print(f"Wrote {path}")
     if status := _status(run):
@@ -142,7 +142,7 @@ def _audit_keywords(arguments: Namespace) -> dict[str, Any]:
 
 def _conclude(result: Audit | Fix, audited: Audit, arguments: Namespace) -> int:
     print(json.dumps(result.as_data()) if arguments.json else result)
-    written = [audited.run.path, arguments.report and audited.report(arguments.report)]
+    written = [audited.run.path, arguments.report and audited.report(arguments.report, with_data=arguments.with_data)]
     for path in filter(None, [*written, arguments.junit and audited.junit(arguments.junit)]):
         print(f"Wrote {path}", file=sys.stderr if arguments.json else sys.stdout)
     return NO_FAILURE if audited.status == "passed" else _status(audited.run) or FAILURES_FOUND
@@ -236,7 +236,7 @@ def export(arguments: Namespace) -> int:
 
 
 def report(arguments: Namespace) -> int:
-    print(f"Wrote {_load(arguments).report(arguments.output, **_given(arguments, ('x', 'y', 'facet')))}")
+    print(f"Wrote {_load(arguments).report(arguments.output, **_given(arguments, ('x', 'y', 'facet', 'with_data')))}")
     return NO_FAILURE
 
 
@@ -244,7 +244,7 @@ def diff(arguments: Namespace) -> int:
     changes = _open(arguments.old).diff(_open(arguments.new))
     print(*diff_lines(changes.comparison), sep="\n")
     if arguments.output:
-        print(f"Wrote {changes.report(arguments.output)}")
+        print(f"Wrote {changes.report(arguments.output, with_data=arguments.with_data)}")
     return FAILURES_FOUND if "newly failing" in changes.counts else NO_FAILURE
 
 

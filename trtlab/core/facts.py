@@ -64,6 +64,8 @@ class _Formatter(string.Formatter):
                 return counted(value, noun)
             case ["listed"]:
                 return ", ".join(map(str, value))
+            case ["place"]:  # an index, with None for a whole axis
+                return f"[{', '.join(':' if at is None else str(at) for at in value)}]"
             case ["sizes"]:
                 return ", ".join(f"{symbol}={size}" for symbol, size in value.items())
             case ["output"]:  # a position, or None for the only one

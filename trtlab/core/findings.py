@@ -35,6 +35,7 @@ class FindingKind(StrEnum):
     INEXACT = auto()
     SIZES = auto()  # some sizes within the profile don't work, or don't give the declared shape
     NAN_IN_TRUTH = auto()
+    OLDER_TENSORRT = auto()  # this TensorRT takes it, and earlier ones do not
 
 
 WARNINGS = frozenset(list(FindingKind)[list(FindingKind).index(FindingKind.HEADROOM) :])
@@ -150,12 +151,30 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class PartError:
+    """How far a slice, row or value of an output is from the truth, as a share of its own spread."""
+
+    place: tuple[int | None, ...]  # an index into the output, with None for a whole axis
+    error: float
+    limit: float
+
+
+@dataclass(frozen=True)
 class OutputError:
     """How far one output of a model is from the truth, at its worst."""
 
     name: str
     error: float  # as in a reading
     limit: float
+    part_error: float | None = None  # of its worst part
+    part_limit: float | None = None
+    changed_winners: int | None = None  # for class scores, over all points
+    rows: int | None = None
+
+    @property
+    def ratio(self) -> float:
+        """Above 1, it fails."""
+        return max(self.error / self.limit, (self.part_error or 0) / (self.part_limit or 1))
 
 
 @dataclass(frozen=True)
@@ -181,4 +200,4 @@ class ModelFigures:
     @property
     def error(self) -> float | None:
         """The worst output's error over its limit."""
-        return max((output.error / output.limit for output in self.outputs), default=None)
+        return max((output.ratio for output in self.outputs), default=None)

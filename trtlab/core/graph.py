@@ -50,6 +50,11 @@ class NodeGraph:
         return {member.name: member for node in self.nodes for member in (node, *node.inner)}
 
     @cached_property
+    def owners(self) -> dict[str, Node]:
+        """For the name of any node, the outermost node that it is or lies in."""
+        return {member.name: node for node in self.nodes for member in (node, *node.inner)}
+
+    @cached_property
     def producers(self) -> dict[str, Node]:
         return {tensor: node for node in self.nodes for tensor in node.outputs}
 

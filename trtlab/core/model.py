@@ -29,7 +29,10 @@ class Point:
     corners: tuple[str, ...] = ()  # those of the profile that it stands for
     invented: tuple[str, ...] = ()  # the drawn inputs, and those that were cut or repeated
     is_assumed: bool = False  # the user has neither named nor given some of its sizes
-    is_between: bool = False  # odd sizes within the profile, which the model need not take
+    is_between: bool = False  # sizes within the profile that trtlab chose, and that the model need not take
+    is_variation: bool = False  # made from the user's values, and of no account if the model can't run on it
+    given: Feed = field(default_factory=dict)  # the user's values before they were rounded to the model's types
+    size_rule: Fact | None = None  # which sizes can run, where this one can't
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{symbol}={size}" for symbol, size in self.sizes.items())
@@ -130,10 +133,14 @@ class Model(Protocol):
     def masks(self) -> set[str]:
         """The tensors that may hold huge constants, whose exact size does not matter."""
 
-    def split(self, case: Case) -> ModelParts:
+    def split(self, case: Case, tensorrt: Any) -> ModelParts:
         """Chooses the points, surveys the model at each, and cuts out its distinct nodes. Raises UsageError."""
 
-    def truth(self, point: Point) -> Truth: ...
+    def truth(self, point: Point, lost_bits: int = 0) -> Truth:
+        """With `lost_bits`, each fp32 value is rounded to that many fewer, which shows what rounding does to it."""
+
+    def has_classes(self, output: str) -> bool:
+        """Whether an output looks like class scores along its last axis."""
 
     def program(self, parts: ModelParts, without: Collection[str]) -> Program | None:
         """The model for the converter; what the nodes left out would give become inputs. None if nothing is left."""

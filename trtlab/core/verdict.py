@@ -12,6 +12,7 @@ _SPECIFICS = re.compile(r"\[[^\]]*\]|\([^()]*\d[^()]*\)|\S*\d\S*")
 
 # The builder prints an operation as "35: deconv: outputs | inputs", with each operand's name, layout and first values.
 _OPERANDS = re.compile(r"(\b\d+: \w+): .* \| .*")
+_QUOTED_INDEX = re.compile(r"\b(idx|indice|index) ?= ?-?\d+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,11 @@ class Verdict:
         # How many values are wrong now, only the values themselves could tell.
         kept = (old for old in self.facts if old.code != "wrong_count")
         return replace(self, facts=tuple(size[0] if old.code == "times_tolerance" else old for old in kept))
+
+
+def without_values(complaint: str) -> str:
+    """Another tool's message, without the values of tensors that it quotes."""
+    return _QUOTED_INDEX.sub("an index", _OPERANDS.sub(r"\1", complaint))
 
 
 def signature_of(complaint: str) -> str:

@@ -110,6 +110,10 @@ class FrontEnd(ABC):
     def is_users_op(self, op: str) -> bool:
         return False
 
+    def holds_weights(self, evidence: Mapping[str, Any]) -> bool:
+        """Whether a case's evidence shows that the user's function under test has tensors of its own."""
+        return False
+
     def users_part(self, op: str, function: Any, scripts: tuple[str, ...]) -> UsersPart | None:
         """The user's code in an op, as it is now. All built-in ops share one. Workers are to run the `scripts`."""
         return None
@@ -137,6 +141,7 @@ class FixOrder:
     refused: frozenset[str]  # nodes that may get a last resort
     pinned: frozenset[str]  # nodes that must stay fp32
     mark: str  # to write into the copy, so that a later fix knows whose copy it is
+    variations: range  # the numbers of those variations of the inputs that may guide a cast
 
 
 @dataclass(frozen=True)
@@ -195,6 +200,18 @@ class ModelFrontEnd(FrontEnd):
     @abstractmethod
     def op_keywords(self, node: Case) -> Config:
         """The keywords that give a node's operator the same attributes, shapes and small constants."""
+
+    @abstractmethod
+    def public_config(self, case: Case) -> Config:
+        """The config of a model or node, without the values of any weights."""
+
+    @abstractmethod
+    def without_remarks(self, model: bytes) -> bytes:
+        """A model without what its exporter noted in it, such as stack traces."""
+
+    @abstractmethod
+    def with_drawn_data(self, case: Case) -> Case | None:
+        """The case without remarks, and with drawn inputs and weights. None if some of those can't be replaced."""
 
     @abstractmethod
     def fix(self, order: FixOrder, tell: Tell) -> FixedCopy:

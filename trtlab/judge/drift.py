@@ -1,4 +1,4 @@
-"""The measure for a whole model: each output's relative L2 error, and no new NaN or infinity."""
+"""How far a tensor of a model is from its truth: its relative L2 error, and any new NaN or infinity."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtlab.core.dtypes import Array, is_float
+from trtlab.core.findings import PartError
 
 MAX_ERRORS = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 5e-2, "fp8": 5e-2}
 MASK_LEVEL = -5e3  # what is added to a score to hide it lies below this
@@ -22,6 +23,10 @@ class Drift:
     nans: int = 0  # where the truth has none, or finite where the truth is not
     flushed: float = 0.0  # the share of the truth's non-zero values that became zero
     flushed_peak: float = 0.0  # the largest of those
+    # The rest are set only where it was measured as an output is.
+    part: PartError | None = None  # the worst
+    part_error: float = 0.0  # the error of the whole that would be as far beyond its limit
+    changed_winners: int | None = None  # for class scores
 
     @property
     def is_finite(self) -> bool:
@@ -29,11 +34,11 @@ class Drift:
 
     @property
     def severity(self) -> float:
-        """The error, where a new NaN or infinity is worse than any."""
-        return self.error if self.is_finite else np.inf
+        """The error of the whole or of its worst part. A new NaN or infinity is worse than any."""
+        return max(self.error, self.part_error) if self.is_finite else np.inf
 
     def exceeds(self, limit: float) -> bool:
-        return not self.is_finite or self.error > limit
+        return self.severity > limit
 
 
 def drift_of(truth: Array, actual: Array, holds_a_mask: bool = False) -> Drift:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from trtlab.core.findings import WARNINGS, Change, Finding, FindingKind, OutputError
@@ -58,7 +59,12 @@ def summary(findings: Sequence[Finding]) -> str:
 def output_in_words(output: OutputError) -> str:
     if math.isinf(output.error):
         return f"Output {output.name}: has another shape, or a new NaN or infinity."
-    return f"Output {output.name}: error {percent(output.error)}, of {percent(output.limit)} allowed."
+    words = f"Output {output.name}: error {percent(output.error)}, of {percent(output.limit)} allowed"
+    if output.part_error and output.part_limit:
+        words += f"; in its worst part {percent(output.part_error)}, of {percent(output.part_limit)}"
+    if output.rows:
+        words += f". Another class wins in {output.changed_winners:,} of {counted(output.rows, 'row')}"
+    return f"{words}."
 
 
 def _some(names: list[str | None]) -> str:
@@ -90,7 +96,7 @@ def as_data(table: Table) -> dict[str, Any]:
         "findings": [{name: getattr(finding, name) for name in names} for finding in model.findings],
         # JSON has no infinity.
         "outputs": [
-            {"name": output.name, "error": output.error if math.isfinite(output.error) else None, "limit": output.limit}
+            asdict(output) | {"error": output.error if math.isfinite(output.error) else None}
             for output in model.figures.outputs
         ],
         "points": model.figures.points,
@@ -106,4 +112,4 @@ def change_lines(changes: Sequence[Change]) -> list[str]:
     for change in changes:
         alike.setdefault((change.op, change.message), []).append(change.node)
     lines = [f"{_some(nodes)} ({op}): {message}" if op else message for (op, message), nodes in alike.items()]
-    return lines or ["No rewrite applies."]
+    return lines or ["Changed nothing: no rewrite applies."]

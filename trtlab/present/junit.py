@@ -31,7 +31,7 @@ def write(path: PathLike, table: Table) -> Path:
             add(name, "failure" if finding.fails else "error", text, message=finding.message, type=finding.kind.value)
         else:
             add(name, "system-out", text)
-    for output in (output for output in model.figures.outputs if output.error <= output.limit):
+    for output in (output for output in model.figures.outputs if output.ratio <= 1):
         add(f"output {output.name}", "system-out", output_in_words(output))
     counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     suite.attrib |= {name: str(len(suite.findall(query))) for name, query in counts.items()}

@@ -26,12 +26,16 @@ SENTENCES = {
         "Check your inputs. If the model was cast, an epsilon may have become zero: audit it against the original."
     ),
     "for_inexact": "The error is small. It matters only if an output exceeds its limit.",
+    "for_older_tensorrt": "PyTorch writes such an If for squeeze(dim): use indexing or reshape in its place.",
     # What fix can do.
+    "because": "TensorRT {fault}.",
+    "raise_opset": "Export at opset {needed} or later. `trtlab fix` raises the opset where it can.",
+    "cast_with_care": f"That does no harm in fp32. If you cast the model, {_CAST}",
     "fix_rewrites": "`trtlab fix` rewrites this.",
     "fix_needs": "For `trtlab fix` to rewrite it, {need}.",
     "fix_expands": "`trtlab fix` expands the functions.",
     "set_decomposable": "Or set decomposable.",
-    "smaller_mask": "Use -1e4 for the mask, in place of the lowest float. `trtlab fix --precision` does that.",
+    "smaller_mask": f"Keep the mask in fp32, or use -1e4 in place of the lowest float. {_CAST}",
     "stale_cast": "A conversion to 16 bits often leaves a stale Cast. `trtlab fix --precision` casts the model anew.",
     # By the operator.
     "rtx_alone": "This refusal is TensorRT-RTX's alone: classic TensorRT documents support for it.",
@@ -50,6 +54,14 @@ SENTENCES = {
         "This operator needs a plugin. TensorRT-RTX has no plugins, so use classic TensorRT, "
         "or replace it by standard operators."
     ),
+    "classic_plugin": "{op} is a plugin of classic TensorRT. TensorRT-RTX has no plugins, so use classic TensorRT.",
+    "zero_scale": (
+        "The scale is not positive in {count:counted channel}: {channels:listed}. "
+        "Calibration gives 0 where all weights are zero, and any positive scale serves there."
+    ),
+    "requantise_weights": "Calibrate again with a least scale above zero.",
+    "reorder_inputs": "Give the inputs in that order when you export.",
+    "check_shapes": "Its inputs don't fit each other at any size that was tried. Check their shapes and order.",
     # By TensorRT's message.
     "only_16_bit_products": "This GPU multiplies only 16-bit matrices. Use `trtlab fix --precision fp16`.",
     "make_constant": "Make that input a constant when you export.",
@@ -63,6 +75,7 @@ SENTENCES = {
         "PyTorch writes such an If for squeeze(dim) on a dynamic size: use indexing or reshape in its place."
     ),
     # By the circumstances.
+    "mend_faults": "Mend those first, and audit again.",
     "mend_blockers": "Mend the blockers first.",
     "try_another_tensorrt": "Mend any other blockers first. If it stays, try another TensorRT, or split the model.",
     "compare_weights": "Check that both models have the same weights, and take the same inputs.",
@@ -72,5 +85,8 @@ SENTENCES = {
     "long_sums_in_fp32": "The kernels accumulate or fuse differently. Keep long sums in fp32.",
     "give_real_inputs": "Give real inputs.",
     "give_sizes": "These sizes were assumed. Give sizes that suit each other in dims, or real inputs.",
+    "input_in_fp32": "The input {tensor} loses digits as {dtype}. Keep it and this node in fp32, or centre it first.",
+    "export_all_outputs": "Export or convert the model again with all of its outputs.",
+    "serve_whole_sizes": "Serve sizes that the scale divides evenly, or check the others on a GPU.",
     "scale_input": "Scale that input, or make it fp32.",
 }

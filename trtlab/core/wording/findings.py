@@ -7,6 +7,7 @@ SENTENCES = {
     "circular_input": "it reads {tensor}, which is computed from this node's own output",
     "repeated_output": "it gives {tensor}, which exists already",
     "missing_output": "nothing in the model gives its output {tensor}",
+    "needs_opset": "as it is written, it needs opset {needed}, and the model has {opset}: ",
     "type_conflict": "",  # marks a quoted objection as being to the types of a node's inputs
     # Blockers.
     "size_from_data": " (a size is computed from data at {node})",
@@ -19,6 +20,11 @@ SENTENCES = {
     "cannot_run_between": "the model can't run at {point}, within the profile: ",
     "cannot_run_drawn": "it can't run at {point}, on values that are not yours: ",
     "cannot_run_assumed": "it can't run at {point}: ",
+    "only_multiples": "only multiples of {step} can run as {symbol}; ",
+    "only_steps": "only {first}, {second} and so on in steps of {step} can run as {symbol}; ",
+    "unequal_ranks": "its branches give ranks {ranks:listed}, which older releases of TensorRT refuse",
+    "misordered": "its inputs are in the wrong order; it runs as {op}({inputs:listed}), which are its {roles:listed}",
+    "refused_too": "; TensorRT refuses it too: {text}",
     "undeclared_size": "axis {axis} of the output {output} is declared as {symbol}, but is {actual} at {expected}",
     "other_shape": "it has shape {actual}, where the truth has {expected}",
     "other_type": "it has type {actual}, where the truth has {expected}",
@@ -37,8 +43,13 @@ SENTENCES = {
     "error_jumps": "the error jumps here from {start:percent} to {end:percent}; ",
     "error_builds_up": "the error builds up, and most here, from {start:percent} to {end:percent}; ",
     "output_off": "the output {output} is off by {error:percent}, where {limit:percent} is allowed",
+    "part_off": "the output {output} is off by {error:percent} at {place:place}, where {limit:percent} is allowed",
+    "winners_change": ", and another class wins in {count:counted row}",
+    "output_lacking": "it lacks the output {output}, which {against} has",
+    "once_mended": "even with {nodes:listed} right, ",
     "output_not_finite": "the output {output} is not finite, and the truth is",
     "engine_only": " in the engine, although its layers are right",
+    "would_overflow": "its values reach {peak:.3g}, so this model would overflow if all of it were cast to fp16",
     "round_trip": "it rounds fp32 to {precision}, and {node} casts that back unused",
     "nan_in_truth": "it gives NaN, which reaches the output {output} in the truth too",
     # What could not be checked.
@@ -46,6 +57,13 @@ SENTENCES = {
     "no_truth_of_output": "the truth has no value for the output {output}: ",
     "never_finite": "the output {output} has no finite value, in the truth too",
     "all_zero": "every output is zero in the truth, so a pass proves nothing",
+    "mostly_hidden": (
+        "{share:percent} of the output {output} is NaN, infinite or masked in the truth, so it proves little"
+    ),
+    "constant_output": "the output {output} is the same everywhere in the truth, so it proves little",
+    "lost_in_rounding": "fp32's own rounding moves the output {output} by {share:percent}, so it proves little",
+    "more_behind": "further faults may lie behind those at {nodes:listed}",
+    "values_open": "its values are NOT checked, as ",
     "output_not_compared": "the output {output} could not be compared",
     "not_followed": "its tensors can't be followed: ",
 }

@@ -7,6 +7,7 @@ LEFT_OUT = {
         "The {branch} branch of {node} is not taken and can't run on these inputs, "
         "so it is NOT checked from {first} on."
     ),
+    "body_cannot_run": "The body of {node} can't run on these inputs, so it is NOT checked from {first} on.",
     "nodes_skipped": (
         "{count:counted node} NOT checked, from {first} on, because no reference could compute their inputs. "
         "Other dims or tensors may help, or shapes saved in the file."
@@ -23,6 +24,9 @@ SENTENCES = LEFT_OUT | {
     "assumed_sizes": "Assumed sizes: {sizes:sizes}. Set others with dims.",
     "assumed_ranges": "Tried {tried:listed}. Give the sizes that you will serve in dims.",
     "outside_profile": "In {point}, {symbol} is {size}, so an engine for {low} to {high} would refuse it.",
+    "shapes_compared": (
+        "TensorRT's shapes were compared with ONNX's at {count:counted size} of {symbol}, from {low} to {high}."
+    ),
     "drawn_inputs": (
         "The values of {tensors:listed} are drawn at random. Ranges, and so overflow and error, "
         "need real inputs to be trusted."
@@ -38,6 +42,7 @@ SENTENCES = LEFT_OUT | {
     "drawn_after": "No reference runs {node}, so the nodes after it get drawn values.",
     "truth_stands_in": "The errors leave out the nodes that can't be built: the truth stands in for those.",
     "random_node": "{node} draws random numbers, so the layers were given the truth's.",
+    "amplifies_rounding": "fp32's own rounding moves {output} by {share:percent}. That much is not counted.",
     "nan_in_reference": "Some of the outputs' values are NaN, in the reference too.",
     # The converter.
     "complained": "TensorRT complained during conversion: {text}",

@@ -10,6 +10,7 @@ SENTENCES = {
     # What.
     "wrong_count": "{wrong} of {size} values are wrong; ",
     "worst_value": "at {place} expected {expected}, got {actual}",
+    "worst_place": "the worst is at {place}",
     "some_value": "the worst value is wrong",
     "times_tolerance": " ({ratio:.3g} times the tolerance)",
     "output_count": "the network has {actual} outputs, expected {expected}",

@@ -33,7 +33,7 @@ class BlockerSearch:
         self.findings: list[Finding] = []
         self._rounds, self._seconds_left = 0, _SEARCH_SECONDS
         # From the name of a tensor or of any node to the outermost node that it belongs to.
-        self._owners = graph.producers | {member.name: node for node in graph.nodes for member in (node, *node.inner)}
+        self._owners = graph.producers | graph.owners
 
     def cut_out(self, refusal: Refusal) -> bool:
         """Finds the nodes behind a refusal, and adds them to `cuts`. False if there is no use in trying again."""

@@ -32,6 +32,8 @@ from trtlab.store.scan import Scan
 from trtlab.store.table import read_table
 
 _MAX_ATTEMPTS = 4
+_GUIDING_VARIATIONS = 12
+_PROVING_VARIATIONS = 2
 _MARGIN = 2  # a cast aims at this share of the allowed error, as other inputs will give more
 
 
@@ -58,13 +60,15 @@ class Fixer:
         )  # before the long work
         limit = case.config["max_error"] or (MAX_ERRORS[self._precision] if self._precision else 0)
         mark = " ".join(_marks_of(self._request))
-        order: FixOrder | None = FixOrder(case, self._precision, limit / _MARGIN, frozenset(), frozenset(), mark)
+        order: FixOrder | None = FixOrder(
+            case, self._precision, limit / _MARGIN, frozenset(), frozenset(), mark, range(_GUIDING_VARIATIONS)
+        )
         # Each audit may show a node that needs a last resort, or fp32.
         for _ in range(_MAX_ATTEMPTS):
             if order is None:
                 break
             copy = self._changed(order, options, watch)
-            work = model_work(_request_for(copy, self.title, self._request), options, watch)
+            work = model_work(_request_for(copy, self.title, self._request, order), options, watch)
             issues = read_known(known, vocabulary_of_work(work))
             trial, failures = _audited(work, options, workers, issues, watch)
             order = _next_order(order, copy, failures)
@@ -130,17 +134,23 @@ def _change(services: WorkerServices, order: FixOrder) -> FixedCopy:
     return MODEL_FRONT_END.fix(order, services.tell)
 
 
-def _request_for(copy: FixedCopy, title: str, original: ModelRequest) -> ModelRequest:
+def _request_for(copy: FixedCopy, title: str, original: ModelRequest, order: FixOrder) -> ModelRequest:
     """The copy is held to the truth of the original's own audit, if that was another model."""
     case = original.case
     truth, file = (case.against, original.against_file) if case.against else (case.subject, original.file)
+    proof = {"variations": list(_unseen_variations(order))} if order.precision else {}
     case = replace(
         case,
         subject=Subject(Kind.MODEL, title, copy.model),
-        config=case.config | {"against": truth.name},
+        config=case.config | {"against": truth.name} | proof,
         against=truth,
     )
     return ModelRequest(case, None, file, original.scope.subjects[0], tuple(copy.changes))
+
+
+def _unseen_variations(order: FixOrder) -> range:
+    """A cast is proved on inputs that took no part in choosing it."""
+    return range(order.variations.stop, order.variations.stop + _PROVING_VARIATIONS)
 
 
 def _next_order(order: FixOrder, copy: FixedCopy, failures: list[Finding]) -> FixOrder | None:
@@ -156,4 +166,7 @@ def _next_order(order: FixOrder, copy: FixedCopy, failures: list[Finding]) -> Fi
     if blocked <= order.refused and not too_narrow and not drifts:
         return None
     target = order.target / _MARGIN if drifts else order.target
-    return replace(order, refused=order.refused | blocked, pinned=order.pinned | too_narrow, target=target)
+    seen = range(_unseen_variations(order).stop)
+    return replace(
+        order, refused=order.refused | blocked, pinned=order.pinned | too_narrow, target=target, variations=seen
+    )

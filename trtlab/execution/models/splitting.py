@@ -48,7 +48,7 @@ def _split(services: WorkerServices, case: Case) -> ModelParts:
         if case.is_model:  # its own case will say why
             return ModelParts()
         raise
-    return model.split(case)
+    return model.split(case, services.host().tensorrt)
 
 
 def judge_alone(task: Task) -> tuple[Outcome, Options]:

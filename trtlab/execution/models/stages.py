@@ -7,6 +7,7 @@ try, every tensor is set beside its truth as the layers are evaluated, and the v
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,26 +15,27 @@ from trtlab.core.case import Case
 from trtlab.core.dtypes import Feed
 from trtlab.core.endings import BuildFailed, InvalidCase, Rejected
 from trtlab.core.errors import UsageError
-from trtlab.core.facts import Fact, fact, quoted
+from trtlab.core.facts import Fact, Facts, fact, find, quoted
 from trtlab.core.findings import Finding, FindingKind, finding_of, verdict_of
 from trtlab.core.graph import Role
-from trtlab.core.limits import MAX_KEPT_MODEL_BYTES
 from trtlab.core.model import Point
 from trtlab.core.outcome import Accuracy, Attachments
 from trtlab.core.program import Program
 from trtlab.core.status import Stage
 from trtlab.core.task import Groundwork, Task
 from trtlab.execution.models.blockers import BlockerSearch
+from trtlab.execution.models.examples import example_of
+from trtlab.execution.models.faults import FaultSearch
 from trtlab.execution.stages import Stages, evaluated, require_shapes
 from trtlab.frontends.protocol import Tell
 from trtlab.frontends.registry import MODEL_FRONT_END
 from trtlab.judge.drift import MAX_ERRORS
 from trtlab.judge.judging import NoValues
-from trtlab.judge.models import summing_up
-from trtlab.judge.models.locating import FaultLocator, how_far_off
+from trtlab.judge.models import proof, summing_up
+from trtlab.judge.models.locating import how_far_off
 from trtlab.judge.models.nodes import findings_of_nodes, with_failures_to_run
-from trtlab.judge.models.subgraphs import edges_of, subgraphs_around
-from trtlab.judge.models.tracing import Trace, Tracer, truth_of
+from trtlab.judge.models.tracing import Trace, Tracer
+from trtlab.judge.outputs import Standard
 from trtlab.trt.host import EngineHost
 from trtlab.trt.network.branches import Branches
 from trtlab.trt.network.products import Workload
@@ -51,6 +53,8 @@ class ModelStages(Stages):
         self._traces: list[Trace] = []
         self._blockers: BlockerSearch | None = None
         self._has_verdict = False
+        self._standards: dict[tuple[str, bool], Standard] = {}
+        self._lacking: list[str] = []
 
     def prepare(self) -> None:
         """Opens the model, and leaves out of its program the nodes that are known to be broken."""
@@ -58,7 +62,7 @@ class ModelStages(Stages):
         self._tell("reading the model")
         parts, loss = self._parts, self._groundwork.loss
         self._model = model = self._front_end.open(self.task.case.subject.model or b"", self._tell)
-        alone = list(findings_of_nodes(self._groundwork.nodes, model.graph, parts.survey))
+        alone = findings_of_nodes(self._groundwork.nodes, model.graph, parts.survey)
         alone = with_failures_to_run(alone, model.size_findings(parts), bool(parts.usable))
         # The graph may make a node acceptable that is refused alone, so such a node is only a suspect.
         suspects = [finding for finding in alone if finding.kind in (FindingKind.REJECTED, FindingKind.BUILD_FAILED)]
@@ -80,8 +84,19 @@ class ModelStages(Stages):
             other = self._front_end.open(against.model or b"", self._tell) if against else None
         except InvalidCase as error:
             raise UsageError(f"{self.task.case.config['against']}: {error}") from None
-        self._tracer = Tracer(self._model, other, self._tell)
+        self._tracer = Tracer(self._model, other, self._standard_of, self._tell)
+        self._lacking = self._tracer.lacking_outputs
+        self._add_refusals()
         self._take_form(self._cuts)
+
+    def _add_refusals(self) -> None:
+        """A node that the reference can't run is left out, but TensorRT may say more plainly what is wrong with it."""
+        unsound = self._parts.survey.objections(self._parts.survey.best).keys()
+        refusal = self._refusal_without(self._cuts - unsound, builds=False) if unsound else None
+        for position, finding in enumerate(self._found):
+            if isinstance(refusal, Rejected) and finding.node in unsound and finding.node in refusal.by_node:
+                also = fact("refused_too", text=refusal.by_node[finding.node])
+                self._found[position] = replace(finding, facts=(*finding.facts, also))
 
     @property
     def _cuts(self) -> set[str]:
@@ -176,8 +191,8 @@ class ModelStages(Stages):
         if isinstance(outputs, NoValues):
             yield Finding(FindingKind.REJECTED, None, (fact("local_functions"), *outputs.verdict.facts))
             return
-        for name, drift in self._tracer.drifts(trace, network, outputs).items():
-            if drift != trace.outputs[name] and drift.exceeds(2 * trace.outputs[name].error + MAX_ERRORS["fp32"]):
+        for name, drift in self._tracer.drifts(trace, network, outputs, self._standard_of).items():
+            if drift != trace.outputs[name] and drift.exceeds(2 * trace.outputs[name].severity + MAX_ERRORS["fp32"]):
                 yield Finding(FindingKind.WRONG, None, (fact("local_functions"), fact("differs_expanded", output=name)))
 
     def execute(self) -> None:
@@ -189,7 +204,9 @@ class ModelStages(Stages):
             self._tell("running the engine")
             self._has_verdict = False
             for key, outputs in self._executed(served).items():
-                traces[key].engine_outputs = self._tracer.drifts(traces[key], self.network, outputs)
+                traces[key].engine_outputs = self._tracer.drifts(
+                    traces[key], self.network, outputs, self._engines_standard_of
+                )
                 if self.task.keep_arrays and traces[key] is self._traces[0]:
                     self.outcome = replace(self.outcome, attachments=replace(self.outcome.attachments, outputs=outputs))
             self._has_verdict = True
@@ -203,22 +220,26 @@ class ModelStages(Stages):
             self.outcome = replace(self.outcome, findings=tuple(found))
             return
         graph, parts, traces = self._model.graph, self._parts, self._traces
-        limits = {name: self._limit(name) for trace in traces for name in trace.outputs}
+        limits = {name: self._standard_of(name).limit for trace in traces for name in trace.outputs}
+        rounding = proof.rounding_shares(traces, limits)
         found += self._blockers.findings
-        found += list(self._of_traces(limits, found))
+        found += list(self._of_traces(found))
+        found += self._lacking_outputs()
         found += self._model.form_findings(parts)
         found += summing_up.overflowing_inputs(graph, parts.points, self.task.case.input_sets)
-        found += summing_up.of_the_truth(graph, parts.survey, traces)
+        found += summing_up.overflows_if_cast(graph, parts.survey, self._model.masks)
+        found += [*proof.of_the_truth(graph, parts, traces), *proof.lost_in_rounding(rounding)]
         found += list(summing_up.uncompared_outputs(graph, traces, found))
         findings = self._model.with_remedies(summing_up.ordered(found, graph), self.host.environment.edition)
         figures = summing_up.figures_of(graph, parts, traces, limits)
+        notes = [fact("amplifies_rounding", output=name, share=share) for name, share in rounding.items()]
         self.outcome = replace(
             self.outcome,
             verdict=verdict_of(findings, names_the_node=len(graph.named) > 1),
             findings=tuple(self._with_examples(findings) if self._groundwork.finds_examples else findings),
             figures=figures,
             accuracy=Accuracy(figures.error),
-            notes=tuple(dict.fromkeys([*self.outcome.notes, *self._notes_on_depth(bool(limits))])),
+            notes=tuple(dict.fromkeys([*self.outcome.notes, *notes, *self._notes_on_depth(bool(limits))])),
         )
 
     def _notes_on_depth(self, has_errors: bool) -> Iterator[Fact]:
@@ -229,31 +250,77 @@ class ModelStages(Stages):
         if self.outcome.depth != "run" and has_errors:
             yield fact("layers_only")
 
-    def _limit(self, output: str, has_tf32: bool = False) -> float:
-        """The error that an output may have: the user's, or else that of the coarsest type on the way to it."""
-        config = self.task.case.config
-        precisions = self._model.precisions(output, self._parts.survey, has_tf32 or config["precision"] == "tf32")
-        return (
-            config["max_error"] or max(MAX_ERRORS[precision] for precision in precisions)
-        ) * self.task.options.tolerance
+    def _standard_of(self, output: str, has_tf32: bool = False) -> Standard:
+        """An output may have the user's error, or else that of the coarsest type on the way to it."""
+        if (output, has_tf32) not in self._standards:
+            config, survey = self.task.case.config, self._parts.survey
+            precisions = self._model.precisions(output, survey, has_tf32 or config["precision"] == "tf32")
+            limit = config["max_error"] or max(MAX_ERRORS[precision] for precision in precisions)
+            self._standards[output, has_tf32] = Standard(
+                limit * self.task.options.tolerance, "int8" in precisions, self._model.has_classes(output)
+            )
+        return self._standards[output, has_tf32]
 
-    def _of_traces(self, limits: dict[str, float], earlier: list[Finding]) -> Iterator[Finding]:
-        blamed = {finding.node for finding in earlier if finding.node and finding.kind is FindingKind.WRONG}
-        points = self._parts.points
+    def _engines_standard_of(self, output: str) -> Standard:
+        return self._standard_of(output, self.host.forces_tf32)
+
+    def _lacking_outputs(self) -> Iterator[Finding]:
+        for name in self._lacking:
+            lacking = fact("output_lacking", output=name, against=self.task.case.config["against"])
+            yield Finding(FindingKind.WRONG, None, (lacking,))
+
+    def _of_traces(self, earlier: list[Finding]) -> Iterator[Finding]:
+        graph, points = self._model.graph, self._parts.points
+        wrong = [finding for finding in earlier if finding.node in graph.named and finding.kind is FindingKind.WRONG]
+        search = FaultSearch(graph, self._parts, self._standard_of, self._trace_without)
         for trace in self._traces:
-            yield from trace.findings
-            where = (fact("at_point", point=str(points[trace.place])),) if len(points) > 1 else ()
-            for finding in FaultLocator(self._model.graph, self._parts.survey, trace, limits, blamed).findings():
-                may_differ = finding.kind is FindingKind.WRONG and self.task.case.against is not None
-                yield replace(
-                    finding, facts=where + finding.facts, remedies=(fact("models_may_differ"),) if may_differ else ()
-                )
+            point = points[trace.place]
+            where = (fact("at_point", point=str(point)),) if len(points) > 1 else ()
+            for finding in search.findings(trace, wrong):
+                facts = finding.facts if find(finding.facts, "at_point") else where + finding.facts
+                yield replace(finding, facts=facts, remedies=finding.remedies or self._against_remedies(finding, point))
             for name, drift in trace.engine_outputs.items():
-                limit = self._limit(name, self.host.forces_tf32)
+                limit = self._engines_standard_of(name).limit
                 if drift.exceeds(limit) and not trace.outputs[name].exceeds(limit):
                     yield Finding(
-                        FindingKind.DRIFT, None, (*where, how_far_off(name, drift, limit), fact("engine_only"))
+                        FindingKind.DRIFT, None, (*where, *how_far_off(name, drift, limit), fact("engine_only"))
                     )
+
+    def _against_remedies(self, finding: Finding, point: Point) -> Facts:
+        """What a difference from another model calls for, where that is not what the kind does."""
+        if self.task.case.against is None or finding.place is None:
+            return ()
+        if finding.kind is FindingKind.WRONG:
+            return (fact("models_may_differ"),)
+        for name in self._model.graph.named[finding.node or ""].inputs:
+            fed, given = point.feed.get(name), point.given.get(name)
+            if finding.kind is not FindingKind.DRIFT or fed is None or given is None:
+                continue
+            if fed.itemsize == 2 and (fed.astype(np.float32) != given.astype(np.float32)).any():
+                return (fact("input_in_fp32", tensor=name, dtype=fed.dtype.name),)
+        return ()
+
+    def _trace_without(self, nodes: set[str], trace: Trace) -> bool:
+        point, graph = self._parts.points[trace.place], self._model.graph
+        if (program := self._model.program(self._parts, self._cuts | nodes)) is None:
+            return True
+        try:
+            network = self._converted(program).network
+        except Rejected:
+            return False
+        if (feed := self._tracer.feed(point, network)) is None:
+            return False
+        self._tracer.follow(point, trace, network, lambda observer: evaluated(network, feed, [observer]))
+        # What leads into a node with lost accuracy has been weighed in blaming that node.
+        exact = {name for node in nodes if not self._is_wrong_alone(node) for name in graph.named[node].sources}
+        for name in exact.difference(graph.outputs):
+            trace.outputs.pop(name, None)
+        return True
+
+    def _is_wrong_alone(self, node: str) -> bool:
+        owners = self._model.graph.owners
+        wrong = (finding.node for finding in self._found if finding.kind is FindingKind.WRONG)
+        return any(name in owners and owners[name].name == node for name in wrong)
 
     def _with_examples(self, findings: list[Finding]) -> list[Finding]:
         """Gives a subgraph to each fault that following the tensors found, and that its node alone does not show."""
@@ -263,32 +330,16 @@ class ModelStages(Stages):
             for finding in findings
             if finding.is_fault and finding.place is not None and finding.node not in failing_alone
         ]
-        examples = {finding.node: self._example_of(finding) for finding in unshown[:_MAX_EXAMPLES]}
+        examples = {
+            finding.node: example_of(
+                finding, self._model, self.task.case, self._parts, partial(self._shows, finding), self._tell
+            )
+            for finding in unshown[:_MAX_EXAMPLES]
+        }
         return [replace(finding, example=examples.get(finding.node)) for finding in findings]
 
-    def _example_of(self, finding: Finding) -> Case | None:
-        """The smallest subgraph around a finding's node that fails too, on the values that reach it."""
-        assert finding.node and finding.place is not None
-        model, survey, whole = self._model, self._parts.survey, self.task.case
-        subgraphs = subgraphs_around(model.graph, model.graph.named[finding.node])
-        needed = {name for nodes in subgraphs for name in edges_of(nodes)[0]}
-        truths = truth_of(model, self._parts.points[finding.place], needed, self._tell)
-        for nodes in subgraphs:
-            reads, gives = edges_of(nodes)
-            dtypes = {name: dtype for name in reads + gives if (dtype := model.dtype_of(name, survey)) is not None}
-            if not (truths.keys() >= set(reads) and dtypes.keys() >= {*reads, *gives}):
-                continue
-            with np.errstate(over="ignore"):
-                values = {name: truths[name].astype(dtypes[name]) for name in reads}
-            serialized, feed = model.cut_out(nodes, {name: dtypes[name] for name in gives}, values)
-            config = whole.config | {"dims": None, "against": None, "input_sets": 1}
-            example = Case(replace(whole.subject, model=serialized), config, input_sets=(feed,))
-            if feed and example.data_bytes <= MAX_KEPT_MODEL_BYTES and self._shows(example, finding):
-                return example
-        return None
-
-    def _shows(self, example: Case, finding: Finding) -> bool:
-        parts = self._front_end.open(example.subject.model or b"", self._tell).split(example)
+    def _shows(self, finding: Finding, example: Case) -> bool:
+        parts = self._front_end.open(example.subject.model or b"", self._tell).split(example, self.host.tensorrt)
         task = Task(
             example, replace(self.task.options, depth="convert"), self.task.front_end, groundwork=Groundwork(parts)
         )

@@ -20,7 +20,7 @@ from trtlab.frontends.onnx.commands import model_files
 from trtlab.frontends.onnx.conformance import conformance_cases
 from trtlab.frontends.onnx.graph import dims_of
 from trtlab.frontends.onnx.model import MODEL_SETTINGS, model_config, model_programs
-from trtlab.frontends.onnx.models import reading
+from trtlab.frontends.onnx.models import reading, sharing
 from trtlab.frontends.onnx.models.keywords import op_keywords
 from trtlab.frontends.onnx.models.lifting import is_cut_out_node
 from trtlab.frontends.onnx.operators.from_schema import make_op
@@ -104,4 +104,7 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
     model_config = staticmethod(model_config)
     check_case = staticmethod(reading.check_case)
     is_cut_out_node = staticmethod(is_cut_out_node)
+    public_config = staticmethod(sharing.public_config)
+    without_remarks = staticmethod(sharing.without_remarks)
+    with_drawn_data = staticmethod(sharing.with_drawn_data)
     mark_of = staticmethod(reading.mark_of)

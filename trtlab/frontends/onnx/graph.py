@@ -102,6 +102,12 @@ def runtime_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
+def overridable_weights(model: onnx.ModelProto) -> set[str]:
+    """The weights that are only an input's default. Before IR version 4, all had to be listed as inputs."""
+    inputs = {value.name for value in model.graph.input} if model.ir_version >= 4 else set()
+    return {tensor.name for tensor in model.graph.initializer if tensor.name in inputs}
+
+
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     """A node's numbers and strings, as JSON data."""
 

@@ -83,7 +83,18 @@ class _Runner:
         allowed = (np.ndarray, np.generic, list) if self._gives_sequences else (np.ndarray, np.generic)
         if not all(isinstance(output, allowed) for output in outputs):
             raise _Refused("an output is not a tensor")
-        return [np.asarray(output) if isinstance(output, np.generic) else output for output in outputs]
+        outputs = [np.asarray(output) if isinstance(output, np.generic) else output for output in outputs]
+        if isinstance(self._runner, onnxruntime.InferenceSession):
+            return list(map(_in_its_type, outputs, self._runner.get_outputs()))
+        return outputs
+
+
+def _in_its_type(output: Any, declared: Any) -> Any:
+    """ONNX Runtime gives fp8 as bytes."""
+    if not declared.type.startswith("tensor(float8"):
+        return output
+    code = onnx.TensorProto.DataType.Value(declared.type.removeprefix("tensor(").removesuffix(")").upper())
+    return output.view(onnx.helper.tensor_dtype_to_np_dtype(code))
 
 
 def _widened(feed: Feed) -> Feed:

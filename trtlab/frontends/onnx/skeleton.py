@@ -5,16 +5,22 @@ import math
 import onnx
 from onnx import helper
 
-from trtlab.frontends.onnx.graph import IR_VERSION, all_graphs, runtime_inputs
+from trtlab.frontends.onnx.graph import IR_VERSION, all_graphs, dims_of, overridable_weights, runtime_inputs
 from trtlab.frontends.onnx.inference import with_explicit_defaults
 
 _LONGEST_SETTING = 1024  # inference reads the values of shapes and axes
 
 
+def is_a_setting(tensor: onnx.TensorProto) -> bool:
+    """Whether a weight is small enough that shapes may follow from its values."""
+    return math.prod(tensor.dims) <= _LONGEST_SETTING
+
+
 def inferred_skeleton(model: onnx.ModelProto) -> onnx.GraphProto:
     """The graph with large weights as inputs, and with what ONNX infers in place of what the file says."""
     graph = model.graph
-    small = [tensor for tensor in graph.initializer if math.prod(tensor.dims) <= _LONGEST_SETTING]
+    defaults = overridable_weights(model)
+    small = [tensor for tensor in graph.initializer if is_a_setting(tensor) and tensor.name not in defaults]
     weights = {tensor.name: tensor for tensor in graph.initializer}
     inputs = runtime_inputs(graph)
     inputs += [helper.make_tensor_value_info(name, tensor.data_type, tensor.dims) for name, tensor in weights.items()]
@@ -35,3 +41,13 @@ def declared_values(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
     ]
     values = (*weights, *graph.output, *graph.input, *graph.value_info)
     return {value.name: value for value in values if value.type.WhichOneof("value")}
+
+
+def unequal_ranks(node: onnx.NodeProto) -> list[int]:
+    """For an If of an inferred graph, the ranks of the first output on which its branches differ."""
+    branches = [attribute.g for attribute in node.attribute if attribute.HasField("g")] if node.op_type == "If" else []
+    for outputs in zip(*(branch.output for branch in branches), strict=False):
+        ranks = {len(dims) for value in outputs if (dims := dims_of(value)) is not None}
+        if len(ranks) > 1:
+            return sorted(ranks)
+    return []

@@ -10,7 +10,7 @@ from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import first_line
 from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
-from trtlab.frontends.onnx.graph import all_graphs, all_nodes, bodies, sources_of
+from trtlab.frontends.onnx.graph import all_graphs, all_nodes, bodies, runtime_inputs, sources_of
 from trtlab.frontends.onnx.inference import opset_of
 
 
@@ -106,30 +106,35 @@ def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
 def flaws_of(model: onnx.ModelProto) -> list[Finding]:
     """The flaws of a tidied model: values that come from nowhere or twice, and nodes that don't fit their operator."""
     graph = model.graph
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = onnx.IR_VERSION
-    context.opset_imports = {entry.domain: entry.version for entry in model.opset_import} | {"": opset_of(model)}
+    opset = opset_of(model)
     defined = {value.name for value in (*graph.input, *graph.initializer)}
     defined |= {sparse.values.name for sparse in graph.sparse_initializer}
     produced = {name for node in graph.node for name in node.output}
-    flaws: list[tuple[str | None, Fact]] = []
+    flaws: list[tuple[str | None, *tuple[Fact, ...]]] = []
     for node in graph.node:
         for name in (name for name in sources_of(node) if name not in defined):
             flaws.append((node.name, fact("circular_input" if name in produced else "dangling_input", tensor=name)))
         flaws += [(node.name, fact("repeated_output", tensor=name)) for name in node.output if name in defined]
         defined.update(filter(None, node.output))
-        if complaint := _complaint(node, context):
-            flaws.append((node.name, quoted(complaint)))
+        if complaint := complaint_about(node, opset):
+            later = range(opset + 1, onnx.defs.onnx_opset_version() + 1)
+            needed = next((version for version in later if not complaint_about(node, version)), None)
+            if needed:
+                flaws.append((node.name, fact("needs_opset", needed=needed, opset=opset), quoted(complaint)))
+            else:
+                flaws.append((node.name, quoted(complaint)))
     missing = (value.name for value in graph.output if value.name not in defined)
     flaws += [(None, fact("missing_output", tensor=name)) for name in missing]
-    return [Finding(FindingKind.MALFORMED, node, (flaw,)) for node, flaw in flaws]
+    return [Finding(FindingKind.MALFORMED, flaw[0], flaw[1:]) for flaw in flaws]
 
 
-def _complaint(node: onnx.NodeProto, context: onnx.checker.C.CheckerContext) -> str:
+def complaint_about(node: onnx.NodeProto, opset: int) -> str:
     """An operator that ONNX lacks, or an attribute for TensorRT, may still suit the parser."""
     is_for_tensorrt = any(attribute.name.startswith("TRT_") for attribute in node.attribute)
     if node.domain or not onnx.defs.has(node.op_type) or is_for_tensorrt or any(bodies(node)):
         return ""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
     try:
         onnx.checker.check_node(node, context)
     except onnx.checker.ValidationError as error:
@@ -138,15 +143,23 @@ def _complaint(node: onnx.NodeProto, context: onnx.checker.C.CheckerContext) -> 
 
 
 def prune(graph: onnx.GraphProto) -> None:
-    """Drop the nodes and weights that no output needs. The nodes must be sorted."""
+    """Drop the nodes and weights that no output needs, but for the defaults of inputs. The nodes must be sorted."""
     needed = {value.name for value in graph.output}
     for position in reversed(range(len(graph.node))):
         if needed.intersection(graph.node[position].output):
             needed.update(sources_of(graph.node[position]))
         else:
             del graph.node[position]
-    unused = {tensor.name for tensor in graph.initializer} - needed
-    for values in (graph.initializer, graph.input):  # old models list their weights among the inputs too
-        for position in reversed(range(len(values))):
-            if values[position].name in unused:
-                del values[position]
+    needed.update(value.name for value in graph.input)
+    for position in reversed(range(len(graph.initializer))):
+        if graph.initializer[position].name not in needed:
+            del graph.initializer[position]
+
+
+def unlist_weights(model: onnx.ModelProto) -> None:
+    """Bring a model to IR version 4, from which on a weight that is listed as an input would be no constant."""
+    if model.ir_version < 4:
+        inputs = onnx.GraphProto(input=runtime_inputs(model.graph))
+        del model.graph.input[:]
+        model.graph.input.extend(inputs.input)
+        model.ir_version = 4

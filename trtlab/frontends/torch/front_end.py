@@ -1,5 +1,6 @@
 """PyTorch as a front end. It imports PyTorch only once a case or a function without a grid is asked for."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +30,8 @@ from trtlab.trt.edition import TensorRT
 
 _PREFIXES = ("torch.nn.functional.", "torch.Tensor.", "torch.", "F.")
 _MAX_KEPT_SOURCE = 40_000  # characters of a script that a run keeps for a case
+
+_SPELT_TENSOR = re.compile(r"= torch\.(tensor|frombuffer)\(")
 
 
 @cache
@@ -146,6 +149,10 @@ class TorchFrontEnd(FrontEnd):
             raise
         notes = _notes_on(self._registered, conversion.evidence.get("aten_ops", []))
         return replace(conversion, evidence=self._with_places(conversion.evidence) | kept, notes=notes)
+
+    def holds_weights(self, evidence: Mapping[str, Any]) -> bool:
+        # A graph that could not be printed may hold anything.
+        return "traced" not in evidence or _SPELT_TENSOR.search(evidence["traced"]) is not None
 
     def _with_places(self, evidence: dict[str, Any]) -> dict[str, Any]:
         places = {name_of(registration.function): registration.place for registration in self._registered}

@@ -1,10 +1,11 @@
 """Where a wrong output starts, from the drift of every tensor at one point."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from trtlab.core.dtypes import FLOAT16
-from trtlab.core.facts import Fact, fact
-from trtlab.core.findings import FP16_MAX, FP16_MIN, HEADROOM, Finding, FindingKind
+from trtlab.core.facts import Fact, Facts, fact
+from trtlab.core.findings import FP16_MAX, FP16_MIN, HEADROOM, PRECISION_FAULTS, Finding, FindingKind
 from trtlab.core.graph import NodeGraph, Role
 from trtlab.core.model import Survey
 from trtlab.judge.drift import Drift
@@ -95,7 +96,7 @@ class FaultLocator:
         while pending:
             tensor = pending.pop()
             drift = self._drifts.get(tensor)
-            if tensor in self._failing or (drift and drift.is_finite and drift.error > limit):
+            if tensor in self._failing or (drift and drift.is_finite and drift.severity > limit):
                 return True
             if drift is None or not drift.is_finite or tensor == name:
                 following = {output for node in self._readers.get(tensor, ()) for output in node.outputs} - seen
@@ -129,9 +130,9 @@ class FaultLocator:
         # Larger values become zero by cancelling.
         return found if found and self._in_fp16(found) and self._drifts[found].flushed_peak < FP16_MIN else None
 
-    def _underflow(self, name: str, effect: Fact) -> Finding:
+    def _underflow(self, name: str, *effect: Fact) -> Finding:
         drift, dtype = self._drifts[name], self._survey.tensors[name].dtype.name
-        return self._finding(FindingKind.UNDERFLOW, name, fact("flushed", share=drift.flushed, dtype=dtype), effect)
+        return self._finding(FindingKind.UNDERFLOW, name, fact("flushed", share=drift.flushed, dtype=dtype), *effect)
 
     def _behind(self, output: str, before: set[str]) -> Finding:
         """Walks back from a failing output, always to the input that is furthest off."""
@@ -142,7 +143,7 @@ class FaultLocator:
         overflowing = self._overflowing(before)
         if not drift.is_finite and overflowing:
             return Finding(
-                FindingKind.OVERFLOW, overflowing[0], (fact("constant_overflows"), effect), place=self._trace.place
+                FindingKind.OVERFLOW, overflowing[0], (fact("constant_overflows"), *effect), place=self._trace.place
             )
         steps, name = [], output
         while name in self._drifts and name in self._producers:
@@ -150,21 +151,46 @@ class FaultLocator:
             steps.append((name, self._error(worst), self._error(name)))
             name = worst
         if not any(end > limit / 2 for _, _, end in steps):
-            return Finding(FindingKind.DRIFT, None, (effect,))
+            return Finding(FindingKind.DRIFT, None, effect)
         lasting = steps[: next((at for at, (_, _, end) in enumerate(steps) if end <= limit / 2), len(steps))]
         jumps = [step for step in lasting if step[2] >= _JUMP * step[1] and step[2] > limit]
         name, start, end = jumps[-1] if jumps else max(steps, key=lambda step: step[2] - step[1])
         if flushed := self._first_flushed(name):
-            return self._underflow(flushed, effect)
+            return self._underflow(flushed, *effect)
+        drift = self._drifts[name]
+        if drift.part and drift.part_error > drift.error:  # told in the part's own terms
+            start, end = start * drift.part.error / drift.part_error, drift.part.error
         story = fact("error_jumps" if jumps else "error_builds_up", start=start, end=end)
         has_halves = any(seen.dtype.itemsize == 2 for tensor in before if (seen := self._survey.tensors.get(tensor)))
-        return self._finding(FindingKind.DRIFT if has_halves or not jumps else FindingKind.WRONG, name, story, effect)
+        return self._finding(FindingKind.DRIFT if has_halves or not jumps else FindingKind.WRONG, name, story, *effect)
 
     def _error(self, name: str) -> float:
         return self._drifts.get(name, Drift()).severity
 
 
-def how_far_off(output: str, drift: Drift, limit: float) -> Fact:
-    if drift.is_finite:
-        return fact("output_off", output=output, error=drift.error, limit=limit)
-    return fact("output_not_finite", output=output)
+def how_far_off(output: str, drift: Drift, limit: float) -> Facts:
+    if not drift.is_finite:
+        return (fact("output_not_finite", output=output),)
+    winners = (fact("winners_change", count=drift.changed_winners),) if drift.changed_winners else ()
+    if drift.part and drift.error <= limit:
+        return fact("part_off", output=output, **asdict(drift.part)), *winners
+    return fact("output_off", output=output, error=drift.error, limit=limit), *winners
+
+
+def nodes_to_stand_in_for(finding: Finding, graph: NodeGraph, survey: Survey, trace: Trace) -> set[str]:
+    """A faulty node, and those after it that read values which fp16 can't hold, since they share its fault."""
+    first = graph.owners[finding.node or ""]
+    if finding.kind not in PRECISION_FAULTS:
+        return {first.name}
+
+    def is_beyond_fp16(name: str) -> bool:
+        drift, seen = trace.tensors.get(name), survey.tensors.get(name)
+        if not (drift and seen and seen.dtype == FLOAT16):
+            return False
+        return drift.peak > FP16_MAX or (drift.flushed > 0 and drift.flushed_peak < FP16_MIN)
+
+    nodes = [first]
+    for node in nodes:  # the list grows as it is read
+        for name in filter(is_beyond_fp16, node.outputs):
+            nodes += [reader for reader in graph.readers.get(name, ()) if reader not in nodes]
+    return {node.name for node in nodes}

@@ -10,7 +10,17 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import Reason, Status
 
 
-def findings_of_nodes(outcomes: Sequence[Outcome], graph: NodeGraph, survey: Survey) -> Iterator[Finding]:
+def findings_of_nodes(outcomes: Sequence[Outcome], graph: NodeGraph, survey: Survey) -> list[Finding]:
+    """A loop or branch is not blamed for a wrong node within it."""
+    found = list(_each_alone(outcomes, graph, survey))
+    wrong = {finding.node for finding in found if finding.kind is FindingKind.WRONG}
+    holding = {
+        name for name in wrong if name in graph.named and any(node.name in wrong for node in graph.named[name].inner)
+    }
+    return [finding for finding in found if finding.node not in holding]
+
+
+def _each_alone(outcomes: Sequence[Outcome], graph: NodeGraph, survey: Survey) -> Iterator[Finding]:
     """What a node makes of NaN or infinity is left to the trace, which knows where they come from."""
     spoilt = {name for name, seen in survey.tensors.items() if not seen.is_finite}
     given_non_finite = {node.name for node in graph.nodes if spoilt.intersection(node.inputs)}

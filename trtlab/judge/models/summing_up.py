@@ -1,15 +1,17 @@
 """From all that was seen of a model to one finding for each node, and the figures."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from trtlab.core.dtypes import Feed, is_float, peak_of
-from trtlab.core.facts import fact, quoted
-from trtlab.core.findings import WARNINGS, Finding, FindingKind, ModelFigures, OutputError, Reading, gravity
+from trtlab.core.facts import fact
+from trtlab.core.findings import FP16_MAX, WARNINGS, Finding, FindingKind, ModelFigures, OutputError, Reading, gravity
 from trtlab.core.graph import NodeGraph, Role
 from trtlab.core.model import ModelParts, Point, Survey
+from trtlab.judge.drift import Drift
 from trtlab.judge.models.tracing import Trace
 
 # The remedy that a fact calls for, whatever the node.
@@ -23,12 +25,18 @@ _REMEDIES = {
     "rest_unbuilt": "mend_blockers",
     "never_finite": "give_real_inputs",
     "all_zero": "give_real_inputs",
+    "mostly_hidden": "give_real_inputs",
+    "constant_output": "give_real_inputs",
+    "lost_in_rounding": "give_real_inputs",
+    "output_lacking": "export_all_outputs",
+    "more_behind": "mend_faults",
+    "would_overflow": "cast_with_care",
 }
 _WITHOUT_A_NODE = {FindingKind.DRIFT: "compare_weights", FindingKind.BUILD_FAILED: "try_another_tensorrt"}
 
 
 def overflowing_inputs(graph: NodeGraph, points: list[Point], sets: Sequence[Feed]) -> Iterator[Finding]:
-    """The truth gets them rounded too, so it can't show this."""
+    """A model that is its own truth gets them rounded too, so that can't show this."""
     for point, given in zip(points, sets, strict=False):
         for name in (name for name in given if is_float(point.feed[name].dtype)):
             if (np.isinf(point.feed[name]) & np.isfinite(given[name])).any():
@@ -37,32 +45,6 @@ def overflowing_inputs(graph: NodeGraph, points: list[Point], sets: Sequence[Fee
                 yield Finding(
                     FindingKind.OVERFLOW, reader, (fact("input_overflows", point=point.name, tensor=name, **sizes),)
                 )
-
-
-def of_the_truth(graph: NodeGraph, survey: Survey, traces: list[Trace]) -> Iterator[Finding]:
-    """Findings for where the truth itself is missing, or tells little."""
-    for place, failures in enumerate(survey.failures):
-        for node in (node for node in failures if node not in survey.objections(place)):
-            yield Finding(FindingKind.UNCHECKED, node, (fact("no_truth"), quoted(failures[node])))
-    floats = [(name, truth) for trace in traces for name, truth in trace.expected.items() if is_float(truth.dtype)]
-    for name, truth in floats:
-        if truth.size and not np.isfinite(truth).any():
-            yield Finding(FindingKind.UNCHECKED, None, (fact("never_finite", output=name),))
-        elif np.isnan(truth).any():
-            holding = {
-                tensor for tensor in graph.upstream([name]) & survey.tensors.keys() if survey.tensors[tensor].has_nan
-            }
-            first = next((node.name for node in graph.giving(holding)), None)
-            yield Finding(FindingKind.NAN_IN_TRUTH, first, (fact("nan_in_truth", output=name),))
-    if traces and all(_is_all_zero(trace, len(set(graph.outputs))) for trace in traces):
-        yield Finding(FindingKind.UNCHECKED, None, (fact("all_zero"),))
-
-
-def _is_all_zero(trace: Trace, output_count: int) -> bool:
-    empty = [
-        truth for truth in trace.expected.values() if not truth.size or (is_float(truth.dtype) and not truth.any())
-    ]
-    return len(empty) >= output_count
 
 
 def uncompared_outputs(graph: NodeGraph, traces: list[Trace], found: list[Finding]) -> Iterator[Finding]:
@@ -98,8 +80,35 @@ def figures_of(graph: NodeGraph, parts: ModelParts, traces: list[Trace], limits:
     outputs = []
     for name in dict.fromkeys(name for name in graph.outputs if name in limits):
         drifts = [own[name] for trace in traces for own in (trace.outputs, trace.engine_outputs) if name in own]
-        outputs.append(OutputError(name, max(drift.severity for drift in drifts), limits[name]))
+        outputs.append(_with_winners(_output_error(name, drifts, limits[name]), traces))
     return ModelFigures(tuple(outputs), tuple(_readings(graph, parts.survey, traces)), tuple(map(str, parts.points)))
+
+
+def _output_error(name: str, drifts: list[Drift], limit: float) -> OutputError:
+    error = max(drift.error if drift.is_finite else np.inf for drift in drifts)
+    part = max(drifts, key=lambda drift: drift.part_error).part
+    return OutputError(name, error, limit, part.error, part.limit) if part else OutputError(name, error, limit)
+
+
+def _with_winners(output: OutputError, traces: list[Trace]) -> OutputError:
+    changed = rows = 0
+    for trace in traces:
+        drift = trace.engine_outputs.get(output.name) or trace.outputs.get(output.name)
+        if drift and drift.changed_winners is not None and output.name in trace.expected:
+            changed += drift.changed_winners
+            rows += math.prod(trace.expected[output.name].shape[:-1])
+    return replace(output, changed_winners=changed, rows=rows) if rows else output
+
+
+def overflows_if_cast(graph: NodeGraph, survey: Survey, masks: set[str]) -> Iterator[Finding]:
+    """For a model that is all fp32, the first node whose values fp16 could not hold."""
+    if any(seen.dtype.itemsize == 2 and is_float(seen.dtype) for seen in survey.tensors.values()):
+        return
+    peaks = {name: survey.tensors[name].peak for name in (graph.data - masks) & survey.tensors.keys()}
+    large = {name for name, peak in peaks.items() if peak > FP16_MAX}
+    for node in graph.giving(large)[:1]:
+        peak = max(peaks[name] for name in large.intersection(node.outputs))
+        yield Finding(FindingKind.HEADROOM, node.name, (fact("would_overflow", peak=peak),))
 
 
 def _readings(graph: NodeGraph, survey: Survey, traces: list[Trace]) -> Iterator[Reading]:
@@ -107,6 +116,6 @@ def _readings(graph: NodeGraph, survey: Survey, traces: list[Trace]) -> Iterator
         for name in node.outputs[:1]:
             drifts = [trace.tensors[name] for trace in traces if name in trace.tensors]
             if (seen := survey.tensors.get(name)) and is_float(seen.dtype) and (drifts or not traces):
-                error = max((drift.severity for drift in drifts), default=None)
+                error = max((drift.error if drift.is_finite else np.inf for drift in drifts), default=None)
                 peak = max((drift.peak for drift in drifts), default=seen.peak)
                 yield Reading(node.name, node.op, seen.dtype.name, error, peak, node.role is Role.MOVES)

@@ -10,12 +10,17 @@ from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.core.model import Model, Point
 from trtlab.core.network import Layer, Network
-from trtlab.core.status import Status
+from trtlab.core.status import Reason, Status
 from trtlab.judge.drift import Drift, drift_of
 from trtlab.judge.judging import NoValues
+from trtlab.judge.outputs import Standard, output_drift
 
 Evaluate = Callable[[Callable[[Layer, list[Array]], None]], list[Array] | NoValues]
 """Computes a network's outputs, and shows the given observer each layer's values on the way."""
+
+
+_LOST_BITS = (2, 3)  # two runs, since in a small output one may move nothing by chance
+_NOISE_MARGIN = 2
 
 
 @dataclass
@@ -28,18 +33,24 @@ class Trace:
     outputs: dict[str, Drift] = field(default_factory=dict)
     engine_outputs: dict[str, Drift] = field(default_factory=dict)  # at depth run
     expected: dict[str, Array] = field(default_factory=dict)  # the truth of the network's outputs, by name
+    actual: dict[str, Array] = field(default_factory=dict)  # the outputs that are off, by their names in the model
+    noise: dict[str, Array] = field(default_factory=dict)  # how far fp32's rounding moves them, where that was measured
     findings: list[Finding] = field(default_factory=list)
+    part_standard: Standard | None = None  # if set, inner tensors are measured by their parts too
 
 
 class Tracer:
     """Sets a model's network beside its truth, which is the model itself in fp32 or else `against`."""
 
-    def __init__(self, model: Model, against: Model | None, tell: Callable[[str], None]) -> None:
-        self._model, self._truth, self._tell = model, against or model, tell
+    def __init__(
+        self, model: Model, against: Model | None, standard_of: Callable[[str], Standard], tell: Callable[[str], None]
+    ) -> None:
+        self._model, self._truth, self._standard_of, self._tell = model, against or model, standard_of, tell
         own, other = model.graph, self._truth.graph
         # Outputs go by name where the truth has them all, and otherwise by position.
         partners = own.outputs if set(own.outputs) <= set(other.outputs) else other.outputs
         self._pairs = dict(zip(own.outputs, partners, strict=True))
+        self.lacking_outputs = [name for name in dict.fromkeys(other.outputs) if name not in partners]
         # Inside, the other model is the truth only where it has a tensor of the same name and operator.
         ops = {name: node.op for name, node in other.producers.items()}
         shared = {name for name, node in own.producers.items() if ops.get(name) == node.op}
@@ -50,7 +61,10 @@ class Tracer:
     def feed(self, point: Point, network: Network) -> Feed | None:
         """The network's inputs, with the truth in place of each node that was cut out. None if that has no value."""
         infos = {network.tensors[index].name: network.tensors[index] for index in network.inputs}
-        feed = point.feed | truth_of(self._model, point, infos.keys() - point.feed.keys(), self._tell)
+        stand_ins = infos.keys() - point.feed.keys()
+        shared = stand_ins & self._followed if self._is_related else set()
+        feed = point.feed | truth_of(self._truth, point, {self._pairs.get(name, name) for name in shared}, self._tell)
+        feed |= truth_of(self._model, point, stand_ins - feed.keys(), self._tell)
         if infos.keys() - feed.keys():
             return None
         with np.errstate(over="ignore"):
@@ -68,12 +82,14 @@ class Tracer:
                     self._tell(f"following the tensors at {point}: {len(trace.tensors):,} so far")
                     if wanted.size != actual.size or (wanted.shape != actual.shape and wanted.size > 1):
                         trace.misshapen[name] = fact("other_shape", actual=actual.shape, expected=wanted.shape)
+                    elif trace.part_standard and name not in self._masks:
+                        trace.tensors[name] = output_drift(wanted.reshape(actual.shape), actual, trace.part_standard)
                     else:
                         trace.tensors[name] = drift_of(wanted, actual, name in self._masks)
 
         outputs, where = evaluate(observe), fact("at_point", point=str(point))
         if isinstance(outputs, NoValues):
-            trace.findings.append(self._ending(outputs, where, trace))
+            trace.findings.append(self._ending(outputs, point, trace))
             return []
         for info, actual in zip(network.output_infos, outputs, strict=True):
             name = self.name_in_model(info.name)
@@ -82,34 +98,76 @@ class Tracer:
                     trace.outputs[name] = trace.tensors[name]  # it leads into a node that was cut out
             elif isinstance(value := truth.value(self._pairs[name]), np.ndarray):
                 trace.expected[info.name] = value
-                _compare(name, value, actual, trace)
+                self._compare(name, value, actual, trace)
             else:
                 why = quoted(next(iter(truth.failures.values()), "nothing computes it"))
                 trace.findings.append(
                     Finding(FindingKind.UNCHECKED, None, (where, fact("no_truth_of_output", output=name), why))
                 )
+        if trace.actual:
+            self._discount_rounding(point, trace)
         return outputs
+
+    def _compare(self, name: str, wanted: Array, actual: Array, trace: Trace) -> None:
+        if wanted.shape != actual.shape:
+            trace.misshapen[name] = fact("other_shape", actual=actual.shape, expected=wanted.shape)
+        elif not (is_float(wanted.dtype) and is_float(actual.dtype)) and wanted.dtype != actual.dtype:
+            trace.misshapen[name] = fact("other_type", actual=actual.dtype.name, expected=wanted.dtype.name)
+        if name in trace.misshapen:
+            trace.outputs[name] = Drift(np.inf)
+            return
+        standard = self._standard_of(name)
+        trace.outputs[name] = drift = output_drift(wanted, actual, standard)
+        if drift.is_finite and drift.exceeds(standard.limit):
+            trace.actual[name] = actual
+
+    def _discount_rounding(self, point: Point, trace: Trace) -> None:
+        """An error counts against TensorRT only beyond what the model makes of fp32's rounding by itself."""
+        expected = {self.name_in_model(name): value for name, value in trace.expected.items()}
+        trace.noise = {name: np.zeros(actual.shape) for name, actual in trace.actual.items()}
+        for lost_bits in _LOST_BITS:
+            self._tell(f"measuring what rounding does at {point}")
+            rough = self._truth.truth(point, lost_bits)
+            for name, noise in trace.noise.items():
+                if isinstance(moved := rough.value(self._pairs[name]), np.ndarray) and moved.shape == noise.shape:
+                    with np.errstate(invalid="ignore"):
+                        distances = np.abs(moved.astype(np.float64) - expected[name].astype(np.float64))
+                    np.fmax(noise, _NOISE_MARGIN * distances, out=noise)
+        for name, actual in trace.actual.items():
+            trace.outputs[name] = output_drift(expected[name], actual, self._standard_of(name), trace.noise[name])
+        trace.actual.clear()
 
     def name_in_model(self, output: str) -> str:
         """An output that is also an input has a suffix in the network."""
         return output if output in self._model.graph.producers else output.removesuffix("/output")
 
-    def drifts(self, trace: Trace, network: Network, outputs: list[Array]) -> dict[str, Drift]:
+    def drifts(
+        self, trace: Trace, network: Network, outputs: list[Array], standard_of: Callable[[str], Standard]
+    ) -> dict[str, Drift]:
         """The drift of other values of the outputs at a traced point, such as an engine's."""
-        actual = {info.name: array for info, array in zip(network.output_infos, outputs, strict=True)}
-        return {
-            self.name_in_model(name): drift_of(wanted, actual[name])
-            if actual[name].shape == wanted.shape
-            else Drift(np.inf)
-            for name, wanted in trace.expected.items()
-            if name in actual
-        }
+        drifts = {}
+        for info, actual in zip(network.output_infos, outputs, strict=True):
+            name, wanted = self.name_in_model(info.name), trace.expected.get(info.name)
+            if wanted is not None and wanted.shape == actual.shape:
+                drifts[name] = output_drift(wanted, actual, standard_of(name), trace.noise.get(name))
+            elif wanted is not None:
+                drifts[name] = Drift(np.inf)
+        return drifts
 
-    def _ending(self, ending: NoValues, where: Fact, trace: Trace) -> Finding:
+    def _ending(self, ending: NoValues, point: Point, trace: Trace) -> Finding:
         """Why the layers give no outputs. A wrong shape on the way is the likelier cause."""
+        where = fact("at_point", point=str(point))
         for name, node in self._model.graph.producers.items():
             if name in trace.misshapen:
                 return Finding(FindingKind.WRONG, node.name, (where, trace.misshapen[name]))
+        # The user has not asked for these sizes, and other points must still compare each output.
+        if ending.verdict.reason is Reason.UNDEFINED and (point.is_between or point.is_assumed or point.is_variation):
+            facts = (where, fact("values_open"), *ending.verdict.facts)
+            is_resize = (
+                ending.origin in self._model.graph.named and self._model.graph.named[ending.origin].op == "Resize"
+            )
+            remedy = fact("serve_whole_sizes" if is_resize else "for_unchecked")
+            return Finding(FindingKind.SIZES, ending.origin, facts, remedies=(remedy,))
         kind = FindingKind.UNCHECKED if ending.verdict.status is Status.UNCHECKED else FindingKind.SHAPE
         return Finding(kind, ending.origin, (where, *ending.verdict.facts))
 
@@ -126,11 +184,3 @@ def truth_of(model: Model, point: Point, tensors: Collection[str], tell: Callabl
         if isinstance(value := truth.value(name), np.ndarray):
             values[name] = value
     return values
-
-
-def _compare(name: str, wanted: Array, actual: Array, trace: Trace) -> None:
-    if wanted.shape != actual.shape:
-        trace.misshapen[name] = fact("other_shape", actual=actual.shape, expected=wanted.shape)
-    elif not (is_float(wanted.dtype) and is_float(actual.dtype)) and wanted.dtype != actual.dtype:
-        trace.misshapen[name] = fact("other_type", actual=actual.dtype.name, expected=wanted.dtype.name)
-    trace.outputs[name] = Drift(np.inf) if name in trace.misshapen else drift_of(wanted, actual)

@@ -24,7 +24,7 @@ class Sharing(Part):
 
     def __init__(self, shown: Shown, is_being_scanned: Callable[[], bool]) -> None:
         file = keeping.default_file(shown.base.title) if shown.store.is_temporary else shown.store.path
-        super().__init__(name=short(file).removesuffix(keeping.SUFFIX), known="known-issues.toml")
+        super().__init__(name=short(file).removesuffix(keeping.SUFFIX), known="known-issues.toml", with_data=False)
         self._shown, self.is_being_scanned = shown, is_being_scanned
 
     def _path(self, suffix: str) -> Path:
@@ -36,7 +36,7 @@ class Sharing(Part):
 
     def report(self) -> None:
         shown = self._shown
-        text = shown.run.report_html(shown.lens.request(shown.table))
+        text = shown.run.report_html(shown.lens.request(shown.table), self.fields["with_data"])
         keeping.write_one(self, self._path(".html"), text, "It is one file that opens in any browser, offline.")
 
     def csv(self) -> None:

@@ -16,7 +16,7 @@ from trtlab.core.values import counted, label
 from trtlab.frontends.registry import front_end_of, is_framework_op
 from trtlab.present.export.data_files import DataFiles
 from trtlab.present.export.preamble import Preamble
-from trtlab.present.export.repro import Repro
+from trtlab.present.export.repro import Data, Repro
 from trtlab.present.export.subjects import is_traced, subject_of
 
 _MAX_ID = 60
@@ -77,6 +77,8 @@ def observation(repros: Sequence[Repro]) -> list[str]:
         paragraphs.append(f"Cause: {repros[0].cause}")
     if outcome.message:
         paragraphs.append(f"Observed{' in the first' if len(repros) > 1 else ''}: {outcome.message}")
+    held = {repro.data for repro in repros}
+    paragraphs += [data.value for data in (Data.USERS, Data.DRAWN) if data in held][:1]
     return [
         *paragraphs,
         f"Seen with {environment.title} at depth {outcome.depth}, {environment.gpu or 'no GPU'}; {versions}.",

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from enum import Enum
+from pathlib import Path
 from typing import Any
 
 from trtlab.core.case import Case, names_a_function
@@ -22,6 +24,14 @@ from trtlab.store.table import Table
 _ALWAYS_SPELT = ("precision", "converter", "opset", "arch", "data_seed")
 
 
+class Data(Enum):
+    """Whose values a repro holds, in the words that its test says so with."""
+
+    NONE = ""
+    DRAWN = "Its inputs and weights are drawn, and are not those of the model."
+    USERS = "It holds your own inputs or weights, so take care with whom you share it."
+
+
 @dataclass(frozen=True)
 class Repro:
     outcome: Outcome
@@ -32,6 +42,8 @@ class Repro:
     is_from_file: bool = False  # some of that code is what a run file says, and not this process's own
     cause: str = ""  # in a sentence, for a case of a run
     traced: str = ""  # a PyTorch function that does what the user's did in this case
+    data: Data = Data.NONE
+    shows_folders: bool = True  # of the plugins
 
     @property
     def has_users_code(self) -> bool:
@@ -85,6 +97,8 @@ class Repro:
         if self.outcome.depth != "run":
             options.pop("driver", None)
         options.pop("baseline", None)
+        if "plugins" in options and not self.shows_folders:
+            options["plugins"] = [Path(plugin).name for plugin in self.options.plugins]
         return config | options
 
     def _must_spell(self, name: str, value: Any) -> bool:

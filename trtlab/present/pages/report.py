@@ -1,39 +1,30 @@
 """One offline HTML file for a run or a diff."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
-from trtlab.analysis.around import scan_arguments
 from trtlab.analysis.causes import causes_of
 from trtlab.analysis.diff import RunComparison
 from trtlab.analysis.explain import explain
 from trtlab.analysis.review import Review
-from trtlab.core.errors import UsageError
 from trtlab.core.files import PathLike, write_own
-from trtlab.core.findings import Finding
-from trtlab.core.literals import Call, source
-from trtlab.core.outcome import Outcome
 from trtlab.execution.user_code import UserCode
-from trtlab.present.export.pytest_files import Style, render_tests
-from trtlab.present.export.repro import Repro, example_repro, repros_of
-from trtlab.present.export.snippets import MAX_DATA_BYTES, TOO_LARGE, Snippet, snippet_of
 from trtlab.present.maps.heatmap import Heatmap
 from trtlab.present.maps.mapping import MapRequest, make_heatmap
 from trtlab.present.maps.metrics import why_none
 from trtlab.present.pages import html
 from trtlab.present.pages.audit_page import AuditView
+from trtlab.present.pages.details import Details
+from trtlab.present.privacy import public_table
 from trtlab.store.table import Table
 from trtlab.version import __version__
 
 MAX_DETAILED_CASES = 500  # beyond these, a case shows its config, message and figures only
-MAX_PAGE_DATA_BYTES = 2_000_000  # of tensors and models in the repros of all but each cause's first case
 SIGNATURE = b'<meta name="generator" content="trtlab'
 
 
@@ -58,59 +49,15 @@ def _drill_downs(table: Table) -> list[Heatmap]:
     ]
 
 
-class Details:
-    """Cases of one run in full, with as much of their data in the repros as the page has room for."""
-
-    def __init__(self, table: Table, evidence_of: Callable[[int], dict[str, Any]]) -> None:
-        self._table, self._evidence_of = table, evidence_of
-        self._room = MAX_PAGE_DATA_BYTES
-        self.snippets: dict[int, Snippet] = {}
-
-    def html(self, case: int, is_prominent: bool) -> Markup:
-        table, (outcome,) = self._table, self._table.select([case])
-        size, repro = table.store.data_size(case), None
-        if size <= min(MAX_DATA_BYTES, math.inf if is_prominent else self._room):
-            self._room -= size
-            repro = repros_of(table, [outcome], UserCode())[0]
-        self.snippets[case] = snippet_of(repro) if repro else Snippet(obstacle=TOO_LARGE)
-        page = html.case_html(
-            outcome,
-            table.options_of(outcome).tolerance,
-            self._evidence_of(case),
-            self.snippets[case],
-            causes_of(table).by_case.get(case),
-            html.MAX_CHANNELS if is_prominent else 1,
-        )
-        return page if outcome.case.is_op else page + _next_steps(outcome, repro)
-
-
-def _next_steps(outcome: Outcome, repro: Repro | None) -> Markup:
-    """A reader can't write a model's node down again, so the page gives its grid, and its test to download."""
-    grid, files = "", {}
-    with suppress(UsageError, LookupError):  # an operator that ONNX lacks, or a form that its grid does
-        arguments = scan_arguments(outcome)
-        grid = source(Call("trtlab.scan", (arguments.pop("op"), arguments.pop("grid")), arguments))
-    with suppress(UsageError):
-        files = render_tests([[repro]], Path(), Style()) if repro else {}
-    data = {name: content.encode() if isinstance(content, str) else content for name, content in files.items()}
-    return html.fragment("next_steps", outcome, grid, data)
-
-
-def _example_html(table: Table, model: Outcome, finding: Finding) -> Markup:
-    repro = example_repro(table, model, finding)
-    page = html.case_html(repro.outcome, 1, {}, snippet_of(repro))
-    return page + _next_steps(repro.outcome, repro if repro.case.data_bytes <= MAX_DATA_BYTES else None)
-
-
-def _node_entries(table: Table, view: AuditView, details: dict[Any, Markup]) -> dict[str, list[Any]]:
-    """An entry for each node of a model, which ends in the key of the details that stand for it. Adds to `details`."""
+def _node_entries(table: Table, view: AuditView, details: Details, pages: dict[Any, Markup]) -> dict[str, list[Any]]:
+    """An entry for each node of a model, which ends in the key of the page that stands for it. Adds to `pages`."""
     entries = {}
     for node, number in view.numbers.items():
         finding, case, key = view.finding(node), view.cases.get(node), f"node-{number}"
         message = f"{finding.kind}: {finding.message}\n{finding.advice}".replace("`", "") if finding else ""
         if finding and finding.example:
-            details[key] = _example_html(table, view.model, finding)
-        stand_in = key if key in details else case.id if case else 0
+            pages[key] = details.example_html(table, view.model, finding)
+        stand_in = key if key in pages else case.id if case else 0
         entries[key] = [view.status_of(node), node, message, [view.reading(node)], stand_in]
     return entries
 
@@ -149,14 +96,19 @@ def _by_turns(groups: Iterable[Iterable[int]]) -> Iterator[int]:
     return filter(None, itertools.chain(*itertools.zip_longest(*groups)))
 
 
-def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], dict[str, Any]]) -> str:
+def run_report(
+    table: Table, request: MapRequest, evidence_of: Callable[[int], dict[str, Any]], code: UserCode, with_data: bool
+) -> str:
+    audited = None if table.filters else table.audited
+    if not with_data:
+        table, audited = public_table(table), audited and public_table(audited)
     explained, causes, review = explain(table), causes_of(table), Review(table)
     prominent = dict.fromkeys([*(cause.cases[0] for cause in explained), *sorted(review.noted_cases)])
     others = (outcome.id for outcome in table.outcomes if outcome.status in ("unchecked", "fallback", "disputed"))
     further = itertools.chain(_by_turns(cause.cases for cause in explained), others)
-    view = AuditView(table.audited) if table.audited and not table.filters else None
+    view = AuditView(audited) if audited else None
     further = itertools.chain(further, (outcome.id for outcome in table.outcomes if view))
-    details = Details(table, evidence_of)
+    details = Details(table, evidence_of, code, with_data)
     pages: dict[Any, Markup] = {
         case: details.html(case, case in prominent)
         for case in dict.fromkeys([*prominent, *itertools.islice(further, MAX_DETAILED_CASES)])
@@ -164,7 +116,7 @@ def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], d
     return render(
         "run_report.html",
         table,
-        _node_entries(table, view, pages) if view else {},
+        _node_entries(table, view, details, pages) if view else {},
         view=view,
         heatmaps=_heatmaps(table, request),
         drill_downs=_drill_downs(table),
@@ -177,12 +129,15 @@ def run_report(table: Table, request: MapRequest, evidence_of: Callable[[int], d
         details=pages,
         snippets=details.snippets,
         review=review,
+        with_data=with_data,
     )
 
 
-def diff_report(comparison: RunComparison) -> str:
+def diff_report(comparison: RunComparison, with_data: bool = False) -> str:
+    if not with_data:
+        comparison = comparison.told_by(*map(public_table, comparison.sides.values()))
     table, changes = comparison.table, comparison.changes
-    sides = {side: Details(run, run.store.evidence) for side, run in comparison.sides.items()}
+    sides = {side: Details(run, run.store.evidence, UserCode(), with_data) for side, run in comparison.sides.items()}
     kinds: dict[str, list[int]] = {}
     for row, change in enumerate(changes, 1):
         kinds.setdefault(change.kind, []).append(row)
@@ -197,5 +152,11 @@ def diff_report(comparison: RunComparison) -> str:
         for row in rows
     }
     return render(
-        "diff_report.html", table, {}, comparison=comparison, heatmap=make_heatmap(table, MapRequest()), details=details
+        "diff_report.html",
+        table,
+        {},
+        comparison=comparison,
+        heatmap=make_heatmap(table, MapRequest()),
+        details=details,
+        with_data=with_data,
     )

@@ -11,7 +11,7 @@ from trtlab.core.dtypes import Array, DType, Feed, Shape, is_float
 from trtlab.core.facts import Fact, fact
 from trtlab.core.model import CORNERS, ModelParts, Point, corner_places
 from trtlab.core.values import Config
-from trtlab.frontends.onnx.graph import IR_VERSION, attributes_of, sources_of
+from trtlab.frontends.onnx.graph import IR_VERSION, attributes_of, dims_of, sources_of
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.lifted import Context, set_context
 from trtlab.frontends.onnx.model import MODEL_SETTINGS, model_config
@@ -20,6 +20,7 @@ from trtlab.frontends.onnx.models.node_runner import NodeRunner
 from trtlab.frontends.onnx.models.stepping import Step, Stepper
 from trtlab.frontends.onnx.models.survey import survey
 from trtlab.frontends.protocol import Tell
+from trtlab.space.data import Operand, fill
 
 # Constants up to this size are settings (axes, bounds, exponents), so their values tell nodes apart.
 _MAX_SETTING_SIZE = 16
@@ -97,21 +98,23 @@ class Lifter:
                 Subject(Kind.NODE, node.op_type, lifted.SerializeToString()), config, feed
             )
         self._by_signature[signature].config["nodes"].append(node.name)
-        if node.op_type == "If":
-            self._visit_branches(node, values, level)
+        if node.op_type in ("If", "Loop", "Scan"):
+            self._visit_subgraphs(node, values, level)
 
-    def _visit_branches(self, node: onnx.NodeProto, values: dict[str, Array], outer: "_Level") -> None:
-        """The If's own case checks only the one that is taken. What can't run on these values is left out."""
-        untaken = "else_branch" if values[node.input[0]].all() else "then_branch"
-        for name, branch in ((attribute.name, attribute.g) for attribute in node.attribute):
-            level, missed = _Level(branch, outer.data & values.keys(), None), []
-            for step in Stepper(branch, self._runner, values, {}).steps():
+    def _visit_subgraphs(self, node: onnx.NodeProto, values: dict[str, Array], outer: "_Level") -> None:
+        """The node's own case checks only what these values lead into. What can't run on them is left out."""
+        for name, body in ((attribute.name, attribute.g) for attribute in node.attribute if attribute.HasField("g")):
+            entering = _first_trip(node, body, values)
+            level, missed = _Level(body, (outer.data & values.keys()) | entering.keys(), None), []
+            for step in Stepper(body, self._runner, values | entering, {}).steps():
                 if step.sources is None or step.failure:
                     missed.append(step.node.name)
                 else:
                     self._visit(step, level)
-            if missed and name == untaken:
-                side = untaken.removesuffix("_branch")
+            if missed and node.op_type != "If":
+                self._notes.append(fact("body_cannot_run", node=node.name, first=missed[0]))
+            elif missed and (name == "then_branch") != bool(values[node.input[0]].all()):
+                side = name.removesuffix("_branch")
                 self._notes.append(fact("branch_cannot_run", branch=side, node=node.name, first=missed[0]))
 
     def _symbols(self, name: str, shape: Shape, level: "_Level") -> list[int | str]:
@@ -150,6 +153,29 @@ class _Level:
         self.data = node_graph(graph).data_of(inputs)
         self.needed = {name for node in graph.node for name in sources_of(node)}
         self.needed.update(value.name for value in graph.output)
+
+
+def _first_trip(node: onnx.NodeProto, body: onnx.GraphProto, values: dict[str, Array]) -> dict[str, Array]:
+    """The inputs of a loop's body. A state that starts out even, as zeros do, is drawn, since it would hide faults."""
+    if node.op_type == "If":
+        return {}
+    if node.op_type == "Loop":
+        shapes = [dims_of(value) == (1,) for value in body.input[:2]]
+        counters = [
+            np.full((1,) if is_vector else (), start) for is_vector, start in zip(shapes, (0, True), strict=False)
+        ]
+        arrays = [*counters, *(values[name] for name in node.input[2:])]
+    else:
+        attributes = attributes_of(node)
+        arrays, count = [values[name] for name in node.input if name], attributes["num_scan_inputs"]
+        for place, axis in enumerate(attributes.get("scan_input_axes", [0] * count), len(arrays) - count):
+            items = np.moveaxis(arrays[place], axis, 0)
+            arrays[place] = np.asarray(items[0]) if len(items) else np.zeros(items.shape[1:], items.dtype)
+    entering = {value.name: array for value, array in zip(body.input, arrays, strict=False)}
+    for name, array in entering.items():
+        if is_float(array.dtype) and array.size > 1 and (array == array.flat[0]).all():
+            entering[name] = fill(name, Operand(array.shape), array.dtype, "signed", 0)
+    return entering
 
 
 def _summary(value: Array, is_constant: bool) -> Config:

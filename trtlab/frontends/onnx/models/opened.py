@@ -2,31 +2,36 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
+import numpy as np
 import onnx
 from onnx import helper
 
 from trtlab.core.case import Case
-from trtlab.core.dtypes import DType, Feed, widen
+from trtlab.core.dtypes import DType, Feed
 from trtlab.core.facts import Fact
 from trtlab.core.findings import Finding
 from trtlab.core.graph import Node
 from trtlab.core.model import ModelParts, Point, Survey
 from trtlab.core.program import Program
 from trtlab.frontends.onnx.models.cutting import cut, served_program
-from trtlab.frontends.onnx.models.flow import may_hold_masks, node_graph
+from trtlab.frontends.onnx.models.flow import node_graph
 from trtlab.frontends.onnx.models.lifting import Lifter, model_of
-from trtlab.frontends.onnx.models.node_runner import NodeRunner
-from trtlab.frontends.onnx.models.points import choose_points, points_of_a_scan
+from trtlab.frontends.onnx.models.masks import may_hold_masks
+from trtlab.frontends.onnx.models.node_runner import NodeRunner, Value
+from trtlab.frontends.onnx.models.points import choose_points, points_of_a_scan, wide_feed
 from trtlab.frontends.onnx.models.remedies import with_remedies
-from trtlab.frontends.onnx.models.sizes import failures_to_run, undeclared_shapes
+from trtlab.frontends.onnx.models.sizes import failures_to_run, input_order, undeclared_shapes
 from trtlab.frontends.onnx.models.stepping import Stepper
-from trtlab.frontends.onnx.models.structure import precisions_before, round_trips
+from trtlab.frontends.onnx.models.structure import has_classes, precisions_before, round_trips, unequal_branches
+from trtlab.frontends.onnx.models.variations import variations
+from trtlab.frontends.onnx.opsets import with_needed_opset
 from trtlab.frontends.onnx.parser import opset_notes
 from trtlab.frontends.onnx.reference import OnnxReference
 from trtlab.frontends.onnx.tidying import flaws_of, tidied
 from trtlab.frontends.protocol import Tell
+from trtlab.trt.edition import TensorRT
 
 
 class OnnxModel:
@@ -35,31 +40,45 @@ class OnnxModel:
         written = onnx.ModelProto.FromString(serialized)
         self._written = written if written.functions else None
         self._model, self._tell = tidied(written), tell
+        self._flaws = flaws_of(self._model)
+        if self._flaws:  # it can then still give the truth for a fixed copy
+            self._model = with_needed_opset(self._model, self._flaws) or self._model
         self._widened_runner = NodeRunner(self._model, is_widened=True)
         self.graph = node_graph(self._model.graph)
 
     @cached_property
     def masks(self) -> set[str]:
-        return may_hold_masks(self._model.graph)
+        return may_hold_masks(self._model.graph, self.graph)
 
-    def split(self, case: Case) -> ModelParts:
+    def split(self, case: Case, tensorrt: TensorRT) -> ModelParts:
         if not case.is_model:
             return self._lifted(case, *points_of_a_scan(self._model, case))
-        ranges, sets = case.config["dims"] or {}, case.input_sets
-        parts = self._lifted(case, *choose_points(self._model, ranges, sets))
+        parts = self._as_served(case, tensorrt, doubles=False)
         # Where half of the user's sizes don't suit the model, twice them may.
-        if sets and _fails_at_assumed_sizes(parts):
-            doubled = self._lifted(case, *choose_points(self._model, ranges, sets, doubles=True))
+        if case.input_sets and _fails_at_assumed_sizes(parts):
+            doubled = self._as_served(case, tensorrt, doubles=True)
             parts = parts if _fails_at_assumed_sizes(doubled) else doubled
-        return replace(parts, flaws=flaws_of(self._model), notes=[*opset_notes(self._model), *parts.notes])
+        return replace(parts, flaws=self._flaws, notes=[*opset_notes(self._model), *parts.notes])
+
+    def _as_served(self, case: Case, tensorrt: TensorRT, doubles: bool) -> ModelParts:
+        self._tell("comparing shapes over the profile")
+        ranges = case.config["dims"] or {}
+        points, notes = choose_points(self._model, ranges, case.input_sets, doubles, None if self._flaws else tensorrt)
+        return self._lifted(case, points + variations(self._model, points, case.config.get("variations", ())), notes)
 
     def _lifted(self, case: Case, points: list[Point], notes: list[Fact]) -> ModelParts:
         parts = Lifter(self._model, points, case, self._tell).lift()
         return replace(parts, notes=notes + parts.notes)
 
-    def truth(self, point: Point) -> Stepper:
-        feed = {name: widen(array) for name, array in point.feed.items()}
-        return Stepper(self._model.graph, self._widened_runner, feed, point.sizes)
+    def truth(self, point: Point, lost_bits: int = 0) -> Stepper:
+        def roughened(name: str, value: Value) -> Value:
+            return _with_fewer_bits(value, lost_bits) if lost_bits and name in self.graph.data else value
+
+        feed = {name: roughened(name, array) for name, array in wide_feed(self._model, point).items()}
+        return Stepper(self._model.graph, self._widened_runner, feed, point.sizes, roughened)
+
+    def has_classes(self, output: str) -> bool:
+        return has_classes(self._model.graph, self.graph, output)
 
     def program(self, parts: ModelParts, without: Collection[str]) -> Program | None:
         model = cut(self._model, self.graph, without, parts.survey)
@@ -89,11 +108,12 @@ class OnnxModel:
         return precisions_before(self._model.graph, survey, output, has_tf32)
 
     def size_findings(self, parts: ModelParts) -> Iterator[Finding]:
-        return failures_to_run(self.graph, parts.survey, parts.points)
+        return failures_to_run(self.graph, parts, partial(input_order, self._model, parts.survey))
 
     def form_findings(self, parts: ModelParts) -> Iterator[Finding]:
         yield from undeclared_shapes(self._model.graph, parts.survey, parts.points)
         yield from round_trips(self._model.graph, parts.survey)
+        yield from unequal_branches(self._model)
 
     def with_remedies(self, findings: list[Finding], edition: str) -> list[Finding]:
         return with_remedies(findings, self._model, edition)
@@ -101,3 +121,12 @@ class OnnxModel:
 
 def _fails_at_assumed_sizes(parts: ModelParts) -> bool:
     return any(point.is_assumed and parts.survey.objections(place) for place, point in enumerate(parts.points))
+
+
+def _with_fewer_bits(value: Value, lost_bits: int) -> Value:
+    """Unlike random noise, rounding keeps equal values equal and small integers exact, so comparisons hold."""
+    if isinstance(value, list) or value.dtype != np.float32:
+        return value
+    bits = np.array(value).view(np.uint32)
+    rounded = np.asarray((bits + np.uint32(1 << lost_bits - 1)) >> lost_bits << lost_bits).view(np.float32)
+    return np.where(np.isfinite(value) & np.isfinite(rounded), rounded, value)

@@ -5,15 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+from onnx import helper
 
 from trtlab.core.case import Case
-from trtlab.core.dtypes import Array
+from trtlab.core.dtypes import Array, Feed, is_float, widen
 from trtlab.core.facts import Fact, fact
 from trtlab.core.model import CORNERS, Point, Sizes
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import runtime_inputs
 from trtlab.frontends.onnx.model import DEFAULT_BATCH, DEFAULT_LENGTH, Inputs, model_config, symbols_of
 from trtlab.frontends.onnx.models.flow import WINDOWED
+from trtlab.frontends.onnx.models.size_sweep import Sweep, sweep_sizes
+from trtlab.trt.edition import TensorRT
 
 Ranges = Mapping[str, Sequence[int]]
 """The min, opt and max of symbolic dimensions."""
@@ -28,10 +31,10 @@ def point_at(model: onnx.ModelProto, name: str, config: Config, given: Mapping[s
     """The point with these sizes, and the notes on it. Raises InvalidCase."""
     inputs = Inputs(model, config, given)
     drawn = tuple(name for name in inputs.feed if name not in given)
-    return Point(name, inputs.sizes, inputs.feed, drawn, invented=drawn), inputs.notes
+    return Point(name, inputs.sizes, inputs.feed, drawn, invented=drawn, given=dict(given)), inputs.notes
 
 
-def _counts_from_zero(array: Array, axis: int) -> bool:
+def counts_from_zero(array: Array, axis: int) -> bool:
     rows = np.moveaxis(array, axis, -1)
     return array.dtype.kind in "iu" and rows.shape[-1] > 2 and bool((rows == np.arange(rows.shape[-1])).all())
 
@@ -44,7 +47,7 @@ def resized(model: onnx.ModelProto, given: Mapping[str, Array], sizes: Sizes) ->
             if value.name in fitted and fitted[value.name].shape[axis]:
                 array, places = fitted[value.name], np.arange(sizes[symbol])
                 fitted[value.name] = array.take(places, axis, mode="wrap")
-                if _counts_from_zero(array, axis):
+                if counts_from_zero(array, axis):
                     np.moveaxis(fitted[value.name], axis, -1)[...] = places
             elif sizes[symbol]:
                 fitted.pop(value.name, None)
@@ -52,11 +55,16 @@ def resized(model: onnx.ModelProto, given: Mapping[str, Array], sizes: Sizes) ->
 
 
 def choose_points(
-    model: onnx.ModelProto, ranges: Ranges, sets: Sequence[dict[str, Array]], doubles: bool = False
+    model: onnx.ModelProto,
+    ranges: Ranges,
+    sets: Sequence[dict[str, Array]],
+    doubles: bool = False,
+    tensorrt: TensorRT | None = None,
 ) -> tuple[list[Point], list[Fact]]:
     """The points, the user's own first, and the notes on them.
 
     With `doubles`, a second size for the user's inputs is twice theirs, which keeps sums and multiples intact.
+    With `tensorrt`, there are also points between the corners.
 
     Raises UsageError for what the user gave, and InvalidCase for an input that can have no values.
     """
@@ -82,19 +90,26 @@ def choose_points(
             points.append(replace(_made_up(model, sets, sizes), is_assumed=bool(assumed)))
         place = next(place for place, point in enumerate(points) if point.sizes == sizes)
         points[place] = replace(points[place], corners=(*points[place].corners, corner))
-    if any(node.op_type in WINDOWED for node in model.graph.node):
-        # Strides go wrong at odd sizes, and corners are mostly even.
-        odd = {symbol: min((low + 1) | 1, high) if axes[symbol] else low for symbol, (low, _, high) in every.items()}
-        if all(point.sizes != odd for point in points):
-            points.append(replace(_made_up(model, sets, odd), is_between=True))
+    if tensorrt:
+        sweep = sweep_sizes(model, tensorrt, every) or _one_odd_size(model, axes, every)
+        notes += sweep.notes
+        for sizes, size_rule in sweep.chosen:
+            if all(point.sizes != sizes for point in points):
+                points.append(replace(_made_up(model, sets, sizes), is_between=True, size_rule=size_rule))
     return points, notes + _notes(every, assumed, points)
+
+
+def _one_odd_size(model: onnx.ModelProto, axes: dict[str, int], ranges: Ranges) -> Sweep:
+    """Stands in where TensorRT has no shapes yet. Strides go wrong at odd sizes, and corners are mostly even."""
+    odd = {symbol: min((low + 1) | 1, high) if axes[symbol] else low for symbol, (low, _, high) in ranges.items()}
+    return Sweep([(odd, None)] if any(node.op_type in WINDOWED for node in model.graph.node) else [])
 
 
 def _made_up(model: onnx.ModelProto, sets: Sequence[dict[str, Array]], sizes: Sizes) -> Point:
     fitted = resized(model, sets[0], sizes) if sets else {}
     point = point_at(model, "", model_config({"dims": sizes}), fitted)[0]
     positions = {
-        name for name, array in fitted.items() if any(_counts_from_zero(array, axis) for axis in range(array.ndim))
+        name for name, array in fitted.items() if any(counts_from_zero(array, axis) for axis in range(array.ndim))
     }
     return replace(point, invented=tuple(name for name in point.feed if name not in positions))
 
@@ -131,3 +146,14 @@ def points_of_a_scan(model: onnx.ModelProto, case: Case) -> tuple[list[Point], l
     if not others:
         return [point], notes
     return [point, point_at(model, "", case.config | {"dims": others}, resized(model, case.tensors, others))[0]], notes
+
+
+def wide_feed(model: onnx.ModelProto, point: Point) -> Feed:
+    """A point's inputs for a model's fp32 twin. The user's are rounded to this model's types, not to a copy's."""
+    feed = dict(point.feed)
+    for value in runtime_inputs(model.graph):
+        code = value.type.tensor_type.elem_type
+        if code and value.name in feed and is_float(dtype := helper.tensor_dtype_to_np_dtype(code)):
+            with np.errstate(over="ignore"):
+                feed[value.name] = point.given.get(value.name, feed[value.name]).astype(dtype, copy=False)
+    return {name: widen(array) for name, array in feed.items()}

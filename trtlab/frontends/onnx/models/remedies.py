@@ -2,16 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx
+from onnx import numpy_helper
 
 from trtlab.core.facts import Fact, fact, find, quotation
 from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
-from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies
+from trtlab.frontends.onnx.graph import all_graphs, all_nodes, attributes_of, bodies, constants_of
 from trtlab.frontends.onnx.rewrites import Rewriting, rewrite
 from trtlab.frontends.onnx.tidying import copy_of
 from trtlab.trt.messages import remedy_for
 
-_MENDABLE = frozenset({FindingKind.WRONG, FindingKind.INEXACT, *BLOCKERS, *PRECISION_FAULTS})
+_MENDABLE = frozenset(
+    {FindingKind.WRONG, FindingKind.INEXACT, FindingKind.OLDER_TENSORRT, *BLOCKERS, *PRECISION_FAULTS}
+)
+_NAMED_CHANNELS = 8
 _ONLY_IN_CLASSIC = frozenset({"DeformConv", "NonMaxSuppression", "NonZero", "RoiAlign"})
 _BY_OP = {
     **dict.fromkeys(
@@ -32,19 +37,41 @@ def with_remedies(findings: list[Finding], model: onnx.ModelProto, edition: str)
     refused = {finding.node for finding in findings if finding.kind in BLOCKERS}
     is_worth_trying = any(finding.kind in _MENDABLE and finding.node for finding in findings)
     done = rewrite(copy_of(model), refused.__contains__) if is_worth_trying else Rewriting()
+    constants = {name: tensor for graph in all_graphs(model.graph) for name, tensor in constants_of(graph)}
     advised = []
     for finding in findings:
         node = nodes.get(finding.node or "")
-        if node is None or finding.kind not in _MENDABLE:
-            remedies = []
-        elif _is_mended(node, done.gone, refused):
-            remedies = [fact("fix_rewrites"), *([fact("set_decomposable")] if node.op_type == "Attention" else [])]
+        if need := find(finding.facts, "needs_opset"):
+            remedies = [fact("raise_opset", needed=need.fields["needed"])]
+        elif node and finding.kind in _MENDABLE:
+            remedies = _for_a_node(
+                finding, node, done, refused, _zero_scale(node, constants) or _by_operator(finding, node, edition)
+            )
         else:
-            remedies = _by_operator(finding, node, edition)
-        if node and node.name in done.needs and finding.kind in _MENDABLE:
-            remedies = [*(remedies or [fact(f"for_{finding.kind}")]), fact("fix_needs", need=done.needs[node.name])]
+            remedies = []
         advised.append(replace(finding, remedies=finding.remedies or tuple(remedies)))
     return advised
+
+
+def _for_a_node(
+    finding: Finding, node: onnx.NodeProto, done: Rewriting, refused: set[str | None], own: list[Fact]
+) -> list[Fact]:
+    """The cause, where a rule knows it, and then what `fix` can do or else the node's `own` remedies."""
+    is_explained = node.name in done.faults and finding.kind is not FindingKind.OLDER_TENSORRT
+    cause = [fact("because", fault=done.faults[node.name])] if is_explained else []
+    if find(own, "zero_scale"):
+        cause, own = own, [fact("requantise_weights")]
+    if _is_mended(node, done.gone, refused):
+        return [*cause, fact("fix_rewrites"), *([fact("set_decomposable")] if node.op_type == "Attention" else [])]
+    needs = [fact("fix_needs", need=done.needs[node.name])] if node.name in done.needs else []
+    return [*cause, *(own or [fact(f"for_{finding.kind}")]), *needs] if cause or own or needs else []
+
+
+def _zero_scale(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> list[Fact]:
+    if node.op_type not in ("QuantizeLinear", "DequantizeLinear") or node.input[1] not in constants:
+        return []
+    channels = np.flatnonzero(numpy_helper.to_array(constants[node.input[1]]).astype(np.float32) <= 0).tolist()
+    return [fact("zero_scale", count=len(channels), channels=channels[:_NAMED_CHANNELS])] if channels else []
 
 
 def _is_mended(node: onnx.NodeProto, gone: set[str], refused: set[str | None]) -> bool:
@@ -61,7 +88,9 @@ def _by_operator(finding: Finding, node: onnx.NodeProto, edition: str) -> list[F
         return [fact("fused_quantisation")]
     if node.domain == "com.microsoft" and op not in _BY_OP:
         return [fact("unoptimised_model")]
-    if node.domain and op not in _BY_OP:
+    if op.endswith("_TRT") and edition == "rtx":
+        return [fact("classic_plugin", op=op)]
+    if (node.domain or not onnx.defs.has(op)) and op not in _BY_OP:
         return [fact("rtx_has_no_plugins" if edition == "rtx" else "give_plugin")]
     remedy = remedy_for(quotation(finding.facts), op)
     if op in _BY_OP:

@@ -1,33 +1,82 @@
 """Findings on the sizes at which a model was tried."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
+import numpy as np
 import onnx
+from onnx import helper
 
-from trtlab.core.facts import Facts, fact, quoted
+from trtlab.core.endings import InvalidCase
+from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.core.graph import Node, NodeGraph
-from trtlab.core.model import Point, Survey
+from trtlab.core.model import ModelParts, Point, Survey
+from trtlab.core.program import NoReference
+from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.models.flow import WINDOWED, node_graph
+from trtlab.frontends.onnx.models.node_runner import NodeRunner, Value
 
 _INDEXING = frozenset({"CumSum", "Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"})
+# Frameworks give these their inputs in other orders than ONNX does.
+_EASILY_MISORDERED = frozenset({"Conv", "ConvTranspose", "DeformConv", "RoiAlign"})
 _TAKE_LENGTHS = frozenset({"GRU", "LSTM", "RNN", "ReverseSequence"})
 
 
-def failures_to_run(graph: NodeGraph, survey: Survey, points: list[Point]) -> Iterator[Finding]:
-    """The nodes at which the model itself is wrong for the inputs of a point."""
-    for place, point in enumerate(points):
+def failures_to_run(graph: NodeGraph, parts: ModelParts, order_of: Callable[[str], Fact | None]) -> Iterator[Finding]:
+    """The nodes at which the model itself is wrong for the inputs of a point. `order_of` is `input_order`."""
+    survey = parts.survey
+    hopeless = set.intersection(*(set(survey.objections(place)) for place in range(len(parts.points))))
+    orders = {name: order_of(name) for name in hopeless}
+    for place, point in enumerate(parts.points):
         for name, error in survey.objections(place).items():
-            remedies: Facts = ()
-            if point.is_between:
-                kind, code = FindingKind.SIZES, "cannot_run_between"
-            elif name in _steered_by_chance(graph, point):
-                kind, code = FindingKind.UNCHECKED, "cannot_run_drawn"
-            elif point.is_assumed and not _has_a_size_baked_in(graph, graph.named[name], survey):
-                kind, code, remedies = FindingKind.UNCHECKED, "cannot_run_assumed", (fact("give_sizes"),)
-            else:
-                kind, code = FindingKind.SHAPE, "cannot_run"
-            yield Finding(kind, name, (fact(code, point=str(point)), quoted(error)), remedies=remedies)
+            if order := orders.get(name):
+                yield Finding(FindingKind.MALFORMED, name, (order,), remedies=(fact("reorder_inputs"),))
+            elif not point.is_variation:
+                kind, code, remedy = _kind_of_failure(graph, survey, point, graph.named[name], name in hopeless)
+                facts = (*filter(None, [point.size_rule]), fact(code, point=str(point)), quoted(error))
+                yield Finding(kind, name, facts, remedies=(fact(remedy),) if remedy else ())
+
+
+def _kind_of_failure(
+    graph: NodeGraph, survey: Survey, point: Point, node: Node, is_hopeless: bool
+) -> tuple[FindingKind, str, str]:
+    """The kind of finding, with the codes of its fact and of any remedy."""
+    if point.is_between:
+        return FindingKind.SIZES, "cannot_run_between", ""
+    if node.name in _steered_by_chance(graph, point):
+        return FindingKind.UNCHECKED, "cannot_run_drawn", ""
+    is_baked = _has_a_size_baked_in(graph, node, survey)
+    if point.is_assumed and not is_baked:
+        return FindingKind.UNCHECKED, "cannot_run_assumed", "give_sizes"
+    return FindingKind.SHAPE, "cannot_run", "check_shapes" if is_hopeless and not (is_baked and point.sizes) else ""
+
+
+def input_order(model: onnx.ModelProto, survey: Survey, name: str) -> Fact | None:
+    """For a node that runs at no point: another order of its inputs in which it does, on arrays of their shapes."""
+    node = next(node for node in model.graph.node if node.name == name)
+    if node.domain or node.op_type not in _EASILY_MISORDERED or not onnx.defs.has(node.op_type, opset_of(model)):
+        return None
+    known = {
+        tensor.name: (tuple(tensor.dims), helper.tensor_dtype_to_np_dtype(tensor.data_type))
+        for tensor in model.graph.initializer
+    }
+    known |= {tensor: (seen.shapes[0], seen.dtype) for tensor, seen in survey.tensors.items() if 0 in seen.shapes}
+    inputs = list(filter(None, node.input))
+    if not known.keys() >= set(inputs):
+        return None
+    arrays: dict[str, Value] = {tensor: np.ones(*known[tensor]) for tensor in inputs}
+    runner, schema = NodeRunner(model, is_widened=True), onnx.defs.get_schema(node.op_type, opset_of(model))
+    for rest in itertools.permutations(inputs[1:]):
+        reordered = onnx.NodeProto(
+            op_type=node.op_type, input=[inputs[0], *rest], output=node.output, attribute=node.attribute
+        )
+        with suppress(InvalidCase, NoReference):
+            runner.run(reordered, arrays)
+            roles = [formal.name for formal in schema.inputs[: len(inputs)]]
+            return fact("misordered", op=node.op_type, inputs=list(reordered.input), roles=roles)
+    return None
 
 
 def _steered_by_chance(graph: NodeGraph, point: Point) -> set[str]:

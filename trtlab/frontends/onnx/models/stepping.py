@@ -4,7 +4,7 @@ That keeps few values alive, names the node that fails, and lets such a node hol
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import onnx
@@ -30,11 +30,20 @@ class Step:
 
 
 class Stepper:
-    """`sizes` are those of the symbolic dimensions. A value is dropped once all its readers have run."""
+    """`sizes` are those of the symbolic dimensions. A value is dropped once all its readers have run.
+
+    `adjust` may change each computed value, by its name, before other nodes read it.
+    """
 
     def __init__(
-        self, graph: onnx.GraphProto, runner: NodeRunner, feed: Mapping[str, Value], sizes: Mapping[str, int]
+        self,
+        graph: onnx.GraphProto,
+        runner: NodeRunner,
+        feed: Mapping[str, Value],
+        sizes: Mapping[str, int],
+        adjust: Callable[[str, Value], Value] | None = None,
     ) -> None:
+        self._adjust = adjust
         self._runner, self._sizes, self._values = runner, sizes, dict(feed)
         self._nodes = list(graph.node)
         self._sources = [sources_of(node) for node in self._nodes]
@@ -77,7 +86,8 @@ class Stepper:
             self.failures[node.name] = failure.with_traceback(None)
             drawn = {name: value for name in node.output if (value := self._drawn(name)) is not None}
             step = Step(node, sources if len(sources) == len(names) else None, Computed(dict(drawn)), failure)
-        self._values.update(step.computed.values)
+        for name, computed in step.computed.values.items():
+            self._values[name] = self._adjust(name, computed) if self._adjust else computed
         self._reads_left.subtract(names)
         for name in names:
             if not self._reads_left[name]:

@@ -1,5 +1,6 @@
 """What the types in a graph tell: casts that gain nothing, and the precisions on the way to an output."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +10,17 @@ from onnx import TensorProto
 from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32
 from trtlab.core.facts import fact
 from trtlab.core.findings import Finding, FindingKind
+from trtlab.core.graph import Node, NodeGraph
 from trtlab.core.model import Survey
 from trtlab.frontends.onnx.error_models import PRODUCT_OPS
-from trtlab.frontends.onnx.graph import attributes_of, bodies
+from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies, dims_of
 from trtlab.frontends.onnx.models.flow import MOVES, node_graph
+from trtlab.frontends.onnx.skeleton import inferred_skeleton, unequal_ranks
 
 _PRECISIONS: dict[Any, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
+_HEADS = ("Gemm", "LogSoftmax", "MatMul", "Softmax")
+_AFTER_A_HEAD = ("Add", "Cast", "DequantizeLinear", "Div", "Identity", "Mul", "QuantizeLinear", "Sigmoid")
+_SCORE_NAME = re.compile("logit|prob|class", re.IGNORECASE)
 
 
 def round_trips(graph: onnx.GraphProto, survey: Survey) -> Iterator[Finding]:
@@ -66,3 +72,28 @@ def precisions_before(graph: onnx.GraphProto, survey: Survey, output: str, has_t
         "int8": not ops.isdisjoint({"QuantizeLinear", "DynamicQuantizeLinear"}),
     }
     return [precision for precision, holds in applies.items() if holds]
+
+
+def has_classes(proto: onnx.GraphProto, graph: NodeGraph, output: str) -> bool:
+    """Whether an output comes from a softmax or a linear head over its last axis, or is named as such scores are."""
+    declared = next((dims_of(value) for value in proto.output if value.name == output), None)
+    if declared is not None and (not declared or len(declared) > 3 or declared[-1] == 1):
+        return False
+    ends = graph.giving(graph.upstream([output], lambda node: node.op in _AFTER_A_HEAD and _reads_one(graph, node)))
+    return bool(_SCORE_NAME.search(output)) or any(node.op in _HEADS for node in ends)
+
+
+def _reads_one(graph: NodeGraph, node: Node) -> bool:
+    return len(graph.data.intersection(node.inputs)) == 1
+
+
+def unequal_branches(model: onnx.ModelProto) -> Iterator[Finding]:
+    if all(node.op_type != "If" for node in all_nodes(model.graph)):
+        return
+    try:
+        inferred = inferred_skeleton(model)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return
+    for node in all_nodes(inferred):
+        if ranks := unequal_ranks(node):
+            yield Finding(FindingKind.OLDER_TENSORRT, node.name, (fact("unequal_ranks", ranks=ranks),))

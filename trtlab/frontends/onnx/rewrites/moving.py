@@ -6,8 +6,8 @@ from functools import reduce
 
 import numpy as np
 
-from trtlab.core.dtypes import Array
-from trtlab.frontends.onnx.rewrites.site import TO_THE_END, RewriteRule, Site
+from trtlab.core.dtypes import Array, is_float
+from trtlab.frontends.onnx.rewrites.site import TO_THE_END, RewriteRule, Site, Unfixable
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
@@ -86,7 +86,12 @@ def _resize(site: Site) -> str | None:
     if site.attrs.get("coordinate_transformation_mode") != "tf_half_pixel_for_nn":
         return None
     y, has_sizes = site.widened(site.x), bool(site.input(3)) and site.dims(site.input(3)) != (0,)
-    for axis, wanted in enumerate(site.needed_value(site.input(3 if has_sizes else 2))):
+    if site.attrs.get("mode", "nearest") != "nearest" and not is_float(site.dtype(site.x)):
+        raise Unfixable("it must interpolate floats")
+    if site.attrs.get("antialias") or site.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise Unfixable("it must neither filter nor keep the aspect ratio")
+    axes = [axis % site.rank(site.x) for axis in site.attrs.get("axes", range(site.rank(site.x)))]
+    for axis, wanted in zip(axes, site.needed_value(site.input(3 if has_sizes else 2)), strict=True):
         scale = wanted / site.size(site.x, axis) if has_sizes else wanted
         if scale != 1:
             count = wanted if has_sizes else math.floor(np.float32(site.size(site.x, axis)) * scale)

@@ -1,5 +1,7 @@
 """Rules for elementwise operators."""
 
+import itertools
+
 import numpy as np
 import onnx
 
@@ -62,7 +64,22 @@ def _window_in_fp32(site: Site) -> str | None:
     return site.node("Cast", site.again(site.x, output_datatype=None), to=wanted)
 
 
+def _plus_own_zeros(site: Site) -> str | None:
+    for data, zeros in itertools.permutations(site.original.input):
+        source, filling = site.producer(data), site.producer(zeros)
+        if not (source and source.op_type.startswith("Conv") and filling and filling.op_type == "ConstantOfShape"):
+            continue
+        shape = site.producer(filling.input[0])
+        is_own_shape = shape and shape.op_type == "Shape" and shape.input[0] == data and not shape.attribute
+        if is_own_shape and not any(onnx.numpy_helper.to_array(value.t).any() for value in filling.attribute):
+            return site.node("Identity", data)
+    return None
+
+
 RULES = [
+    RewriteRule(
+        ("Add",), "can't build a convolution plus zeros of its own shape", "left out the zeros", _plus_own_zeros
+    ),
     RewriteRule(
         ("HammingWindow", "HannWindow", "BlackmanWindow"), "makes only fp32 windows", "cast it", _window_in_fp32
     ),

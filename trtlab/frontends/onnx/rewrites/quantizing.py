@@ -1,10 +1,10 @@
-"""Rules for quantisation that TensorRT lacks: unsigned, or with a zero point."""
+"""Rules for quantisation that TensorRT lacks: unsigned, with a zero point, or with a scale of zero."""
 
 import ml_dtypes
 import numpy as np
 import onnx
 
-from trtlab.core.dtypes import FLOAT32, QUANTIZED, DType, is_float
+from trtlab.core.dtypes import FLOAT32, QUANTIZED, Array, DType, Shape, is_float
 from trtlab.frontends.onnx.graph import attributes_of
 from trtlab.frontends.onnx.rewrites.site import RewriteRule, Site, Unfixable
 
@@ -40,6 +40,8 @@ def _along_its_axis(site: Site, node: onnx.NodeProto, name: str) -> str:
 
 def _levels(site: Site, node: onnx.NodeProto) -> str:
     """What a QuantizeLinear gives, as floats."""
+    if attributes_of(node).get("precision") not in (None, onnx.TensorProto.UNDEFINED, onnx.TensorProto.FLOAT):
+        raise Unfixable("it must divide in fp32")
     limits = ml_dtypes.iinfo(site.dtype(node.output[0]))
     ratios = site.node("Div", site.cast(node.input[0], FLOAT32), _along_its_axis(site, node, node.input[1]))
     levels = site.node("Round", ratios)
@@ -78,18 +80,58 @@ def _dequantize(site: Site) -> str | None:
     return site.cast(site.node("Mul", levels, _along_its_axis(site, node, site.input(1))), site.dtype(node.output[0]))
 
 
+def _for_each_value(site: Site, node: onnx.NodeProto, name: str, shape: Shape) -> Array:
+    """A constant scale or zero point, spread over a tensor of this shape. One that is left out is zero."""
+    values, attributes = site.needed_value(name).astype(np.float64) if name else np.zeros(()), attributes_of(node)
+    if values.size == 1:
+        return np.broadcast_to(values.reshape(()), shape)
+    axis = attributes.get("axis", 1) % len(shape)
+    if block := attributes.get("block_size"):
+        return np.broadcast_to(values.take(np.arange(shape[axis]) // block, axis), shape)
+    return np.broadcast_to(values.reshape([-1] + [1] * (len(shape) - 1 - axis)), shape)
+
+
 def _int32_bias(site: Site) -> str | None:
     if not site.is_of(np.dtype(np.int32)):
         return None
-    levels, scale = site.needed_value(site.x), site.needed_value(site.input(1))
-    along = [-1] + [1] * (levels.ndim - 1 - site.attrs.get("axis", 1) % levels.ndim) if scale.size > 1 else []
-    return site.constant(levels * scale.astype(np.float64).reshape(along), site.dtype(site.original.output[0]))
+    levels = site.needed_value(site.x)
+    scales, zeros = (_for_each_value(site, site.original, site.input(slot), levels.shape) for slot in (1, 2))
+    return site.constant((levels - zeros) * scales, site.dtype(site.original.output[0]))
+
+
+def _positive_scale(site: Site) -> str | None:
+    """Calibration gives a scale of zero to a channel whose weights are all zero, and there any other does as well."""
+    scale = site.value(site.input(1))
+    if scale is None or scale.all():
+        return None
+    node, source = site.original, site.producer(site.x)
+    if site.op == "QuantizeLinear":
+        weights = site.needed_value(site.x)
+        is_unchanged = weights == 0
+    elif source and source.op_type == "QuantizeLinear":
+        weights = site.needed_value(source.input[0])
+        own, theirs = (_for_each_value(site, member, _zero_point(member), weights.shape) for member in (node, source))
+        is_unchanged = (weights == 0) & (own == theirs)
+    else:
+        weights = site.needed_value(site.x)
+        zeros = _for_each_value(site, node, site.input(2), weights.shape)
+        is_unchanged = weights.astype(np.float64) == zeros
+    if not is_unchanged[_for_each_value(site, node, site.input(1), weights.shape) == 0].all():
+        raise Unfixable("the weights must be zero wherever the scale is")
+    positive = np.where(scale == 0, scale.max() or 1, scale)
+    return site.again(site.x, site.constant(positive, scale.dtype), *node.input[2:])
 
 
 _FAULT = "has only signed quantisation with no zero point"
 _IN_FLOAT = "did the arithmetic in float, which gives the same values but no int8 kernels"
 RULES = [
     RewriteRule(("DequantizeLinear",), "refuses an int32 bias", "made it a float constant", _int32_bias),
+    RewriteRule(
+        ("QuantizeLinear", "DequantizeLinear"),
+        "refuses a scale of zero",
+        "made it positive where the weights are zero",
+        _positive_scale,
+    ),
     RewriteRule(("DequantizeLinear",), _FAULT, "shifted uint8 to int8", _as_int8),
     RewriteRule(("DequantizeLinear",), _FAULT, _IN_FLOAT, _dequantize),
     RewriteRule(("QuantizeLinear",), _FAULT, _IN_FLOAT, _quantize),

@@ -25,8 +25,12 @@ def _over_no_axes(site: Site) -> str | None:
 def _shifted_log_sum_exp(site: Site, x: str, axes: Sequence[int]) -> tuple[str, str]:
     """The largest value, and the log of the summed exponentials of what is left after subtracting it."""
     most = np.finfo(site.wide).max  # infinity minus itself would be NaN
-    largest = site.node("Max", site.with_axes("ReduceMax", x, axes), site.constant(-most, site.wide))
-    largest = site.node("Min", largest, site.constant(most, site.wide))
+    largest = site.with_axes("ReduceMax", x, axes)
+    if site.opset < 8:  # Max and Min don't broadcast yet
+        largest = site.node("Clip", largest)  # whose bounds are the finite range of fp32
+    else:
+        largest = site.node("Max", largest, site.constant(-most, site.wide))
+        largest = site.node("Min", largest, site.constant(most, site.wide))
     powers = site.node("Exp", site.node("Sub", x, largest))
     return largest, site.node("Log", site.with_axes("ReduceSum", powers, axes))
 

@@ -14,6 +14,7 @@ from trtlab.frontends.onnx.graph import attributes_of, dims_of
 from trtlab.frontends.onnx.tidying import free_name
 
 TO_THE_END = 2**31 - 1
+_NARROW = (FLOAT16, BFLOAT16, np.dtype(np.int8), np.dtype(np.uint8))  # TensorRT computes nothing in 8-bit integers
 
 
 class Unfixable(TrtlabError):
@@ -44,8 +45,9 @@ class VisibleValues:
 class Site:
     """One node. Tensors go by name; `x` is the first input."""
 
-    def __init__(self, node: onnx.NodeProto, scope: VisibleValues) -> None:
-        self.original, self._scope = node, scope
+    def __init__(self, node: onnx.NodeProto, inferred: onnx.NodeProto, scope: VisibleValues) -> None:
+        """`inferred` is the same node, with the types and shapes within its branches filled in."""
+        self.original, self.inferred, self._scope = node, inferred, scope
         self.op, self.attrs, self.opset = node.op_type, attributes_of(node), scope.opset
         self.x = self.input(0)
         self.nodes: list[onnx.NodeProto] = []
@@ -86,6 +88,8 @@ class Site:
         return size
 
     def type_of(self, name: str) -> onnx.TypeProto:
+        if (tensor := self.initializers.get(name)) is not None:
+            return helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         return self._scope.values[name].type if name in self._scope.values else onnx.TypeProto()
 
     def dtype(self, name: str) -> DType:
@@ -100,7 +104,7 @@ class Site:
     @property
     def wide(self) -> DType:
         """The type to compute in, so that more steps add no 16-bit rounding."""
-        return FLOAT32 if self.is_of(FLOAT16, BFLOAT16) else self.dtype(self.x)
+        return FLOAT32 if self.is_of(*_NARROW) else self.dtype(self.x)
 
     def new_name(self, word: str) -> str:
         return free_name(f"{self.original.name}/{word}", self._scope.names)
@@ -131,10 +135,10 @@ class Site:
         return self.node("Cast", name, to=helper.np_dtype_to_tensor_dtype(dtype))
 
     def widened(self, name: str) -> str:
-        return self.cast(name, FLOAT32) if name and self.is_of(FLOAT16, BFLOAT16) else name
+        return self.cast(name, FLOAT32) if name and self.is_of(*_NARROW) else name
 
     def narrowed(self, name: str) -> str:
-        return self.cast(name, self.dtype(self.x)) if self.is_of(FLOAT16, BFLOAT16) else name
+        return self.cast(name, self.dtype(self.x)) if self.is_of(*_NARROW) else name
 
     def with_axes(self, op_type: str, data: str, axes: Sequence[int]) -> str:
         """Adds a node for an operator whose `axes` is an attribute in old opsets and an input in new ones."""

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from onnx import numpy_helper
 
-from trtlab.core.dtypes import BFLOAT16
+from trtlab.core.dtypes import BFLOAT16, is_float
 from trtlab.frontends.onnx.rewrites.site import TO_THE_END, RewriteRule, Site, Unfixable
 
 
@@ -79,7 +79,8 @@ def _dilated_pool(site: Site) -> str | None:
         return None
     windows, x = _windows(site), site.widened(site.x)
     if site.op == "MaxPool":
-        return site.narrowed(_slide(site, _padded(site, x, windows, -math.inf, -math.inf), windows, "Max"))
+        lowest = -math.inf if is_float(site.dtype(site.x)) else float(np.iinfo(site.dtype(site.x)).min)
+        return site.narrowed(_slide(site, _padded(site, x, windows, lowest, lowest), windows, "Max"))
     one = numpy_helper.from_array(np.ones(1, site.wide))
     ones = site.node("ConstantOfShape", site.node("Shape", x), value=one)
     counted = _padded(site, ones, windows, float(site.attrs.get("count_include_pad", 0)), 0.0)

@@ -1,0 +1,73 @@
+"""Every fault that following a model's tensors shows, also those that lie behind another."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from trtlab.core.facts import fact
+from trtlab.core.findings import Finding, FindingKind
+from trtlab.core.graph import NodeGraph
+from trtlab.core.model import ModelParts
+from trtlab.judge.models.locating import FaultLocator, nodes_to_stand_in_for
+from trtlab.judge.models.tracing import Trace
+from trtlab.judge.outputs import Standard
+
+_MAX_ROUNDS = 6
+
+TraceWithout = Callable[[set[str], Trace], bool]
+"""Fills in a trace of the model in which the truth stands in for some nodes. False if TensorRT refuses that model."""
+
+
+class FaultSearch:
+    """One fault spoils all that follows it, and a known issue may excuse it.
+
+    So the truth's values take the place of each faulty node in turn, and the rest is judged again.
+    """
+
+    def __init__(
+        self, graph: NodeGraph, parts: ModelParts, standard_of: Callable[[str], Standard], trace_without: TraceWithout
+    ) -> None:
+        self._graph, self._parts, self._standard_of, self._trace_without = graph, parts, standard_of, trace_without
+
+    def findings(self, trace: Trace, wrong_alone: list[Finding]) -> Iterator[Finding]:
+        """`wrong_alone` are the findings of the nodes that are wrong as single ops."""
+        graph = self._graph
+        mended: set[str] = set()
+        named: list[str] = []
+        for _ in range(_MAX_ROUNDS):
+            trace = self._by_parts_if_needed(trace, mended)
+            limits = {name: self._standard_of(name).limit for name in trace.outputs}
+            failing = [name for name, drift in trace.outputs.items() if drift.exceeds(limits[name])]
+            before = {node.name for node in graph.giving(graph.upstream(failing))} - mended
+            blamed = [finding for finding in wrong_alone if graph.owners[finding.node or ""].name in before]
+            owners = {graph.owners[finding.node or ""].name for finding in blamed}
+            located = [*trace.findings, *FaultLocator(graph, self._parts.survey, trace, limits, owners).findings()]
+            for finding in located:
+                if not mended:
+                    yield finding
+                elif finding.is_fault and finding.node not in mended:
+                    yield replace(finding, facts=(fact("once_mended", nodes=named[:3]), *finding.facts))
+                elif finding.kind is FindingKind.UNCHECKED:
+                    yield finding
+            faults = [
+                finding
+                for finding in (*blamed, *located)
+                if finding.is_fault and finding.node in graph.owners and finding.node not in mended
+            ]
+            if not faults:
+                return
+            for finding in faults:
+                mended |= nodes_to_stand_in_for(finding, graph, self._parts.survey, trace)
+                named += [] if finding.node in named else [finding.node or ""]
+            trace = Trace(trace.place)
+            if not self._trace_without(mended, trace):
+                break
+        yield Finding(FindingKind.UNCHECKED, None, (fact("more_behind", nodes=named[:3]),))
+
+    def _by_parts_if_needed(self, trace: Trace, mended: set[str]) -> Trace:
+        """Where only a part of an output is off, the tensors before it must be measured by their parts too."""
+        for name, drift in trace.outputs.items():
+            standard = self._standard_of(name)
+            if drift.is_finite and drift.error <= standard.limit < drift.part_error:
+                closer = Trace(trace.place, part_standard=replace(standard, has_classes=False))
+                return closer if self._trace_without(mended, closer) else trace
+        return trace
