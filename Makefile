@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH_VENV ?= .venv-torch
 SELECTED ?= not exhaustive
 
-.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo pictures bench bench-audit
+.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo pictures bench bench-audit bench-verdicts
 
 install: $(VENV)/.installed
 
@@ -71,13 +71,20 @@ pictures: install
 build/audit/autocast_seconds: benchmarks/audit_peer.py
 	$(PYTHON) -m venv build/audit/peer
 	build/audit/peer/bin/pip install --quiet $$(grep '^torch==' constraints-torch.txt)
-	build/audit/peer/bin/pip install --quiet "nvidia-modelopt[onnx]==0.49.0" transformers==5.27.1 sentencepiece
+	build/audit/peer/bin/pip install --quiet "nvidia-modelopt[onnx]==0.49.0" transformers==5.27.1 sentencepiece matplotlib
 	build/audit/peer/bin/python benchmarks/audit_peer.py build/audit
 
 bench-audit: install build/audit/autocast_seconds
 	$(BIN)/python benchmarks/audit.py build/audit
 
-bench: install install-torch bench-audit
+build/verdicts/gpt2.onnx: benchmarks/verdict_models.py build/audit/autocast_seconds
+	mkdir -p build/verdicts
+	build/audit/peer/bin/python benchmarks/verdict_models.py build/verdicts
+
+bench-verdicts: install build/verdicts/gpt2.onnx
+	$(BIN)/python benchmarks/verdicts.py build/verdicts
+
+bench: install install-torch bench-audit bench-verdicts
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/screening.py --whole
 	$(BIN)/python benchmarks/screening.py

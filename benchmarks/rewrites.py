@@ -9,12 +9,15 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from rewrite_proofs import GRIDS, differences_in_the_reference, through_tensorrt
 
 WHOLE = 1_000_000
+OTHER_FORMS = 2000  # a sample across opsets and types
 
 
 def main():
     totals = Counter()
     for op in sys.argv[1:] or GRIDS:
         rewritten, differing = differences_in_the_reference(op, WHOLE)
+        in_other_forms = differences_in_the_reference(op, OTHER_FORMS, is_across_forms=True)
+        rewritten, differing = rewritten + in_other_forms[0], differing + in_other_forms[1]
         run = through_tensorrt(op, WHOLE, "convert")
         counts = Counter(run.frame.status, rewritten=rewritten, differing=len(differing))
         del counts["invalid"]

@@ -49,7 +49,7 @@ def through_tensorrt(op, sample, depth):
 def across_forms(op):
     """The op's grid in every opset that changed it or what its rules write, and in every type."""
     types = ["float32", "float16", "float64", "int8", "uint8", "int32", "int64"]
-    opsets = {7, 8, 9, 10, 11, 12, 13, 18, 21, 23, *GRIDS[op].get("opset", ())}
+    opsets = {7, 8, 9, 10, 11, 12, 13, 18, 21, 24, *GRIDS[op].get("opset", ())}
     forms = {"opset": sorted(opset for opset in opsets if opset >= get_op(op).min_opset)}
     return (
         grid_of(op, 0)
@@ -70,6 +70,8 @@ def differences_in_the_reference(op, sample, is_across_forms=False):
             wanted = program.reference.run(feed)
         except (InvalidCase, NoReference):
             continue
+        if is_across_forms and program.reference.onnx_runtimes_outputs(feed) is None:
+            continue  # ONNX's evaluator would stand in, which has faults of its own
         model = tidied(program.source)
         if not rewrite(model, lambda node: True).changes:
             continue

@@ -165,9 +165,10 @@ def test_a_large_constant_that_is_no_mask_keeps_its_value(use):
 
 
 def test_a_stream_that_grows_large_is_fp32_from_its_start():
-    original = block("""g (float[n, 64] x) => (float[n, 64] y) <float gain = {200000}> {
-        a = MatMul(x, w0) [early] s = Add(x, a) t = Tanh(s) b = MatMul(t, w1) c = Mul(b, gain) [late] u = Add(s, c)
-        v = Div(u, gain) y = MatMul(v, w2) }""")
+    original = block("""g (float[n, 64] x) => (float[n, 64] y) <float gain = {400}> {
+        a = MatMul(x, w0) [early] s = Add(x, a) t = Tanh(s) b = MatMul(t, w1) g = Mul(b, gain)
+        c = Mul(g, gain) [late] u = Add(s, c)
+        d = Div(u, gain) v = Div(d, gain) y = MatMul(v, w2) }""")
     assert {"early", "late"} <= kept(proven_cast(original))
 
 

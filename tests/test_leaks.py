@@ -70,7 +70,7 @@ def test_a_report_holds_the_users_data_only_when_asked(name, here):
 @pytest.mark.parametrize("name", ["wrong", "refused", "drift"])
 def test_an_exported_test_fails_on_drawn_data(name, here, python):
     paths = audit(users_model(GRAPHS[name]), tensors={"x": X}).run.export_pytest("tests")
-    assert leaks(*paths) == []
+    assert leaks(*Path("tests").iterdir()) == []
     assert all("are drawn" in path.read_text() for path in paths if path.suffix == ".py")
     assert re.search(r"\b1 failed in", python("-m", "pytest", "-q").stdout)
 
@@ -78,11 +78,11 @@ def test_an_exported_test_fails_on_drawn_data(name, here, python):
 def test_a_fault_that_needs_the_users_values_keeps_them_out_of_the_report_and_is_marked_in_its_test(here, python):
     # Only values that nearly cancel lose their digits.
     cancelling = users_model("{a = Cast<to = 10>(x) b = Cast<to = 10>(w) [cancel] c = Sub(a, b) y = Cast<to = 1>(c)}")
-    result = audit(cancelling, tensors={"x": WEIGHT * 1.001}, depth="convert")
+    result = audit(cancelling, tensors={"x": np.where(np.eye(3), WEIGHT, WEIGHT * 1.001)}, depth="convert")
     assert result.status == "failed"
     assert leaks(result.report("audit.html")) == []
     paths = result.run.export_pytest("tests")
-    assert leaks(*paths) and HOME not in leaks(*paths)
+    assert leaks(*paths) and HOME not in leaks(*Path("tests").iterdir())
     assert "holds your own inputs or weights" in next(path for path in paths if path.suffix == ".py").read_text()
     assert "1 failed" in python("-m", "pytest", "-q").stdout
 
@@ -110,4 +110,4 @@ def test_a_converters_folder_stays_out_of_the_report(here, monkeypatch):
     run = trtlab.scan("Relu", {"converter": [convert]}, depth="convert", progress=False)
     assert str(folder) in run.result(run.failures[0]).traceback
     page = run.report("scan.html").read_text()
-    assert "leaky_converter.py" in page and str(here) not in page
+    assert "leaky_converter.py" in page and "secret-project" not in page

@@ -85,15 +85,22 @@ def test_an_output_that_is_all_false_proves_nothing():
     assert audit(hiding, depth="convert").status == "unchecked"
 
 
+def test_inputs_of_one_value_hide_no_fault():
+    graph = "g (float[4, 4] x) => (float[4, 4] y) {{y = Transpose<perm = {}>(x)}}"
+    ones = {"x": np.ones((4, 4))}
+    assert audit(graph.format([1, 0]), tensors=ones, depth="convert").status == "passed"
+    assert (
+        audit(graph.format([1, 0]), against=model(graph.format([0, 1])), tensors=ones, depth="convert").status
+        == "failed"
+    )
+
+
 def test_a_known_node_excuses_no_other_fault_of_its_output():
     graph = """g (float[8, 8] x) => (float[8, 8] y) <float16 big = {25600}> { [known] t = Trilu(x) h = Cast<to = 10>(t)
         a = Tanh(h) up = Add(a, big) [cancel] down = Sub(up, big) y = Cast<to = 1>(down) }"""
     known = [{"op": "Trilu", "reason": "converter gap"}]
     result = audit(graph, known=known, depth="convert")
-    assert [(finding.node, finding.fails) for finding in result.findings if finding.is_fault] == [
-        ("cancel", True),
-        ("known", False),
-    ]
+    assert {finding.node: finding.fails for finding in result.findings} == {"known": False, "cancel": True}
     assert audit(graph.replace("25600", "1"), known=known, depth="convert").status == "passed"
 
 
@@ -122,6 +129,12 @@ def test_a_subtraction_that_cancels_in_fp32_is_no_fault_but_hides_none():
     assert audit(variance, tensors=inputs, depth="convert").status == "passed"
     other = graph.format("m = ReduceMax<axes = [1]>(x) b = Mul(m, m)")
     assert audit(other, against=model(variance), tensors=inputs, depth="convert").status == "failed"
+
+
+def test_a_resize_to_computed_sizes_keeps_its_16_bit_type():
+    resizing = """g (float16[1, 2, 4, 4] x, float16[1, 2, h, 8] other) => (float16[1, 2, h, 8] y) {
+        s = Shape(other) r = Resize<mode = "linear">(x, , , s) y = Add(r, other) }"""
+    assert audit(resizing, dims={"h": 8}, depth="convert").status == "passed"
 
 
 def advice_on(source, **keywords):

@@ -11,7 +11,7 @@ FACTORS = {"zeros": 0, "doubled": 2, "negated": -1, "nan": np.nan}
 
 
 class RandomModel:
-    """Layers that mix features, then layers that keep them apart, whose features differ in size as boxes and scores do."""
+    """Layers that mix features, then layers that make them differ in size, as boxes and scores do."""
 
     def __init__(self, seed):
         self.rng = rng = np.random.default_rng(seed)

@@ -61,9 +61,11 @@ def of_a_module(here, python):
 @pytest.mark.parametrize("scanned", [of_a_model, of_given_tensors, of_a_script, of_a_module])
 def test_a_repro_runs_as_pasted_where_nothing_else_is(here, python, scanned):
     run = scanned(here, python)
-    (code,) = repros(run.report("report.html"))
-    done = python("-c", code)
-    assert done.stdout.strip() == repr(run.result(run.failures[0])), done.stderr
+    for with_data in (False, True):
+        (code,) = repros(run.report("report.html", with_data=with_data))
+        done = python("-c", code)
+        assert "mismatch" in done.stdout, done.stderr
+    assert done.stdout.strip() == repr(run.result(run.failures[0]))
 
 
 def test_data_too_large_for_a_page_give_no_broken_repro():

@@ -189,7 +189,8 @@ def test_a_rule_keeps_a_valid_models_meaning_or_leaves_it_alone(name):
 
 def test_a_rewritten_model_keeps_the_inputs_that_have_defaults():
     original = model(
-        "g (float[3, 3] x, float[1] w, float[1] spare) => (float[3, 3] y) <float[1] w = {2}, float[1] spare = {1}> {t = Trilu(x) y = Mul(t, w)}"
+        """g (float[3, 3] x, float[1] w, float[1] spare) => (float[3, 3] y)
+        <float[1] w = {2}, float[1] spare = {1}> {t = Trilu(x) y = Mul(t, w)}"""
     )
     result = trtlab.fix(original, depth="convert", progress=False)
     assert (result.status, result.model.graph.input) == ("passed", original.graph.input)

@@ -102,6 +102,16 @@ def test_spoilt_outputs_never_pass_in_any_grid_or_precision(op):
     assert tried >= 10
 
 
+@pytest.mark.parametrize(("precision", "small"), [("fp32", 1e-9), ("fp16", 1e-3), ("bf16", 1e-6)])
+def test_a_fault_in_values_far_below_the_median_does_not_hide(precision, small):
+    x = np.random.default_rng(0).uniform(1, 2, (8, 8))
+    x[0] *= small
+    spoilt = np.where(np.arange(8)[:, None] == 0, 0, x)
+    keywords = {"tensors": {"x": x}, "precision": precision, **CONVERT}
+    assert trtlab.check("Relu", **keywords).status == "passed"
+    assert trtlab.check("Relu", expected=[2 * x - spoilt], **keywords).status == "mismatch"
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 @pytest.mark.parametrize("factor", [500, 2, 1.2, 0])
 def test_given_outputs_dont_widen_their_own_tolerance(precision, factor):

@@ -210,8 +210,11 @@ class ModelFrontEnd(FrontEnd):
         """A model without what its exporter noted in it, such as stack traces."""
 
     @abstractmethod
-    def with_drawn_data(self, case: Case) -> Case | None:
-        """The case without remarks, and with drawn inputs and weights. None if some of those can't be replaced."""
+    def with_drawn_data(self, case: Case, scale: float) -> Case | None:
+        """The case without remarks, and with drawn weights and inputs, of which the latter are scaled.
+
+        None if some of those can't be replaced.
+        """
 
     @abstractmethod
     def fix(self, order: FixOrder, tell: Tell) -> FixedCopy:

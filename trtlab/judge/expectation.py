@@ -53,7 +53,7 @@ class Expectation:
             sizes = self._term_sizes[index] if wanted.shape == self.outputs[index].shape else np.zeros(())
             error, options = self.program.outputs[index].error, self.options
             reach = partial(self._reach, index, wanted.shape)
-            bounds.append(bounds_for(error, wanted, actual[index].dtype, sizes, reach, options.rtol, options.atol))
+            bounds.append(bounds_for(error, wanted, actual[index], sizes, reach, options.rtol, options.atol))
         return bounds
 
     @cached_property

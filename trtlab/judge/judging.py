@@ -19,6 +19,7 @@ from trtlab.core.verdict import Symptom, Verdict
 from trtlab.judge.compare import Comparison
 from trtlab.judge.drift import MAX_ERRORS, drift_of
 from trtlab.judge.expectation import Expectation, Measurement
+from trtlab.judge.outputs import Standard, output_drift
 from trtlab.judge.patterns import how_shapes_differ, symptom_of
 
 _PRECEDENCE = (Status.WRONG_SHAPE, Status.MISMATCH, Status.DISPUTED, Status.UNCHECKED, Status.PASSED)
@@ -195,13 +196,21 @@ class Judge:
         return None
 
     def _pass_as_a_whole(self, measured: Measurement) -> Judgement | None:
-        """Passes by relative L2, which is only for a deep 16-bit model whose layers are right before their rounding."""
+        """Judges as an audit does, but only a deep 16-bit model whose layers are right before their rounding."""
         rules, options = self._program.model_rules, self._options
         if not (rules and rules.is_deep) or options.rtol is not None or options.atol is not None:
             return None
-        drifts = {index: drift_of(measured.expected[index], measured.actual[index]) for index in measured.failing}
-        limits = {index: MAX_ERRORS.get(self._program.outputs[index].error.precision, 0) for index in drifts}
-        if any(drift.exceeds(limits[index] * options.tolerance) for index, drift in drifts.items()):
+        limits = {
+            index: MAX_ERRORS.get(self._program.outputs[index].error.precision, 0) * options.tolerance
+            for index in measured.failing
+        }
+        if not all(limits.values()):
+            return None
+        drifts = {
+            index: output_drift(measured.expected[index], measured.actual[index], Standard(limit))
+            for index, limit in limits.items()
+        }
+        if any(drift.exceeds(limits[index]) for index, drift in drifts.items()):
             return None
         error = max(drift.error for drift in drifts.values())
         return replace(_judgement(Reason.WITHIN_TOLERANCE), notes=(fact("deep_rounding", error=error),))

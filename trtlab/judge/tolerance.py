@@ -55,16 +55,17 @@ def needs_term_sizes(error: ErrorModel, atol: float | None) -> bool:
 def bounds_for(
     error: ErrorModel,
     expected: Array,
-    dtype: DType,
+    actual: Array,
     term_sizes: Array,
     reach: Callable[[], Array | None],
     rtol: float | None,
     atol: float | None,
 ) -> Bounds:
-    """`dtype` is the type of the actual output. `rtol` and `atol` are the user's, and each replaces its part.
+    """`rtol` and `atol` are the user's, and each replaces its part.
 
     `reach` is slow. It gives a generous bound on each value's terms, or None if there is none.
     """
+    dtype = actual.dtype
     if not is_float(dtype) or error.precision == "exact":
         return Bounds.all(Tolerance(0.0, 0.0))
     if error.step:
@@ -94,13 +95,32 @@ def bounds_for(
         size = size_given(peer_size)
     # Outputs that are all zero have no size, so they are held to what a value near 1 is.
     ceiling = MAX_SHARE * np.maximum(peer_typical, magnitudes) if typical else base
+    usual = np.minimum(base * size, ceiling)
+    own = np.inf if error.unit_sized else _own_ceiling(expected, actual, sizes, usual, reach)
     return Bounds(
-        passing=Tolerance(rtol, np.minimum(base * size, ceiling) + floor),
+        passing=Tolerance(rtol, np.minimum(usual, own) + floor),
         # Constants are not nudged, so a value that looks unrelated to the huge ones may still have cancelled them.
         rounding=Tolerance(rtol, base * widest + floor),
-        fp32_rounding=Tolerance(rtol, fp32_base * size + floor),
+        fp32_rounding=Tolerance(rtol, np.minimum(fp32_base * size, own) + floor),
         drift=Tolerance(drift, drift * widest + floor),
     )
+
+
+def _own_ceiling(
+    expected: Array, actual: Array, sizes: Array, usual: Array, reach: Callable[[], Array | None]
+) -> Array | float:
+    """The error beyond which a value is wrong even though it is so small that the `usual` atol would cover it.
+
+    A zero is held to the smallest of the other values.
+    """
+    least_normal = float(ml_dtypes.finfo(actual.dtype).smallest_normal)
+    with np.errstate(invalid="ignore"):
+        errors = np.abs(actual.astype(np.float64) - expected.astype(np.float64))
+    is_hidden = (errors > MAX_SHARE * sizes + least_normal) & (errors <= usual)
+    if not is_hidden.any() or not sizes.any() or (terms := reach()) is None:
+        return np.inf
+    own = np.maximum(sizes, terms)
+    return MAX_SHARE * np.maximum(own, own[own > 0].min()) + least_normal
 
 
 def _medians_among_peers(magnitudes: Array, sizes: Array, reach: Array) -> tuple[Array, Array]:

@@ -5,7 +5,14 @@ import math
 import onnx
 from onnx import helper
 
-from trtlab.frontends.onnx.graph import IR_VERSION, all_graphs, dims_of, overridable_weights, runtime_inputs
+from trtlab.frontends.onnx.graph import (
+    IR_VERSION,
+    all_graphs,
+    constants_of,
+    dims_of,
+    overridable_weights,
+    runtime_inputs,
+)
 from trtlab.frontends.onnx.inference import with_explicit_defaults
 
 _LONGEST_SETTING = 1024  # inference reads the values of shapes and axes
@@ -31,6 +38,12 @@ def inferred_skeleton(model: onnx.ModelProto) -> onnx.GraphProto:
     )
     for scope in all_graphs(skeleton.graph):
         del scope.value_info[:]
+    # Within a branch, inference sees the types of outer values but not their content.
+    settings = {name: tensor for name, tensor in constants_of(skeleton.graph) if is_a_setting(tensor)}
+    for body in list(all_graphs(skeleton.graph))[1:]:
+        for name in {name for node in body.node for name in node.input} & settings.keys():
+            body.initializer.append(settings[name])
+            body.initializer[-1].name = name
     return onnx.shape_inference.infer_shapes(with_explicit_defaults(skeleton), data_prop=True).graph
 
 

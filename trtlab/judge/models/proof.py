@@ -28,7 +28,8 @@ def of_the_truth(graph: NodeGraph, parts: ModelParts, traces: list[Trace]) -> It
     for trace in traces:
         for name, truth in trace.expected.items():
             truths.setdefault(name, []).append(truth)
-            if is_float(truth.dtype) and np.isnan(truth).any() and not parts.points[trace.place].is_variation:
+            has_some_nan = is_float(truth.dtype) and np.isnan(truth).any() and np.isfinite(truth).any()
+            if has_some_nan and not parts.points[trace.place].is_variation:
                 yield Finding(
                     FindingKind.NAN_IN_TRUTH, _first_nan(graph, survey, name), (fact("nan_in_truth", output=name),)
                 )
@@ -61,7 +62,8 @@ def _weakness(name: str, truths: list[Array]) -> Fact | None:
         filled = [values for truth in filled if (values := truth[np.isfinite(truth)]).size]
     first = filled[0].flat[0] if filled else 0
     is_constant = all((truth == first).all() for truth in filled)
-    if is_constant and (not first or sum(truth.size for truth in filled) >= _MANY):
+    is_an_index = bool(filled) and filled[0].dtype.kind in "iu"  # for which zero is an answer like any other
+    if is_constant and ((not first and not is_an_index) or sum(truth.size for truth in filled) >= _MANY):
         return fact("constant_output", output=name)
     return None
 

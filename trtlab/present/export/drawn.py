@@ -1,8 +1,8 @@
 """Repros that hold drawn data in place of the user's, wherever the fault survives that."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from trtlab.analysis.causes import way_of_failing
 from trtlab.core.case import Case, Subject
@@ -16,7 +16,9 @@ from trtlab.execution.user_code import UserCode
 from trtlab.frontends.registry import MODEL_FRONT_END, front_end_of
 from trtlab.present.export.repro import Data, Repro
 from trtlab.present.export.subjects import is_traced
-from trtlab.present.privacy import is_given
+from trtlab.present.privacy import is_given, without_folders
+
+_SCALES = (1, 1 / 16, 4)  # of the inputs; lost accuracy may need smaller ones, and overflow larger
 
 
 def on_drawn_data(repro: Repro, code: UserCode) -> Repro | None:
@@ -25,19 +27,23 @@ def on_drawn_data(repro: Repro, code: UserCode) -> Repro | None:
     # Two models would no longer agree once each is drawn anew, and a timeout is too slow to try.
     if repro.lacking or case.against or case.expected or outcome.status == Status.TIMEOUT:
         return None
-    drawn = replace(case, tensors={}) if case.is_op else MODEL_FRONT_END.with_drawn_data(case)
-    if drawn is None:
-        return None
+    if case.is_op:
+        candidates: Iterable[Case | None] = [replace(case, tensors={})]
+    else:
+        candidates = (MODEL_FRONT_END.with_drawn_data(case, scale) for scale in _SCALES)
     needs_engine = (
         outcome.is_lost or outcome.blame == "builder" or outcome.status in (Status.BUILD_FAILED, Status.RUN_FAILED)
     )
     with suppress(TrtlabError):  # TensorRT or the converter may not be at hand
-        again, _ = judge_alone(
-            code.task(drawn, replace(repro.options, depth=outcome.depth if needs_engine else "convert"))
-        )
-        if _ends_alike(outcome, again):
-            seen = replace(outcome, case=drawn, verdict=again.verdict, accuracy=again.accuracy, evidence=again.evidence)
-            return replace(repro, outcome=seen, case=drawn, data=Data.DRAWN)
+        for drawn in filter(None, candidates):
+            again, _ = judge_alone(
+                code.task(drawn, replace(repro.options, depth=outcome.depth if needs_engine else "convert"))
+            )
+            if _ends_alike(outcome, again):
+                seen = replace(
+                    outcome, case=drawn, verdict=again.verdict, accuracy=again.accuracy, evidence=again.evidence
+                )
+                return replace(repro, outcome=seen, case=drawn, data=Data.DRAWN)
     return None
 
 
@@ -71,10 +77,10 @@ def without_remarks(case: Case) -> Case:
 
 
 def without_paths(repro: Repro) -> Repro:
-    """The repro with the user's folders and plugins by their names alone, as seen from the folder that holds them."""
+    """The repro without the user's folders, so that it runs from the folder that holds their code."""
 
     def bare(origin: Origin) -> Origin:
-        return replace(origin, roots=tuple(Path(root).name for root in origin.roots))
+        return replace(origin, roots=(), statements=tuple(map(without_folders, origin.statements)))
 
     user_op = repro.user_op and replace(
         repro.user_op, functions={name: bare(origin) for name, origin in repro.user_op.functions.items()}

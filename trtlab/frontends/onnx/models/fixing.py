@@ -12,7 +12,7 @@ from trtlab.frontends.onnx.casts.choice import MASK, CastChooser, Casting
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.models.points import choose_points
 from trtlab.frontends.onnx.models.reading import FIX_MARK
-from trtlab.frontends.onnx.models.variations import variations
+from trtlab.frontends.onnx.models.variations import uneven_point, variations
 from trtlab.frontends.onnx.opsets import with_needed_opset
 from trtlab.frontends.onnx.rewrites import LAST_RESORT_OPS, rewrite
 from trtlab.frontends.onnx.tidying import flaws_of, tidied
@@ -33,7 +33,7 @@ def fix(order: FixOrder, tell: Tell) -> FixedCopy:
     if order.precision:
         points, _ = choose_points(model, case.config["dims"] or {}, case.input_sets)
         points = [point for point in points if not point.is_between]
-        points += variations(model, points, order.variations)
+        points += variations(model, points, order.variations) + uneven_point(model, points)
         model, casting = CastChooser(model, PRECISIONS[order.precision], points, order, tell).run()
         changes += _changes_of(casting, order.precision)
     metadata = {entry.key: entry.value for entry in model.metadata_props}

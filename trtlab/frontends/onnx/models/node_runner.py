@@ -11,6 +11,7 @@ from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, widen
 from trtlab.core.endings import InvalidCase
 from trtlab.frontends.onnx.graph import IR_VERSION, bodies
 from trtlab.frontends.onnx.reference import RANDOM, OnnxReference
+from trtlab.frontends.onnx.tidying import copy_of
 
 Value = Array | list[Array]
 """A tensor or a sequence."""
@@ -89,8 +90,12 @@ class NodeRunner:
         reference = OnnxReference(model, keeps_casts=not self._is_widened, gives_sequences=True)
         if self._is_widened:
             return _Prepared(reference, [None] * len(model.graph.output))
+        # Where inference can't find a shape, as for a Resize to computed sizes, it gives up on the type too.
+        shapeless = copy_of(model)
+        for value in (value for value in shapeless.graph.input if value.type.HasField("tensor_type")):
+            value.type.tensor_type.ClearField("shape")
         try:
-            outputs = onnx.shape_inference.infer_shapes(model).graph.output
+            outputs = onnx.shape_inference.infer_shapes(shapeless).graph.output
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             outputs = model.graph.output
         return _Prepared(reference, [_half_of(output.type) for output in outputs])

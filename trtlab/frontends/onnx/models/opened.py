@@ -25,7 +25,7 @@ from trtlab.frontends.onnx.models.remedies import with_remedies
 from trtlab.frontends.onnx.models.sizes import failures_to_run, input_order, undeclared_shapes
 from trtlab.frontends.onnx.models.stepping import Stepper
 from trtlab.frontends.onnx.models.structure import has_classes, precisions_before, round_trips, unequal_branches
-from trtlab.frontends.onnx.models.variations import variations
+from trtlab.frontends.onnx.models.variations import uneven_point, variations
 from trtlab.frontends.onnx.opsets import with_needed_opset
 from trtlab.frontends.onnx.parser import opset_notes
 from trtlab.frontends.onnx.reference import OnnxReference
@@ -64,7 +64,8 @@ class OnnxModel:
         self._tell("comparing shapes over the profile")
         ranges = case.config["dims"] or {}
         points, notes = choose_points(self._model, ranges, case.input_sets, doubles, None if self._flaws else tensorrt)
-        return self._lifted(case, points + variations(self._model, points, case.config.get("variations", ())), notes)
+        varied = uneven_point(self._model, points) + variations(self._model, points, case.config.get("variations", ()))
+        return self._lifted(case, points + varied, notes)
 
     def _lifted(self, case: Case, points: list[Point], notes: list[Fact]) -> ModelParts:
         parts = Lifter(self._model, points, case, self._tell).lift()

@@ -90,13 +90,14 @@ def choose_points(
             points.append(replace(_made_up(model, sets, sizes), is_assumed=bool(assumed)))
         place = next(place for place, point in enumerate(points) if point.sizes == sizes)
         points[place] = replace(points[place], corners=(*points[place].corners, corner))
+    notes += _notes(every, assumed, points)
     if tensorrt:
         sweep = sweep_sizes(model, tensorrt, every) or _one_odd_size(model, axes, every)
         notes += sweep.notes
         for sizes, size_rule in sweep.chosen:
             if all(point.sizes != sizes for point in points):
                 points.append(replace(_made_up(model, sets, sizes), is_between=True, size_rule=size_rule))
-    return points, notes + _notes(every, assumed, points)
+    return points, notes
 
 
 def _one_odd_size(model: onnx.ModelProto, axes: dict[str, int], ranges: Ranges) -> Sweep:

@@ -76,8 +76,11 @@ def _clear_remarks(message: Message) -> None:
                 _clear_remarks(member)
 
 
-def with_drawn_data(case: Case) -> Case | None:
-    """The case with other inputs and weights of about the same size. None if some of them can't be replaced."""
+def with_drawn_data(case: Case, scale: float) -> Case | None:
+    """The case with other inputs and weights of about the same size, and the float inputs times `scale`.
+
+    None if some of them can't be replaced.
+    """
     model = onnx.ModelProto.FromString(without_remarks(case.subject.model or b""))
     if model.functions or any(graph.sparse_initializer for graph in all_graphs(model.graph)):
         return None
@@ -92,7 +95,7 @@ def with_drawn_data(case: Case) -> Case | None:
             if not all(_redraw_attribute(node, attribute, readers) for attribute in node.attribute):
                 return None
     tensors, *sets = (
-        {name: _like(name, array) for name, array in feed.items()} for feed in (case.tensors, *case.input_sets)
+        {name: _like(name, array, scale) for name, array in feed.items()} for feed in (case.tensors, *case.input_sets)
     )
     subject = replace(case.subject, model=model.SerializeToString())
     return replace(case, subject=subject, config=public_config(case), tensors=tensors, input_sets=tuple(sets))
@@ -123,7 +126,7 @@ def _redraw(tensor: onnx.TensorProto, name: str, readers: dict[str, list[tuple[s
         tensor.CopyFrom(numpy_helper.from_array(_like(name, values), tensor.name))
 
 
-def _like(name: str, values: Array) -> Array:
+def _like(name: str, values: Array, scale: float = 1) -> Array:
     """Drawn values that share nothing with these but their signs and, to a power of two, how far they reach."""
     rng, dtype = np.random.default_rng(zlib.crc32(name.encode())), values.dtype
     if dtype.kind in "OUSc":
@@ -143,7 +146,7 @@ def _like(name: str, values: Array) -> Array:
         else rng.uniform(2 * low, 2 * high, values.shape)
     )
     most = float(ml_dtypes.finfo(dtype).max)
-    return np.asarray(np.clip(drawn, -most, most)).astype(dtype)
+    return np.asarray(np.clip(scale * drawn, -most, most)).astype(dtype)
 
 
 def _power_of_two_within(size: float) -> float:

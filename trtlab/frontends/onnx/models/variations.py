@@ -31,6 +31,29 @@ def variations(model: onnx.ModelProto, points: list[Point], numbers: Iterable[in
     return varied
 
 
+def uneven_point(model: onnx.ModelProto, points: list[Point]) -> list[Point]:
+    """Where each of the user's tensors holds one value throughout, a point at which they vary. Otherwise none."""
+    own = [point for point in points if point.name]
+    arrays = [array for point in own for array in point.given.values() if array.size > _MAX_SETTING_SIZE]
+    if not arrays or any(own[0].drawn) or any((array != array.flat[0]).any() for array in arrays):
+        return []
+    rng = np.random.default_rng(0)
+    given = {
+        name: _uneven(array, rng) if array.size > _MAX_SETTING_SIZE else array for name, array in own[0].given.items()
+    }
+    made = point_at(model, "uneven inputs", model_config({"dims": own[0].sizes}), given)[0]
+    return [replace(made, invented=tuple(made.feed), is_variation=True)]
+
+
+def _uneven(array: Array, rng: np.random.Generator) -> Array:
+    """Ones and zeros may be a mask, so they become both."""
+    if array.flat[0] in (0, 1):
+        is_set = rng.random(array.shape) < 0.7
+        is_set[..., 0] = True
+        return is_set.astype(array.dtype)
+    return (array * rng.uniform(0.5, 1, array.shape)).astype(array.dtype)
+
+
 def _table_lengths(model: onnx.ModelProto) -> dict[str, int]:
     """For each input that picks rows of a weight, as token ids do, how many rows there are."""
     graph, weights = node_graph(model.graph), {tensor.name: tensor.dims for tensor in model.graph.initializer}

@@ -125,7 +125,8 @@ def _lp_pool(site: Site) -> str | None:
 
 def _explicit_crop(site: Site) -> str | None:
     auto_pad, wanted = site.attrs.get("auto_pad", "NOTSET"), site.attrs.get("output_shape")
-    if not wanted and (auto_pad == "NOTSET" or not any(site.attrs.get("output_padding", ()))):
+    is_at_risk = any(site.attrs.get("output_padding", ())) or _is_strided_and_dilated(site)
+    if not wanted and (auto_pad == "NOTSET" or not is_at_risk):
         return None
     count = site.rank(site.input(1)) - 2
     extras, crops = site.attrs.get("output_padding", [0] * count).copy(), []
@@ -140,15 +141,25 @@ def _explicit_crop(site: Site) -> str | None:
     return site.again(*site.original.input, pads=pads, output_padding=extras, auto_pad=None, output_shape=None)
 
 
-def _spread_kernel(site: Site) -> str | None:
-    if not _is_dilated(site) or max(site.attrs.get("strides", [1])) == 1:
+def _is_strided_and_dilated(site: Site) -> bool:
+    return _is_dilated(site) and max(site.attrs.get("strides", [1])) > 1
+
+
+def _spread_input(site: Site) -> str | None:
+    """Spreading the kernel would do as well, but its zeros would turn an infinite input into NaN."""
+    if (
+        not _is_strided_and_dilated(site)
+        or site.attrs.get("auto_pad", "NOTSET") != "NOTSET"
+        or "output_shape" in site.attrs
+    ):
         return None
-    weight, dilations = site.needed_value(site.input(1)), site.attrs["dilations"]
-    extents = [(size - 1) * dilation + 1 for size, dilation in zip(weight.shape[2:], dilations, strict=True)]
-    spread = np.zeros((*weight.shape[:2], *extents), weight.dtype)
-    spread[tuple(slice(None, None, step) for step in (1, 1, *dilations))] = weight
-    kernel = site.constant(spread, weight.dtype)
-    return site.again(site.x, kernel, *site.original.input[2:], dilations=None, kernel_shape=extents)
+    strides, channels = site.attrs["strides"], site.size(site.input(1), 0)
+    extras = site.attrs.get("output_padding", [0] * len(strides))
+    within = [min(extra, stride - 1) for extra, stride in zip(extras, strides, strict=True)]
+    ones = site.constant(np.ones([channels, 1] + [1] * len(strides)), site.dtype(site.x))
+    spread = site.node("ConvTranspose", site.x, ones, group=channels, strides=strides, output_padding=within)
+    beyond = np.subtract(extras, within).tolist()
+    return site.again(spread, *site.original.input[1:], strides=None, output_padding=beyond if any(beyond) else None)
 
 
 def _in_fp32(site: Site) -> str | None:
@@ -181,8 +192,8 @@ RULES = [
     RewriteRule(
         ("ConvTranspose",),
         "refuses strides together with dilations",
-        "spread the kernel out with zeros",
-        _spread_kernel,
+        "spread the input out with zeros",
+        _spread_input,
     ),
     RewriteRule(("ConvTranspose",), "refuses ConvTranspose in bf16", "computed it in fp32", _in_fp32),
 ]
