@@ -123,7 +123,7 @@ def grouped(table: Table, outcomes: Iterable[Outcome]) -> list[tuple[Cause | Non
         (cause, cases) for cause in causes if (cases := [outcome for outcome in cause.cases if outcome.id in wanted])
     ]
     rest: dict[tuple[str, ...], list[Outcome]] = {}
-    for outcome in sorted((outcome for outcome in wanted.values() if outcome.id not in causes.by_case), key=_plainness):
+    for outcome in sorted((outcome for outcome in wanted.values() if outcome.id not in causes.by_case), key=plainness):
         rest.setdefault((outcome.op, outcome.config["converter"], outcome.status), []).append(outcome)
     return groups + [(None, cases) for cases in rest.values()]
 
@@ -242,7 +242,7 @@ class _OpCases:
         outcomes = [self._peers[index] for index in members(cases)]
         # The example should show this fault alone, and as most of its cases do.
         look = commonest_look(outcomes)
-        outcomes.sort(key=lambda outcome: (look_of(outcome) != look, *_plainness(outcome)))
+        outcomes.sort(key=lambda outcome: (look_of(outcome) != look, *plainness(outcome)))
         rivals = [rule for rule in rules[1:] if rule.misses <= rules[0].misses + 1][:_MAX_RIVALS]
         return Cause(
             "",
@@ -310,7 +310,7 @@ class _OpCases:
         }
 
 
-def _plainness(outcome: Outcome) -> tuple[int, int, int, str]:
+def plainness(outcome: Outcome) -> tuple[int, int, int, str]:
     """Orders cases whatever order their results arrived in."""
     config = outcome.config
     text, shape = repr(list(config.values())), config.get("input_shape") if outcome.case.is_op else None

@@ -1,17 +1,22 @@
 """A run's causes in words."""
 
+import math
+import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from trtlab.analysis.causes import Cause, causes_of, way_of_failing
+from trtlab.analysis.coverage import Coverage, coverage_of
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import label
+from trtlab.faults.table import fault_behind
 from trtlab.frontends.registry import find_op
 from trtlab.space.settings import SETTINGS
 from trtlab.store.table import Table
 
 _MAX_FAULTS = 10
+_MAX_GAPS, _MAX_OWN_LINES = 40, 6
 
 Vary = Callable[[Outcome, str, Any], Outcome | None]
 
@@ -34,6 +39,8 @@ class ExplainedCause:
     ignored: list[str]  # attributes that change the reference's output but never the network
     known: str | None
     findings: list[str]  # of a whole model, which no rule explains
+    fault: str  # the known fault that it matches, in words
+    lines: list[str]  # of the converter, which only its cases run
 
     @property
     def coverage(self) -> str:
@@ -50,6 +57,8 @@ class ExplainedCause:
         when = self.rule if self.rule == "always" else f"when {self.rule}"
         lines = [f"{self.letter}. {self.title}", f"{self.op}: {self.status} {when} ({self.coverage})", self.doubt]
         lines += [f"Smallest example, case {self.cases[0]}: {self.example}", self.message]
+        lines += [self.fault]
+        lines += [f"Only its cases run {', '.join(self.lines)}."] if self.lines else []
         lines += [
             f"The converter ignores {name}: it changes the reference's output but never the network."
             for name in self.ignored
@@ -58,8 +67,10 @@ class ExplainedCause:
 
 
 class Explanation(list[ExplainedCause]):
+    reached: list[str]  # lines of text on the converter's coverage
+
     def __repr__(self) -> str:
-        return "\n".join(map(str, self)) or "No failures."
+        return "\n".join([*(map(str, self) if self else ["No failures."]), *self.reached])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
@@ -70,7 +81,8 @@ def explain(table: Table, vary: Vary | None = None) -> Explanation:
     by_op: dict[str, list[Outcome]] = {}
     for outcome in table.outcomes:
         by_op.setdefault(outcome.op, []).append(outcome)
-    return Explanation(
+    coverage = coverage_of(table.whole)
+    explanation = Explanation(
         ExplainedCause(
             cause.letter,
             cause.title,
@@ -88,9 +100,47 @@ def explain(table: Table, vary: Vary | None = None) -> Explanation:
             list(_ignored(table, cause, by_op[cause.op], vary)) if cause.is_silent else [],
             cause.known,
             _faults_in_words(cause.example),
+            known_fault_of(table, cause),
+            list(map(str, coverage.only_run_by(causes_of(table.whole).named(cause.letter).cases)[:_MAX_OWN_LINES])),
         )
         for cause in causes_of(table)
     )
+    explanation.reached = coverage_lines(coverage_of(table))
+    return explanation
+
+
+def known_fault_of(table: Table, cause: Cause) -> str:
+    """Empty where the table has none, or a converter of the user's may be at fault."""
+    first = cause.example
+    origin = table.scan_of(first).scope.user_ops.get(cause.op)
+    is_users = (origin and origin.has_registrations) or table.scan_of(first).options.scripts
+    fault = None if is_users or first.case.is_model else fault_behind([case.case for case in cause.cases], cause.status)
+    return f"It matches a known {'refusal' if fault.group == 'refusal' else 'fault'}: {fault}" if fault else ""
+
+
+def coverage_in_words(coverage: Coverage) -> str:
+    """Empty where no converter is written in Python."""
+    words = []
+    if (percent := coverage.percent) is not None:
+        whose = "your converter's" if coverage.judged[0].source.is_users else "Torch-TensorRT's converters'"
+        words.append(f"The cases ran {math.floor(percent)} % of {whose} lines and branches.")
+    if coverage.sourceless:
+        words.append(
+            f"What they ran of {', '.join(coverage.sourceless)} is NOT known: its source is not at hand, "
+            "or was edited after it was imported."
+        )
+    if coverage.is_unmeasured:
+        words.append("No line of the converter is known to have run.")
+    return " ".join(words)
+
+
+def coverage_lines(coverage: Coverage) -> list[str]:
+    gaps = coverage.gaps
+    if not gaps:
+        return list(filter(None, [coverage_in_words(coverage)]))
+    lines = [f"    {gap}: {textwrap.shorten(gap.code, 90, placeholder='...')}" for gap in gaps[:_MAX_GAPS]]
+    more = [f"    and {len(gaps) - _MAX_GAPS:,} more"] if gaps[_MAX_GAPS:] else []
+    return [f"{coverage_in_words(coverage)} Not reached:", *lines, *more]
 
 
 def _faults_in_words(outcome: Outcome) -> list[str]:

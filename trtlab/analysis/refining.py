@@ -57,6 +57,11 @@ class _Chooser:
         self._table, self._outcomes, self._map_axes, self._rng = table, outcomes, map_axes, rng
         last = outcomes[-1]
         axes = table.scan_of(last).scope.grids.get(last.op, {}) | table.axes
+        # Values from beyond the grid suit the cases that they were found for, and together may make huge ones.
+        for name in {name for scan in table.scans for name in scan.scope.free} & axes.keys():
+            scopes = (scan.scope.grids.get(last.op, scan.scope.axes) for scan in table.scans)
+            declared = [value for grid in scopes for value in grid.get(name, ())]
+            axes[name] = [value for value in axes[name] if value in declared]
         self._axes: Axes = {name: values for name, values in axes.items() if name in last.config and len(values) > 1}
         self._causes = [cause for cause in causes_of(table) if cause.op == last.op][:_MAX_CAUSES]
 

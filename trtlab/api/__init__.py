@@ -4,6 +4,7 @@ The manual names those that are promised to users. The others may change with th
 """
 
 from trtlab.analysis.causes import Cause, causes_of
+from trtlab.analysis.coverage import FileCoverage, coverage_of
 from trtlab.analysis.diff import CaseChange, RunComparison
 from trtlab.analysis.explain import ExplainedCause, explain
 from trtlab.analysis.review import Review
@@ -23,6 +24,7 @@ from trtlab.api.calls import (
 )
 from trtlab.api.diff import Diff
 from trtlab.api.doctor import diagnose
+from trtlab.api.faults import known_faults
 from trtlab.api.jobs import FixJob, Job, Order, ScanSettings, job_under_way
 from trtlab.api.plans import (
     Plan,
@@ -56,16 +58,18 @@ from trtlab.store.known import KnownIssue
 from trtlab.store.notes import TRIAGE_MARKS, Note, check_note
 from trtlab.store.run_file import Store
 from trtlab.store.scan import Scope
-from trtlab.store.table import Table
+from trtlab.store.table import LINE, Table
 
 __all__ = [
     "DEFAULT_GRID_SAMPLE",
+    "LINE",
     "TRIAGE_MARKS",
     "Audit",
     "CaseChange",
     "Cause",
     "Diff",
     "ExplainedCause",
+    "FileCoverage",
     "Fix",
     "FixJob",
     "Job",
@@ -92,6 +96,7 @@ __all__ = [
     "check_note",
     "conformance",
     "converter_names",
+    "coverage_of",
     "default_grid",
     "define_op",
     "diagnose",
@@ -105,6 +110,7 @@ __all__ = [
     "is_model",
     "is_users_op",
     "job_under_way",
+    "known_faults",
     "load",
     "make_request",
     "op_names",

@@ -10,13 +10,15 @@ from trtlab.api.audits import Audit, Fix
 from trtlab.api.result import Result
 from trtlab.api.run import Run
 from trtlab.core.errors import UsageError
+from trtlab.core.facts import fact
 from trtlab.core.files import PathLike
 from trtlab.core.options import take_options
-from trtlab.core.values import plain
+from trtlab.core.values import label, plain
 from trtlab.execution.models.fixing import Fixer
 from trtlab.execution.models.request import audit_options, audit_request, checked_case, nodes_request
 from trtlab.execution.models.splitting import judge_alone, model_work
 from trtlab.execution.scans import collections
+from trtlab.execution.scans.completing import missing_values
 from trtlab.execution.scans.progress import execute
 from trtlab.execution.scans.request import make_request
 from trtlab.execution.scans.work import Work, vocabulary_of_work
@@ -44,23 +46,29 @@ def check(
 
     Keywords set attributes, sizes and settings, and the options `depth`, `edition`, `driver`, `plugins`, `rtol`,
     `atol`, `tolerance`, `timeout`, `timing_budget` and `baseline`. `tensors` gives inputs and weights by name.
-    `expected` gives the outputs to compare with, in place of ONNX Runtime's.
+    `expected` gives the outputs to compare with, in place of ONNX Runtime's. What an op can't do without, such as
+    a Resize's scales, is filled in from its default grid.
 
     A model gets the verdict that `audit` gives it, and takes that call's `dims`, `tensors`, `against` and `max_error`.
     With `expected`, `rtol`, `atol`, `freeze` or another converter, it is instead compared value by value at one size.
     """
-    options = take_options(keywords)
+    options, filled = take_options(keywords), {}
     if not callable(op) and is_model(op):
         compares_values = expected is not None or options.rtol is not None or options.atol is not None
         case, code = checked_case(op, keywords, tensors, compares_values), UserCode()
     else:
         request = make_request(op if callable(op) else str(op), {}, keywords, tensors)
         case, code = request.case_at(()), request.code
+        filled = missing_values(case, keywords)
+        case = replace(case, config=case.config | filled)
     if expected is not None:
         if not isinstance(expected, list | tuple) or case.config.get("dynamic"):
             raise UsageError("expected must be a list with an array for each output, and needs static shapes")
         case = replace(case, expected=[as_tensor("expected", array) for array in expected])
     outcome, options = judge_alone(replace(code.task(case, options), keep_arrays=True))
+    if filled:
+        values = [f"{name}={label(value)}" for name, value in filled.items()]
+        outcome = replace(outcome, notes=(fact("filled_in", values=values), *outcome.notes))
     return Result(repro_with(code, outcome, options), code)
 
 

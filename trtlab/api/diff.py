@@ -73,7 +73,7 @@ class Diff:
         return draw(make_heatmap(self.table, MapRequest("status", x, y, facet)))
 
     def report(self, path: PathLike, *, with_data: bool = False) -> Path:
-        """Write one HTML file that works offline. Only `with_data` does it hold your inputs, weights and paths."""
+        """Write one HTML file that works offline. Only `with_data` does it hold your data, source and paths."""
         from trtlab.present.pages import report
 
         return report.write(path, report.diff_report(self.comparison, with_data))

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtlab.api.run import Run, refinement_of
+from trtlab.api.converter_checks import cases_for_new_paths
+from trtlab.api.run import Run, check_refinable, refinement_of
 from trtlab.core.case import Kind
 from trtlab.core.files import PathLike, user_path
 from trtlab.core.options import Options
@@ -73,7 +74,8 @@ def plan_model(model: ModelSource, keywords: Callable[[], dict[str, Any]], is_au
 
 
 def plan_refinement(run: Run, count: int) -> Plan:
-    return Plan(run.table.title, lambda *_: refinement_of(run, count))
+    check_refinable(run.table)
+    return Plan(run.table.title, lambda *_: refinement_of(run, count, cases_for_new_paths(run.table, run.code, count)))
 
 
 def plan_replay(run: Run) -> Plan:

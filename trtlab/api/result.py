@@ -23,6 +23,7 @@ from trtlab.core.values import Config
 from trtlab.execution.models.request import as_program
 from trtlab.execution.models.splitting import judge_alone
 from trtlab.execution.user_code import UserCode
+from trtlab.faults.table import fault_behind
 from trtlab.frontends.registry import get_op, is_valid
 from trtlab.present.export import drawn
 from trtlab.present.export.pytest_files import Style
@@ -92,6 +93,12 @@ class Result:
     def findings(self) -> list[Finding]:
         """The findings of a whole model; an op has none."""
         return list(self.outcome.findings)
+
+    @property
+    def known_fault(self) -> str:
+        """The known fault or refusal that this failure matches, with its workaround; empty if there is none."""
+        is_built_in = not (self.repro.has_registrations or self.repro.options.scripts or self.outcome.case.is_model)
+        return str(fault_behind([self.outcome.case], self.status) or "") if is_built_in else ""
 
     @property
     def outputs(self) -> list[Array]:

@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Any, cast
 
 from trtlab.analysis import around
 from trtlab.analysis.causes import Cause, causes_of, grouped, issues_of
+from trtlab.analysis.coverage import coverage_of
 from trtlab.analysis.diff import RunComparison
-from trtlab.analysis.explain import Explanation, explain
+from trtlab.analysis.explain import Explanation, coverage_in_words, explain
+from trtlab.analysis.reaching.search import free_parameters
 from trtlab.analysis.refining import further_cases
 from trtlab.analysis.review import Merged, Review, merge_notes
 from trtlab.analysis.titles import title_of
+from trtlab.api.converter_checks import cases_for_new_paths, hunt_mutants
 from trtlab.api.diff import Diff
 from trtlab.api.result import Result
-from trtlab.core.case import name_of
+from trtlab.core.case import Case, name_of
 from trtlab.core.errors import TrtlabError, UsageError, unknown
 from trtlab.core.files import PathLike, is_same_file, user_path, write_file
 from trtlab.core.options import Options, check_count
@@ -34,7 +37,15 @@ from trtlab.present.csv_table import csv_text
 from trtlab.present.export.pytest_files import Style
 from trtlab.present.export.repro import Data, Repro, repros_of, repros_of_findings
 from trtlab.present.export.suite import Suite
-from trtlab.present.frames import causes_frame, cells_frame, frame_of, history_frame, notes_frame
+from trtlab.present.frames import (
+    causes_frame,
+    cells_frame,
+    coverage_frame,
+    frame_of,
+    history_frame,
+    mutants_frame,
+    notes_frame,
+)
 from trtlab.present.maps.axes import AxisNames
 from trtlab.store import note_store
 from trtlab.store.known_file import KnownSource, read_known, vocabulary_of
@@ -77,13 +88,20 @@ def _in_a_sentence(cause: Cause | None, repro: Repro) -> str:
     return f"{title}, {'' if str(cause.rule) == 'always' else 'when '}{cause.rule}."
 
 
-def refinement_of(run: "Run", count: int) -> Refinement:
-    """The next cases to scan into a run."""
-    table = run.table
+def refinement_of(run: "Run", count: int, aimed: list[Case] | None = None) -> Refinement:
+    """The next cases to scan into a run: any that are `aimed` at new paths, and then those that its map asks for."""
+    table, cases = run.table, list(aimed or ())
+    free = {name for op in {case.op for case in cases} for name in free_parameters(table, op)}
+    if len(cases) < count:
+        axes = [axis.name for side in _mapper(table).sides for axis in side]
+        taken = [case.config for case in cases]
+        cases += [case for case in further_cases(table, count - len(cases), axes) if case.config not in taken]
+    return Refinement(table, run.code, cases, tuple(sorted(free)))
+
+
+def check_refinable(table: Table) -> None:
     if not table.outcomes or not table.outcomes[0].case.is_op:
         raise UsageError("only a scan of an op's grid, with some results, can be refined")
-    axes = [axis.name for side in _mapper(table).sides for axis in side]
-    return Refinement(table, run.code, further_cases(table, count, axes))
 
 
 class Run:
@@ -97,7 +115,8 @@ class Run:
 
     def __repr__(self) -> str:
         table = self.table
-        return "\n".join([f"<Run of {table.title} ({table.provenance}), {table.summary}>", *table.notes])
+        remarks = filter(None, [*table.notes, coverage_in_words(coverage_of(table))])
+        return "\n".join([f"<Run of {table.title} ({table.provenance}), {table.summary}>", *remarks])
 
     @property
     def path(self) -> Path | None:
@@ -113,6 +132,19 @@ class Run:
     def causes(self) -> "pandas.DataFrame":
         """A row for each cause: its letter, `title`, `rule`, `count` of cases, and the id of its smallest `example`."""
         return causes_frame(self.table)
+
+    @cached_property
+    def coverage(self) -> "pandas.DataFrame":
+        """For converters in Python, a row for each line that can run: `file`, `line`, `cases`, `failing` and `code`.
+
+        `untaken` has the lines to which no case went on from it; a negative one stands for leaving the function.
+        """
+        return coverage_frame(self.table)
+
+    @property
+    def coverage_percent(self) -> float | None:
+        """The share of the lines and branches that ran: of your own converters, or else of the framework's."""
+        return coverage_of(self.table).percent
 
     @property
     def failures(self) -> list[int]:
@@ -156,7 +188,10 @@ class Run:
         return Result(repros_of(self.table, [outcome], self.code)[0], self.code, self.table)
 
     def where(self, **values: Any) -> "Run":
-        """The cases with the given value, or one of the given values, on each axis."""
+        """The cases with the given value, or one of the given values, on each axis.
+
+        `line="file.py:12"` takes those that ran a line of their converter.
+        """
         return Run(self.table.where(values), self.code)
 
     def rejudge(self, multiplier: float) -> "Run":
@@ -202,21 +237,40 @@ class Run:
         return cells_frame(_mapper(self.table, metric, x, y, facet, ratio, cause, hide))
 
     def refine(self, n: int, *, workers: int | None = None, client: Any = None, progress: bool = True) -> "Run":
-        """Scan `n` more cases into the run's file, where a rule is uncertain or the map is mixed or empty.
+        """Scan `n` more cases into the run's file, and return the larger run.
 
-        Returns the larger run. It has fewer than `n` more only where the grid has no more valid cases.
+        For a converter in Python, it first goes after the branches that no case took, with any values but those that
+        you fixed. The rest go where a rule is uncertain, or the map is mixed or empty. The run has fewer than `n` more
+        only where neither gives more valid cases.
         """
         check_count("n", n)
         table = self.table.with_newer_results()
+        check_refinable(table)
         screen = any(outcome.is_screened for outcome in table.outcomes) and table.scans[-1].options.depth == "build"
+
+        def scan(work: Refinement) -> Table:
+            if work.count:
+                execute(work, table.scans[-1].options, table.store, workers, progress, client, table.issues, screen)
+            return table.with_newer_results()
+
+        aimed = cases_for_new_paths(table, self.code, n, workers, client)
+        table = scan(refinement_of(Run(table, self.code), len(aimed), aimed))
         # Each round's results tell the next where to look.
-        for size in _rounds(n):
-            work = refinement_of(Run(table, self.code), size)
-            if not work.count:
-                break
-            execute(work, table.scans[-1].options, table.store, workers, progress, client, table.issues, screen)
-            table = table.with_newer_results()
+        for size in _rounds(n - len(aimed)):
+            table = scan(refinement_of(Run(table, self.code), size))
         return Run(table, self.code)
+
+    def mutants(
+        self, *, limit: int | None = None, workers: int | None = None, client: Any = None, progress: bool = True
+    ) -> "pandas.DataFrame":
+        """Would the passing cases notice a slip? A row for each small change to a converter in Python.
+
+        It has the `file`, `line` and `change`, whether it was `caught`, how many passing `cases` run that line, and the
+        one that it was `caught_by`. One that survives shows a weak grid or dead code. `limit` takes a sample of them.
+        """
+        if limit is not None:
+            check_count("limit", limit)
+        return mutants_frame(hunt_mutants(self.table, self.code, limit, workers, client, progress)[0])
 
     def explain(self) -> Explanation:
         """The failures by cause, each with a short rule over the axes that matter."""
@@ -234,7 +288,9 @@ class Run:
         (outcome,) = self.table.select([case])
         return around.scan_arguments(outcome)
 
-    def suite(self, cases: Iterable[int] | None, per_cause: int | None, shrink: bool, style: Style) -> Suite:
+    def suite(
+        self, cases: Iterable[int] | None, per_cause: int | None, shrink: bool, style: Style, cover: bool = False
+    ) -> Suite:
         table, standalone = self.table, style.standalone
         outcomes = table.failures if cases is None else table.select(cases)
         # Shrinking and standalone files cost many checks a case, and give much the same for one cause.
@@ -257,7 +313,14 @@ class Run:
         for whole in repros_of(table, [outcome for outcome in outcomes if outcome.case.is_model], self.code):
             for repro in repros_of_findings(table, whole) or ([] if others or cases is None else [whole]):
                 groups.append([Result(repro, self.code).for_a_test(style)])
+        if cover:
+            groups += self._covering({outcome.id for outcome in outcomes}, style)
         return Suite(groups, style)
+
+    def _covering(self, exported: set[int], style: Style) -> list[list[Repro]]:
+        passing = [case for case in hunt_mutants(self.table, self.code, progress=False)[1] if case.id not in exported]
+        groups = (repros_of(self.table, members, self.code) for _, members in grouped(self.table, passing))
+        return [[Result(repro, self.code, self.table).for_a_test(style) for repro in repros] for repros in groups]
 
     def test_count(self, cases: Sequence[Outcome], per_cause: int | None = None) -> int:
         """How many tests `export_pytest` writes for these cases."""
@@ -278,15 +341,17 @@ class Run:
         xfail: bool = False,
         kernels: bool = False,
         standalone: bool = False,
+        cover: bool = False,
         overwrite: bool = False,
     ) -> list[Path]:
         """Write the failures, or the cases with the given ids, as a pytest file for each cause.
 
         `xfail` marks failures as strictly expected. `kernels` also asserts the fusion that was seen.
         `standalone` writes tests that need no trtlab, for a bug report. It and `shrink` take one case of
-        each cause, unless `per_cause` says otherwise.
+        each cause, unless `per_cause` says otherwise. `cover` adds a few passing cases that run all that the
+        passing cases run of a converter in Python, and catch the same mutants.
         """
-        return self.suite(cases, per_cause, shrink, Style(xfail, kernels, standalone)).write(folder, overwrite)
+        return self.suite(cases, per_cause, shrink, Style(xfail, kernels, standalone), cover).write(folder, overwrite)
 
     def report(
         self,
@@ -299,7 +364,7 @@ class Run:
     ) -> Path:
         """Write one HTML file that works offline. It replaces an earlier report, and no other file.
 
-        Only `with_data` does it hold your inputs, weights and paths.
+        Only `with_data` does it hold your inputs, weights, source and paths.
         """
         from trtlab.present.pages import report
 

@@ -1,6 +1,6 @@
 """The commands and their flags."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
 
 from trtlab.version import __version__
@@ -27,7 +27,20 @@ def _judging(command: ArgumentParser) -> None:
 
 
 def _with_data(command: ArgumentParser) -> None:
-    command.add_argument("--with-data", action="store_true", help="put your inputs and weights into the report")
+    command.add_argument("--with-data", action="store_true", help="put your inputs, weights and source into the report")
+
+
+def _min_coverage(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--min-coverage", type=_percent, metavar="PERCENT", help="exit with 1 if less of a Python converter has run"
+    )
+
+
+def _percent(text: str) -> float:
+    value = float(text.removesuffix("%"))
+    if not 0 <= value <= 100:
+        raise ArgumentTypeError(f"must be from 0 to 100, not {text}")
+    return value
 
 
 def _workers(command: ArgumentParser) -> None:
@@ -35,6 +48,7 @@ def _workers(command: ArgumentParser) -> None:
     command.add_argument("--scheduler", dest="client", metavar="ADDRESS", help="run on this Dask scheduler")
     command.add_argument("--report", metavar="FILE.html", help="also write a report")
     _with_data(command)
+    _min_coverage(command)
 
 
 def _scanning(command: ArgumentParser) -> None:
@@ -121,9 +135,12 @@ def parser() -> ArgumentParser:
     fix.add_argument("--precision", help="fp16 or bf16: also cast as much as stays within the error")
     fix.add_argument("--overwrite", action="store_true", help="also replace a file that is no fix of this model")
     fix.add_argument("--run", metavar="RUN", help="keep the copy's audit in this run file, which may be the original's")
-    check = add("check", "give each ONNX model its verdict in one line", _judging, _model_inputs, _strict)
+    check = add(
+        "check", "give each ONNX model, or one case of an op, its verdict in one line", _judging, _model_inputs, _strict
+    )
     _decomposable(check)
-    check.add_argument("models", nargs="+", metavar="MODEL.onnx")
+    check.add_argument("models", nargs="+", metavar="MODEL.onnx|OP")
+    check.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a parameter of the op")
     check.add_argument("--json", action="store_true", help="JSON Lines with file, status, message and depth")
     scan = add("scan", "scan an op's grid, a spec, or a model's nodes", _scanning, _sampling, _model_inputs, _known)
     _strict(scan)
@@ -148,7 +165,7 @@ def parser() -> ArgumentParser:
     refine.add_argument("run", metavar="RUN")
     refine.add_argument("count", type=int, metavar="N")
     _workers(refine)
-    explain = add("explain", "give each cause of failure a title, a short rule and an example", _known)
+    explain = add("explain", "give each cause of failure a title, a short rule and an example", _known, _min_coverage)
     explain.add_argument("run", metavar="RUN")
     explain.add_argument("--as-known", nargs="*", metavar="LETTER", help="print these causes, or all, as known issues")
     export = add("export", "write a run's failures as pytest files", _known)
@@ -160,6 +177,7 @@ def parser() -> ArgumentParser:
     export.add_argument("--xfail", action="store_true", help="mark failures as strictly expected")
     export.add_argument("--kernels", action="store_true", help="also assert the fusion that was seen")
     export.add_argument("--standalone", action="store_true", help="tests that need no trtlab, for a bug report")
+    export.add_argument("--cover", action="store_true", help="also passing cases that keep a converter's coverage")
     export.add_argument("--overwrite", action="store_true")
     report = add("report", "write a run as one offline HTML file", _known, _with_data)
     report.add_argument("run", metavar="RUN")
@@ -175,7 +193,7 @@ def parser() -> ArgumentParser:
     merge = add("merge", "take the notes of other copies of a run into it")
     merge.add_argument("run", metavar="RUN")
     merge.add_argument("others", nargs="+", metavar="OTHER")
-    add("ops", "list the ops, or one op's parameters").add_argument("op", nargs="?")
+    add("ops", "list the ops, or one op's parameters and known faults").add_argument("op", nargs="?")
     selftest = add("selftest", "try each thing that trtlab does with a GPU; exits with 1 if one fails")
     selftest.add_argument("checks", nargs="*", metavar="CHECK", help="only these")
     selftest.add_argument("-o", "--output", default="trtlab-selftest.json", metavar="FILE.json")

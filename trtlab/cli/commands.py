@@ -57,13 +57,24 @@ def _status(run: Run) -> int:
     return TRTLAB_BUG if run.table.bugs else NO_FAILURE
 
 
+def _coverage_status(run: Run, arguments: Namespace) -> int:
+    if arguments.min_coverage is None:
+        return NO_FAILURE
+    if not run.table.has_python_converters:
+        raise UsageError("--min-coverage needs a converter that is written in Python, and this run has none")
+    if (run.coverage_percent or 0) >= arguments.min_coverage:
+        return NO_FAILURE
+    print(f"The coverage is below {arguments.min_coverage:g} %.")
+    return FAILURES_FOUND
+
+
 def _finish(run: Run, arguments: Namespace) -> int:
     table = run.table
     print(*run_lines(table, run.explain), sep="\n")
     written = [run.path, arguments.report and run.report(arguments.report, with_data=arguments.with_data)]
     for path in filter(None, written):
         print(f"Wrote {path}")
-    if status := _status(run):
+    if status := max(_status(run), _coverage_status(run, arguments)):
         return status
     if set(table.counts) == {"invalid"}:
         raise UsageError(f"no case is valid: {table.outcomes[0].message}")
@@ -88,10 +99,9 @@ def _load(arguments: Namespace) -> Run:
 
 def check(arguments: Namespace) -> int:
     status = NO_FAILURE
-    keywords = _given(arguments, _JUDGING) | _model_keywords(arguments)
     for file in arguments.models:
         try:
-            result = api.check(Path(file), **keywords)
+            result = _checked(file, arguments)
         except UsageError as error:  # the other files are still worth judging
             print(f"trtlab: {error}", file=sys.stderr)
             status = BAD_USAGE
@@ -103,10 +113,30 @@ def check(arguments: Namespace) -> int:
             }
             print(json.dumps(line), flush=True)
         else:
-            sentences = [f"{file}: {result.status} at depth {result.depth}.", result.message, *result.notes]
+            sentences = [
+                f"{file}: {result.status} at depth {result.depth}.",
+                result.message,
+                *result.notes,
+                result.known_fault,
+            ]
             print(" ".join(filter(None, sentences)))
         status = max(status, _status_of(result, arguments.strict))
     return status
+
+
+def _checked(subject: str, arguments: Namespace) -> Result:
+    keywords = _given(arguments, _JUDGING)
+    if is_model(subject) or (not arguments.set and user_path(subject).is_file()):
+        if arguments.set:
+            raise UsageError("--set is for an op; a model is checked as it is")
+        return api.check(Path(subject), **keywords | _model_keywords(arguments))
+    if arguments.dims:
+        raise UsageError("--dims is for a model; give an op's size with --set input_shape=[...]")
+    settings = _with_settings({"op": subject}, arguments.set)
+    if "grid" in settings:
+        raise UsageError("check takes one value for each --set; scan takes several")
+    tensors = read_tensors(arguments.inputs) if arguments.inputs else None
+    return api.check(**settings | keywords | _builder(arguments, settings.get("builder")), tensors=tensors)
 
 
 def _status_of(result: Result, is_strict: bool) -> int:
@@ -225,13 +255,16 @@ def explain(arguments: Namespace) -> int:
         print(run.causes_as_known(arguments.as_known or None))
         return NO_FAILURE
     print(*heading_lines(run.table), run.explain(), sep="\n")
-    return _status(run)
+    return max(_status(run), _coverage_status(run, arguments))
 
 
 def export(arguments: Namespace) -> int:
-    options = _given(arguments, ("cases", "per_cause", "shrink", "xfail", "kernels", "standalone", "overwrite"))
-    paths = _load(arguments).export_pytest(arguments.output, **options)
-    print("\n".join(f"Wrote {path}" for path in paths) or "No failures to export.")
+    options = _given(
+        arguments, ("cases", "per_cause", "shrink", "xfail", "kernels", "standalone", "cover", "overwrite")
+    )
+    run = _load(arguments)
+    paths = run.export_pytest(arguments.output, **options)
+    print("\n".join(f"Wrote {path}" for path in paths) or "\n".join(["No failures to export.", *run.explain().reached]))
     return NO_FAILURE
 
 
@@ -272,6 +305,8 @@ def ops(arguments: Namespace) -> int:
                 *filter(None, [param.doc]),
                 sep="\n      ",
             )
+        for line in api.known_faults(op.name):
+            print(line)
         return NO_FAILURE
     with_grid = op_names(with_grid=True)
     for op in map(get_op, with_grid):

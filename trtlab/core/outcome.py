@@ -10,6 +10,7 @@ from trtlab.core.dtypes import Array
 from trtlab.core.environment import Environment
 from trtlab.core.facts import Facts, find
 from trtlab.core.findings import Finding, ModelFigures
+from trtlab.core.reach import Reach, Sighting
 from trtlab.core.status import FAILURES, Status
 from trtlab.core.values import Config
 from trtlab.core.verdict import Verdict
@@ -100,6 +101,8 @@ class Outcome:
     usual_verdict: Verdict | None = None  # at the usual tolerance, where a wider one made a pass of it
     findings: tuple[Finding, ...] = ()  # of a whole model: failures first, and warnings last
     figures: ModelFigures = field(default=ModelFigures())
+    reach: Reach | None = None  # of a converter in Python; in a run, see `Table.reaches`
+    sightings: tuple[Sighting, ...] = ()  # of a probe
 
     # A run adds these.
     id: int = 0

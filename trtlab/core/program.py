@@ -68,6 +68,7 @@ class ErrorModel:
     may_jump: bool = False  # it need not be continuous in the inputs
     step: float | None = None  # at int8 and fp8, the scale that it is quantised with
     longest_sum: int = 1  # may exceed `terms` where a sum runs over several axes; it bounds the reference's drift
+    makes_weights: bool = False  # as a Fourier transform does; one that should be zero is then only near it
 
 
 @dataclass(frozen=True)

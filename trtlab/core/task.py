@@ -11,13 +11,20 @@ from trtlab.core.facts import fact
 from trtlab.core.model import ModelParts
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
+from trtlab.core.reach import Mutation, Reach
 from trtlab.core.verdict import Verdict
 
 
 class Shipped(Protocol):
     """Some of the user's code, on its way to a worker."""
 
+    @property
+    def texts(self) -> dict[str, str | None]:
+        """By file, the source of the code that travels as it is in memory."""
+
     def open(self) -> Any: ...
+
+    def __hash__(self) -> int: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +53,8 @@ class Task:
     earlier: Outcome | None = None  # still holds if users' code gives the same network and reference outputs
     screening: str = ""  # names the scan, where the case may share its engine with others of it
     groundwork: Groundwork | None = None  # for a whole model
+    mutation: Mutation | None = None  # to make in the converter, for this case alone
+    is_probe: bool = False  # only convert, and report what the converter's comparisons were given
 
     @property
     def runs_users_code(self) -> bool:
@@ -54,7 +63,9 @@ class Task:
 
 @dataclass(frozen=True)
 class Unchanged:
-    """A worker's answer where the task's `earlier` result holds."""
+    """A worker's answer where the task's `earlier` result holds. The code that gave it may have been edited."""
+
+    reach: Reach | None = None
 
 
 Answer = Outcome | Unchanged

@@ -12,6 +12,7 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import Stage, Status
 from trtlab.core.task import Answer, Answers, Task, first_outcome
 from trtlab.core.verdict import Verdict
+from trtlab.execution.changed_code import MutantStages, ProbeStages
 from trtlab.execution.models.stages import ModelStages
 from trtlab.execution.screening.batch import Batch
 from trtlab.execution.stages import Stages
@@ -106,12 +107,18 @@ def _judge_in_turn(services: WorkerServices, tasks: Sequence[Task]) -> Answers:
     deadline = time.monotonic() + _BATCH_SECONDS
     for position, task in enumerate(tasks):
         with services.attending(position):
-            host = services.host()
-            stages = ModelStages(task, host, services.tell) if task.case.is_model else Stages(task, host)
-            answers[position] = stages.run()
+            answers[position] = _stages_of(task, services).run()
         if time.monotonic() > deadline or _spoils_the_worker(answers[position]):
             break
     return answers
+
+
+def _stages_of(task: Task, services: WorkerServices) -> Stages:
+    if task.case.is_model:
+        return ModelStages(task, services.host(), services.tell)
+    if task.is_probe:
+        return ProbeStages(task, services.host())
+    return (MutantStages if task.mutation else Stages)(task, services.host())
 
 
 def _screen(services: WorkerServices, tasks: Sequence[Task]) -> Answers:

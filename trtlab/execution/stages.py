@@ -5,7 +5,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from trtlab.core.case import Case
@@ -17,13 +17,15 @@ from trtlab.core.network import Conversion, Layer, Network, kinds_digest
 from trtlab.core.outcome import Attachments, Build, Digests, Outcome
 from trtlab.core.program import Program
 from trtlab.core.status import Reason, Stage, Status
-from trtlab.core.task import Answer, Task, Unchanged, first_outcome
+from trtlab.core.task import Answer, Shipped, Task, Unchanged, first_outcome
 from trtlab.core.values import encodable
 from trtlab.core.verdict import Verdict, signature_of
 from trtlab.frontends.registry import front_end_named
 from trtlab.judge import evidence
 from trtlab.judge.blame import engines_judgement, with_blame
 from trtlab.judge.judging import Judge, Judgement, NoValues, Outputs, Unrounded
+from trtlab.reach.recording import recording
+from trtlab.reach.sources import Sources
 from trtlab.trt.build import Engine
 from trtlab.trt.convert import ConverterFunction, convert_with
 from trtlab.trt.host import EngineHost
@@ -90,7 +92,7 @@ class Stages:
 
     def convert(self) -> None:
         self.host.enter(Stage.CONVERTING)
-        self._conversion = self._converted(self.program)
+        self._conversion = self._recorded_conversion()
         self.outcome = _with_conversion(self.outcome, self._conversion)
         if _is_as_before(self.task, self.outcome) and _is_fully_compared(self.network, self.program):
             self._is_unchanged = True
@@ -157,7 +159,7 @@ class Stages:
     def answer(self) -> Answer:
         task, outcome = self.task, self.outcome
         if self._is_unchanged or _is_refused_as_before(task, outcome):
-            return Unchanged()
+            return Unchanged(outcome.reach)
         if task.keep_files and self._program:
             outcome = replace(outcome, attachments=replace(outcome.attachments, files=self._files()))
         keeps_evidence = task.keep_arrays or outcome.verdict.status is not Status.PASSED
@@ -178,6 +180,14 @@ class Stages:
     @property
     def network(self) -> Network:
         return self.conversion.network
+
+    def _recorded_conversion(self) -> Conversion:
+        """Also a converter that raises has run some of its lines."""
+        with recording(sources_of_task(self.task)) as recorded:
+            try:
+                return self._converted(self.program)
+            finally:
+                self.outcome = replace(self.outcome, reach=recorded.reach)
 
     def _converted(self, program: Program) -> Conversion:
         """Raises Rejected."""
@@ -213,6 +223,16 @@ class Stages:
         shapes = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
         files = front_end_named(self.task.front_end).files(self.program, self.outcome, shapes)
         return files | ({"model.engine": self._engine.plan} if self._engine else {})
+
+
+def sources_of_task(task: Task) -> Sources:
+    return _sources_of(task.converter, task.user_op)
+
+
+@lru_cache(maxsize=16)
+def _sources_of(*parts: Shipped | None) -> Sources:
+    """Each scan ships its code anew, so an edited file is read again."""
+    return Sources({file: text for part in parts if part for file, text in part.texts.items()})
 
 
 def require_shapes(conversion: Conversion) -> None:

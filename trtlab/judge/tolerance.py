@@ -96,7 +96,7 @@ def bounds_for(
     # Outputs that are all zero have no size, so they are held to what a value near 1 is.
     ceiling = MAX_SHARE * np.maximum(peer_typical, magnitudes) if typical else base
     usual = np.minimum(base * size, ceiling)
-    own = np.inf if error.unit_sized else _own_ceiling(expected, actual, sizes, usual, reach)
+    own = np.inf if error.unit_sized or error.makes_weights else _own_ceiling(expected, actual, sizes, usual, reach)
     return Bounds(
         passing=Tolerance(rtol, np.minimum(usual, own) + floor),
         # Constants are not nudged, so a value that looks unrelated to the huge ones may still have cancelled them.

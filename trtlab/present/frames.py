@@ -5,8 +5,10 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from trtlab.analysis.causes import causes_of
+from trtlab.analysis.coverage import coverage_of
+from trtlab.analysis.mutants import Mutant
 from trtlab.analysis.review import Review
-from trtlab.core.outcome import COLUMNS
+from trtlab.core.outcome import COLUMNS, Outcome
 from trtlab.store.history import summaries
 from trtlab.store.table import Table, value_of
 
@@ -82,6 +84,36 @@ def causes_frame(table: Table) -> "pandas.DataFrame":
         for cause in causes_of(table)
     ]
     return pandas.DataFrame(rows, pandas.Index([row[0] for row in rows]), names)
+
+
+def coverage_frame(table: Table) -> "pandas.DataFrame":
+    import pandas
+
+    rows = [
+        (
+            file.source.file,
+            line,
+            len(cases),
+            sum(case.is_fault for case in cases),
+            [to for start, to in file.untaken if start == line],
+            code[line - 1].strip(),
+        )
+        for file in coverage_of(table).files
+        for code in [file.source.text.split("\n")]
+        for line, cases in file.cases.items()
+    ]
+    frame = pandas.DataFrame(rows, columns=["file", "line", "cases", "failing", "untaken", "code"])
+    return frame.assign(untaken=frame.untaken.map(tuple))
+
+
+def mutants_frame(hunted: list[tuple[Mutant, Outcome | None]]) -> "pandas.DataFrame":
+    import pandas
+
+    rows = [
+        (mutant.source.file, mutant.line, mutant.change, case is not None, len(mutant.cases)) for mutant, case in hunted
+    ]
+    frame = pandas.DataFrame(rows, columns=["file", "line", "change", "caught", "cases"])
+    return frame.assign(caught_by=pandas.array([case and case.id for _, case in hunted], "Int64"))
 
 
 def notes_frame(table: Table) -> "pandas.DataFrame":

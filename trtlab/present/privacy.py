@@ -1,4 +1,4 @@
-"""A run as others may see it: without the user's inputs, weights and paths, and what would give those away."""
+"""A run as others may see it: without the user's inputs, weights, source and paths, and what would give those away."""
 
 import math
 import re
@@ -18,6 +18,8 @@ from trtlab.store.table import Table
 _FOLDERS = re.compile(
     r'(?<![\w.])(?:[A-Za-z]:\\|/)(?:[^\s"\':/\\][^"\':/\\\n]*[/\\])+(?=[^\s"\':/\\]+\.(?:py|so|dll|onnx|pt2)\b)'
 )
+# In a traceback, the lines of source below a frame that is not in an installed package.
+_USERS_LINES = re.compile(r'^(  File "(?![^"]*-packages[/\\]).*\n)(?:    .*\n)+', re.MULTILINE)
 _VAGUE_DETAILS = {Pattern.SCALED: "scaled", Pattern.OFFSET: "off by a constant"}
 _PLAIN_EVIDENCE = ("traceback", "aten_ops", "onnx_ops")
 
@@ -130,7 +132,7 @@ def public_evidence(evidence: Mapping[str, Any], is_private: bool) -> dict[str, 
     if is_private and "layers" in evidence:
         shown["layers"] = [layer | {"params": _settings_of(layer)} for layer in evidence["layers"]]
     if "traceback" in shown:
-        shown["traceback"] = without_folders(shown["traceback"])
+        shown["traceback"] = without_folders(_USERS_LINES.sub(r"\1", shown["traceback"]))
     if "aten_ops" in shown:
         shown["aten_ops"] = [step | {"place": without_folders(step.get("place") or "")} for step in shown["aten_ops"]]
     return shown

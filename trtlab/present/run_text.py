@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from trtlab.analysis.causes import causes_of
+from trtlab.analysis.coverage import coverage_of
 from trtlab.analysis.diff import QUIET_CHANGES, RunComparison
-from trtlab.analysis.explain import Explanation
+from trtlab.analysis.explain import Explanation, coverage_lines
 from trtlab.core.status import Status
 from trtlab.present.pages.html import case_title
 from trtlab.store.table import Table
@@ -38,7 +39,7 @@ def run_lines(table: Table, explain: Callable[[], Explanation]) -> list[str]:
         lines = list(map(str, explain()))
     else:
         lines = [f"{cause.letter}. {cause.op}: {cause.title} ({cause.rule})" for cause in causes_of(table)]
-    return [*heading_lines(table), *_some(lines)]
+    return [*heading_lines(table), *_some(lines), *coverage_lines(coverage_of(table))]
 
 
 def diff_lines(comparison: RunComparison) -> list[str]:

@@ -7,11 +7,13 @@ from trtlab.core.dtypes import Shape
 from trtlab.core.endings import InvalidCase, require
 from trtlab.space.data import Operand
 from trtlab.space.op import Op, Shapes
+from trtlab.space.settings import ALL_AXES
 
 ShapeCheck = Callable[[dict[str, Operand], Shapes], None]
 """Raises InvalidCase for operands that make no valid program at these shapes."""
 Wish = dict[str, list[Shape]]
 """The min, opt and max shapes of some of the runtime inputs."""
+_GROWTH = 3  # odd, so that an even size becomes an odd one
 
 
 def profile_points(op: Op, case: Case, operands: dict[str, Operand], check_shapes: ShapeCheck) -> dict[str, Shapes]:
@@ -21,15 +23,19 @@ def profile_points(op: Op, case: Case, operands: dict[str, Operand], check_shape
     runtime = [name for name, operand in operands.items() if not operand.constant]
     if not dynamic or not runtime:
         return {"opt": main}
+    if not isinstance(dynamic, dict):  # every profile would hold these shapes
+        check_shapes(operands, main)
     objections = []
     for wish in _wishes(op, dynamic, main, runtime[0]):
         for low, best, high in _completions(op, case, main, runtime, wish):
+            if dynamic == ALL_AXES and not all(_lies_between(low[name], best[name], high[name]) for name in runtime):
+                continue
             points = {"opt": best, "min": low, "max": high}
             objection = _objection(op, case, operands, points, check_shapes)
             if objection is None:
                 return points if best == main else {"given": main, **points}
             objections.append(objection)
-    if dynamic is True:
+    if not isinstance(dynamic, dict):
         return {"opt": main}
     raise InvalidCase(objections[0])
 
@@ -46,8 +52,8 @@ def _objection(
     return None
 
 
-def _wishes(op: Op, dynamic: bool | Wish, main: Shapes, first: str) -> list[Wish]:
-    """The user's profile or, for `dynamic=True`, batch sizes to try: the widest range first."""
+def _wishes(op: Op, dynamic: bool | str | Wish, main: Shapes, first: str) -> list[Wish]:
+    """The user's profile or else profiles to try, the widest first."""
     if isinstance(dynamic, dict):
         wish = {op.operand_name(name): [tuple(shape) for shape in shapes] for name, shapes in dynamic.items()}
         for name, (low, _, high) in wish.items():
@@ -57,11 +63,28 @@ def _wishes(op: Op, dynamic: bool | Wish, main: Shapes, first: str) -> list[Wish
         return []
     batch, *rest = main[first]
     smallest = [min(1, batch), batch] if op.batch_may_shrink else [batch]
-    return [{first: [(size, *rest) for size in (low, batch, 2 * batch + 1)]} for low in smallest]
+    batches: list[Wish] = [{first: [(size, *rest) for size in (low, batch, 2 * batch + 1)]} for low in smallest]
+    if dynamic != ALL_AXES:
+        return batches
+    # Weights often fix the second axis or the last. A size of 1 may be there to broadcast, or to be squeezed.
+    shape = main[first]
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    choices = [axes, [axis for axis in axes if axis != 1], axes[:-1], [axis for axis in axes if axis > 1], axes[-1:]]
+    wider = [
+        {
+            first: [
+                tuple(max(size + step, 2) if axis in chosen else size for axis, size in enumerate(shape))
+                for step in (low, 0, _GROWTH)
+            ]
+        }
+        for chosen in dict.fromkeys(map(tuple, filter(None, choices)))
+        for low in ((-1, 0) if op.batch_may_shrink else (0,))
+    ]
+    return wider + batches
 
 
 def _lies_between(low: Shape, shape: Shape, high: Shape) -> bool:
-    return len(low) == len(shape) and all(a <= b <= c for a, b, c in zip(low, shape, high, strict=True))
+    return len(low) == len(shape) == len(high) and all(a <= b <= c for a, b, c in zip(low, shape, high, strict=True))
 
 
 def _completions(op: Op, case: Case, main: Shapes, runtime: list[str], wish: Wish) -> Iterator[list[Shapes]]:
@@ -72,8 +95,9 @@ def _completions(op: Op, case: Case, main: Shapes, runtime: list[str], wish: Wis
         # An input that holds a parameter, as Expand's shape does, is as long as the batch only by chance.
         parameters = [name for name, operand in op.operands(case.config).items() if operand.value is not None]
         followers = [name for name in runtime[1:] if name not in parameters]
-        yield [main | _with_the_same_batch(main, first, followers, shapes[first]) | shapes for shapes in wished]
-        yield [main | _as_the_op_derives(op, case, runtime, shapes[first]) | shapes for shapes in wished]
+        same_batch = [main | _with_the_same_batch(main, first, followers, shapes[first]) | shapes for shapes in wished]
+        derived = [main | _as_the_op_derives(op, case, runtime, shapes[first]) | shapes for shapes in wished]
+        yield from [derived, same_batch] if case.config["dynamic"] == ALL_AXES else [same_batch, derived]
     yield [main | shapes for shapes in wished]
 
 

@@ -8,6 +8,8 @@ from trtlab.space.data import DISTRIBUTIONS
 from trtlab.space.params import BOOL, SHAPE, SIZE, TEXT, TEXTS, Param, ValueType
 
 DEFAULT_OPSET = 22
+ALL_AXES = "all"  # as a value of `dynamic`
+DYNAMIC_VALUES = (False, True, ALL_AXES)
 BUILT_IN_CONVERTERS = ("onnx", "native", "fixed", "torch_tensorrt")
 ARCHS = ("sm75", "sm80", "sm86", "sm89", "sm90", "sm100", "sm120", "sm121")
 INPUT_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64", "bool")
@@ -16,6 +18,8 @@ INPUT_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "i
 def _dynamic(value: Any) -> Any:
     if isinstance(value, int) and value in (0, 1):
         return bool(value)
+    if isinstance(value, str) and value.lower() == ALL_AXES:
+        return ALL_AXES
     if not isinstance(value, dict) or not value:
         raise TypeError
     profiles = {}
@@ -27,7 +31,7 @@ def _dynamic(value: Any) -> Any:
     return profiles
 
 
-DYNAMIC = ValueType('False, True or {"x": (min, opt, max)} with shapes of one rank, min <= opt <= max', _dynamic)
+DYNAMIC = ValueType('False, True, "all" or {"x": (min, opt, max)} with shapes of one rank, min <= opt <= max', _dynamic)
 
 
 def _builder(value: Any) -> dict[str, Any]:
@@ -55,7 +59,9 @@ SETTINGS = {
     "input_dtype": _setting(TEXT, None, "Element type; floats follow precision.", INPUT_DTYPES),
     "precision": _setting(TEXT, "fp32", "Type of the float tensors; fp32 has TF32 off.", (*PRECISIONS, *QUANTIZED)),
     "converter": _setting(TEXT, "onnx", "What fills the TensorRT network.", BUILT_IN_CONVERTERS[:3]),
-    "dynamic": _setting(DYNAMIC, False, "Check one engine at its profile's min, opt and max shapes."),
+    "dynamic": _setting(
+        DYNAMIC, False, "Check one engine at three shapes. True varies the batch, and all varies all it can."
+    ),
     "opset": _setting(SIZE, DEFAULT_OPSET, "ONNX opset of the program."),
     "arch": _setting(TEXT, None, "GPU architecture to build for.", ARCHS),
     "distribution": _setting(TEXT, "signed", "How input values are drawn.", tuple(DISTRIBUTIONS)),

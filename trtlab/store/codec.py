@@ -7,7 +7,8 @@ Files of an earlier format are the business of `migrations`.
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import onnx
@@ -24,6 +25,7 @@ from trtlab.core.limits import MAX_KEPT_INPUT_BYTES, MAX_KEPT_MODEL_BYTES
 from trtlab.core.options import Options
 from trtlab.core.origin import OpOrigin, Origin
 from trtlab.core.outcome import Accuracy, Build, Digests, Outcome, Timing
+from trtlab.core.reach import Reach, Source, Visit
 from trtlab.core.status import Pattern, Reason, Stage, Status
 from trtlab.core.values import encodable
 from trtlab.core.verdict import Symptom, Verdict
@@ -35,6 +37,8 @@ FORMAT_VERSION = 4
 APPLICATION_ID = int.from_bytes(RUN_MARK)
 FINDINGS_TABLE = """CREATE TABLE findings (
     id INTEGER PRIMARY KEY, "case" INTEGER, kind TEXT, node TEXT, op TEXT, data TEXT, model TEXT, tensors TEXT)"""
+# What a case ran of its converter, as a blob. A later scan adds a row where edited code gave the same result.
+REACHES_TABLE = 'CREATE TABLE reaches (id INTEGER PRIMARY KEY, "case" INTEGER, scan INTEGER, reach TEXT)'
 SCHEMA = (
     "CREATE TABLE scans (id INTEGER PRIMARY KEY, started TEXT, title TEXT, spec TEXT, finished INTEGER DEFAULT 0)",
     "CREATE TABLE environments (id INTEGER PRIMARY KEY, data TEXT UNIQUE)",
@@ -47,6 +51,7 @@ SCHEMA = (
         evidence BLOB, tensors TEXT, model TEXT, expected TEXT, retired INTEGER, against TEXT)""",
     "CREATE INDEX cases_by_identity ON cases (identity)",
     FINDINGS_TABLE,
+    REACHES_TABLE,
     """CREATE TABLE notes (
         id INTEGER PRIMARY KEY, identity BLOB, written TEXT, author TEXT, mark TEXT, text TEXT,
         version TEXT, cause TEXT, editor TEXT)""",
@@ -222,6 +227,44 @@ def decode_finding(row: Any) -> Finding:
     return Finding(FindingKind(row["kind"]), row["node"], facts, row["op"], remedies, verdict, data["point"], example)
 
 
+def encode_reach(reach: Reach, blob_id: Callable[[bytes], str]) -> bytes:
+    """`blob_id` keeps the text of a source, and gives its name."""
+    visits = [
+        {
+            "file": visit.source.file,
+            "name": visit.source.name,
+            "is_users": visit.source.is_users,
+            "text": blob_id(_packed_text(visit.source.text)),
+            "arcs": sorted(visit.arcs),
+            "named": sorted(visit.named),
+        }
+        for visit in reach.visits
+    ]
+    return zlib.compress(_json({"visits": visits, "sourceless": reach.sourceless}).encode())
+
+
+@lru_cache(maxsize=128)
+def _packed_text(text: str) -> bytes:
+    return zlib.compress(_json(text).encode())
+
+
+def decode_text(data: bytes) -> str:
+    return json.loads(zlib.decompress(data))
+
+
+def decode_reach(data: bytes, text_of: Callable[[str], str]) -> Reach:
+    stored = json.loads(zlib.decompress(data))
+    visits = (
+        Visit(
+            Source(visit["file"], text_of(visit["text"]), visit["name"], visit["is_users"]),
+            frozenset(map(tuple, visit["arcs"])),
+            frozenset(visit["named"]),
+        )
+        for visit in stored["visits"]
+    )
+    return Reach(tuple(visits), stored["sourceless"])
+
+
 def encode_environment(environment: Environment) -> str:
     return _json(_ENVIRONMENT.encode(environment))
 
@@ -326,6 +369,7 @@ def encode_scan(scan: Scan) -> str:
             "grid_size": scope.grid_size,
             "sample": scope.sample,
             "sample_seed": scope.sample_seed,
+            "free": scope.free,
             "converters": {name: _encode_origin(origin) for name, origin in scope.converters.items()},
             "definitions": [_encode_op_origin(origin) for origin in scope.user_ops.values()],
             "model_file": _encode_file(scope.model_file),
@@ -354,6 +398,7 @@ def decode_scan(row: Any) -> Scan:
         grid_size=data.get("grid_size"),
         sample=data.get("sample"),
         sample_seed=data.get("sample_seed", 0),
+        free=tuple(data.get("free", ())),
         converters={name: _decode_origin(origin) for name, origin in data.get("converters", {}).items()},
         user_ops={origin.values["name"]: origin for origin in user_ops},
         model_file=_decode_file(data.get("model_file")),

@@ -51,6 +51,7 @@ def upgrade(db: sqlite3.Connection) -> None:
     db.execute("ALTER TABLE cases ADD COLUMN retired INTEGER")
     db.execute("ALTER TABLE cases ADD COLUMN against TEXT")
     db.execute(codec.FINDINGS_TABLE)
+    db.execute(codec.REACHES_TABLE)
     # Where no result of the same case followed, it was the next finished scan that took it out.
     db.execute(
         """UPDATE cases SET retired = coalesce(

@@ -1,7 +1,7 @@
 """Reading and adding the rows of a run file, within a transaction that the caller holds."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from trtlab.core.environment import Environment
 from trtlab.core.findings import Finding
 from trtlab.core.outcome import Outcome
+from trtlab.core.reach import Reach
 from trtlab.store import codec
 from trtlab.store.scan import Scan
 
@@ -63,17 +64,41 @@ def add(db: sqlite3.Connection, scan: int, entries: Sequence[Entry]) -> None:
     """Each result takes the place of the current one of its case, which stays in the history."""
     machines = {id(entry.outcome.environment): entry.outcome.environment for entry in entries}
     numbers = {key: _environment_id(db, environment) for key, environment in machines.items()}
-    blob_id = cache(partial(_blob_id, db))
+    blob_id, reaches = cache(partial(_blob_id, db)), {}
     for entry in entries:
         keys = {"identity": entry.identity, "fingerprint": entry.fingerprint}
         keys_and_blobs = keys | {column: blob_id(data) for column, data in entry.blobs.items()}
         place = {"scan": scan, "environment": numbers[id(entry.outcome.environment)]}
         db.execute("UPDATE cases SET current = 0, retired = ? WHERE identity = ? AND current", (scan, entry.identity))
         case = _insert(db, "cases", codec.encode_outcome(entry.outcome) | place | keys_and_blobs)
+        if entry.outcome.reach:
+            reaches[case] = entry.outcome.reach
         for finding in entry.outcome.findings:
             blobs = codec.model_blobs(finding.example) if finding.example else {}
             example = {column: blob_id(data) for column, data in blobs.items()}
             _insert(db, "findings", codec.encode_finding(finding) | example | {'"case"': case})
+    add_reaches(db, scan, reaches)
+
+
+def add_reaches(db: sqlite3.Connection, scan: int, reaches: Mapping[int, Reach]) -> None:
+    """By the id of the case. Most cases share theirs with many others."""
+    blob_id = cache(partial(_blob_id, db))
+    names = {reach: blob_id(codec.encode_reach(reach, blob_id)) for reach in set(reaches.values())}
+    rows = [(case, scan, names[reach]) for case, reach in reaches.items()]
+    db.executemany('INSERT INTO reaches ("case", scan, reach) VALUES (?, ?, ?)', rows)
+
+
+def reaches(db: sqlite3.Connection, until: int | None = None) -> dict[int, Reach]:
+    """By the id of the case, what it ran when it was last converted. The latest come last."""
+
+    def blob(name: str) -> bytes:
+        return db.execute("SELECT data FROM blobs WHERE digest = ?", (name,)).fetchone()[0]
+
+    text_of = cache(lambda name: codec.decode_text(blob(name)))
+    reach_of = cache(lambda name: codec.decode_reach(blob(name), text_of))
+    query = """SELECT "case", reach, max(id) AS last FROM reaches
+        WHERE ?1 IS NULL OR scan <= ?1 GROUP BY "case" ORDER BY last"""
+    return {case: reach_of(name) for case, name, _ in db.execute(query, (until,)).fetchall()}
 
 
 def _insert(db: sqlite3.Connection, table: str, row: dict[str, Any]) -> int:

@@ -21,6 +21,7 @@ from trtlab.core.errors import FileTaken, StoreError, UsageError
 from trtlab.core.files import PathLike, drafting, user_path
 from trtlab.core.findings import Finding
 from trtlab.core.outcome import Outcome
+from trtlab.core.reach import Reach
 from trtlab.core.values import encodable, label
 from trtlab.store import codec, migrations, rows
 from trtlab.store.known import KnownIssue
@@ -157,9 +158,15 @@ class Store:
         with self.connect(write=True) as db:
             db.execute("UPDATE scans SET finished = 1 WHERE id = ?", (scan,))
 
-    def add(self, scan: int, entries: Sequence[Entry]) -> None:
+    def add(self, scan: int, entries: Sequence[Entry], reaches: Mapping[int, Reach] | None = None) -> None:
+        """`reaches` are those of earlier results that still stand, by their ids."""
         with self.connect(write=True) as db:
             rows.add(db, scan, entries)
+            rows.add_reaches(db, scan, reaches or {})
+
+    def reaches(self, until: int | None = None) -> dict[int, Reach]:
+        with self.connect() as db:
+            return rows.reaches(db, until)
 
     def retire(self, ids: Iterable[int], scan: int, notes_go_to: Mapping[bytes, bytes] | None = None) -> None:
         """Move results into the history, as of a scan. `notes_go_to` hands the notes of one identity on to another."""

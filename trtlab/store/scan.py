@@ -35,6 +35,7 @@ class Scope:
     grid_size: int | None = None
     sample: int | None = None
     sample_seed: int = 0
+    free: tuple[str, ...] = ()  # the parameters to which a refinement may have given any value
     converters: dict[str, Origin] = field(default_factory=dict)
     user_ops: dict[str, OpOrigin] = field(default_factory=dict)
     model_file: ModelFile | None = None

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from numbers import Integral
 from typing import Any
 
@@ -14,14 +14,17 @@ from trtlab.core.facts import Fact, fact, find
 from trtlab.core.findings import Finding
 from trtlab.core.options import Options, check_number
 from trtlab.core.outcome import SCREENED, Outcome
+from trtlab.core.reach import Reach
 from trtlab.core.status import SHOWN_STATUSES, Reason, Status
 from trtlab.core.values import counted, label, plain
 from trtlab.core.wording.remarks import LEFT_OUT
 from trtlab.frontends.registry import tools_title
+from trtlab.reach.outline import outline_of
 from trtlab.store.known import KnownIssue, finding_outcomes, marked, stray_words
 from trtlab.store.run_file import Store
 from trtlab.store.scan import Scan
 
+LINE = "line"  # the filter for the cases that ran a line of their converter
 _DERIVED_AXES: dict[str, Callable[[Outcome], Any]] = {
     "device": lambda outcome: outcome.environment.gpu,
     "tensors": lambda outcome: outcome.tensor_set,
@@ -101,6 +104,28 @@ class Table:
         """For each node of a model, the single-op case that stands for it."""
         return {node: outcome for outcome in self.whole.outcomes for node in outcome.case.nodes}
 
+    @cached_property
+    def reaches(self) -> dict[int, Reach]:
+        """By id, what each case ran of a converter in Python. One that met an earlier version of a file is left out."""
+        if self.unfiltered:
+            return {case: reach for case, reach in self.unfiltered.reaches.items() if self.has(case)}
+        if self.heading or not self.has_python_converters:
+            return {}
+        stored = {case: reach for case, reach in self.store.reaches(self.until).items() if self.has(case)}
+        latest = {visit.source.file: visit.source for reach in stored.values() for visit in reach.visits}
+        is_current = cache(lambda reach: all(latest[visit.source.file] == visit.source for visit in reach.visits))
+        return {case: reach for case, reach in stored.items() if is_current(reach)}
+
+    def running(self, place: str) -> set[int]:
+        """The ids of the cases that ran a line, which is given as `file.py:LINE`."""
+        file, _, line = place.rpartition(":")
+        visits = {visit for reach in set(self.reaches.values()) for visit in reach.visits}
+        in_file = {visit for visit in visits if file in (visit.source.name, visit.source.file)}
+        if not line.isdecimal() or not in_file:
+            raise unknown("line", place, sorted({f"{visit.source.name}:LINE" for visit in visits}))
+        ran = {visit for visit in in_file if int(line) in outline_of(visit.source).lines(visit.arcs)}
+        return {case for case, reach in self.reaches.items() if not ran.isdisjoint(reach.visits)}
+
     @property
     def unshown_faults(self) -> list[Finding]:
         """The failing findings of a model for which no case of a single node fails."""
@@ -136,6 +161,11 @@ class Table:
     def converter_functions(self) -> set[str]:
         """The names of the converters that are the user's own."""
         return {name for scan in self.scans for name in scan.scope.converters}
+
+    @cached_property
+    def has_python_converters(self) -> bool:
+        names = {*self.converter_functions, "torch_tensorrt"}
+        return any(outcome.config["converter"] in names for outcome in self.outcomes)
 
     @property
     def bugs(self) -> list[Outcome]:
@@ -244,7 +274,7 @@ class Table:
             or len(self.environments) > 1
             or len({outcome.tensor_set for outcome in self.outcomes}) > 1
         ):
-            fixed = (name for scan in self.scans for name in scan.scope.fixed)
+            fixed = (name for scan in self.scans for name in (*scan.scope.fixed, *scan.scope.free))
             for name in dict.fromkeys([*_DERIVED_AXES, *axes, *fixed]):
                 seen = {repr(value): value for value in (value_of(outcome, name) for outcome in self.outcomes)}
                 if name in axes or name in self.filters or len(seen) > 1:
@@ -298,6 +328,15 @@ class Table:
                 {key: values for key, values in wanted.items() if key != "op"}
             )
         for name, values in wanted.items():
+            if name == LINE and name not in self.axes:
+                filters[name] = (
+                    [values]
+                    if isinstance(values, str)
+                    else list(map(str, values if isinstance(values, Iterable) else [values]))
+                )
+                running = set().union(*map(self.whole.running, filters[name]))
+                keep = [kept and outcome.id in running for kept, outcome in zip(keep, self.outcomes, strict=True)]
+                continue
             self.check_axis(name)
             several = isinstance(values, list | tuple | set | range) and plain(values) not in self.axes[name]
             filters[name] = [self.label_on(name, value) for value in (values if several else [values])]

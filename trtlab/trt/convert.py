@@ -12,6 +12,7 @@ from trtlab.core.endings import Rejected
 from trtlab.core.network import Conversion, Joinable, Parts, is_side_by_side
 from trtlab.core.program import Program
 from trtlab.core.values import Config
+from trtlab.reach.recording import converter_call
 from trtlab.trt.edition import TensorRT, tensorrt_dtype
 from trtlab.trt.net import Net, release_weights
 from trtlab.trt.network.reader import OriginReader, read_network
@@ -34,8 +35,10 @@ def convert_with(function: ConverterFunction, tensorrt: TensorRT, program: Progr
     """Through a user's function, whose exception is its refusal. Raises Rejected."""
     definition = _new_definition(tensorrt)
     inputs = _add_inputs(tensorrt, definition, program)
+    attrs = _attrs(program)
     try:
-        returned = function(definition, inputs, _attrs(program))
+        with converter_call(function):
+            returned = function(definition, inputs, attrs)
     except MemoryError:
         raise
     except (Exception, SystemExit) as error:

@@ -29,6 +29,7 @@ SENTENCES = {
     "for_older_tensorrt": "PyTorch writes such an If for squeeze(dim): use indexing or reshape in its place.",
     # What fix can do.
     "because": "TensorRT {fault}.",
+    "workaround": "As a workaround, {text}.",
     "raise_opset": "Export at opset {needed} or later. `trtlab fix` raises the opset where it can.",
     "cast_with_care": f"That does no harm in fp32. If you cast the model, {_CAST}",
     "fix_rewrites": "`trtlab fix` rewrites this.",

@@ -21,6 +21,7 @@ SENTENCES = LEFT_OUT | {
     # The program and its inputs.
     "fed_as_infinity": "Some values of {tensor} are too large for {dtype}, and are fed as infinity or NaN.",
     "stays_static": "No other batch size is valid for this config, so its shapes are static.",
+    "filled_in": "Filled in: {values:listed}.",
     "assumed_sizes": "Assumed sizes: {sizes:sizes}. Set others with dims.",
     "assumed_ranges": "Tried {tried:listed}. Give the sizes that you will serve in dims.",
     "outside_profile": "In {point}, {symbol} is {size}, so an engine for {low} to {high} would refuse it.",

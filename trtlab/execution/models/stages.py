@@ -27,6 +27,7 @@ from trtlab.execution.models.blockers import BlockerSearch
 from trtlab.execution.models.examples import example_of
 from trtlab.execution.models.faults import FaultSearch
 from trtlab.execution.stages import Stages, evaluated, require_shapes
+from trtlab.faults.table import fault_behind
 from trtlab.frontends.protocol import Tell
 from trtlab.frontends.registry import MODEL_FRONT_END
 from trtlab.judge.drift import MAX_ERRORS
@@ -231,6 +232,7 @@ class ModelStages(Stages):
         found += [*proof.of_the_truth(graph, parts, traces), *proof.lost_in_rounding(rounding)]
         found += list(summing_up.uncompared_outputs(graph, traces, found))
         findings = self._model.with_remedies(summing_up.ordered(found, graph), self.host.environment.edition)
+        findings = list(map(self._with_known_fault, findings))
         figures = summing_up.figures_of(graph, parts, traces, limits)
         notes = [fact("amplifies_rounding", output=name, share=share) for name, share in rounding.items()]
         self.outcome = replace(
@@ -241,6 +243,15 @@ class ModelStages(Stages):
             accuracy=Accuracy(figures.error),
             notes=tuple(dict.fromkeys([*self.outcome.notes, *notes, *self._notes_on_depth(bool(limits))])),
         )
+
+    def _with_known_fault(self, finding: Finding) -> Finding:
+        """The table of known faults may tell why a node fails, where nothing else has."""
+        alone = next((outcome for outcome in self._groundwork.nodes if finding.node in outcome.case.nodes), None)
+        fault = alone and finding.is_fault and not finding.remedies and fault_behind([alone.case], alone.status)
+        if not fault:
+            return finding
+        remedy = fact("workaround", text=fault.workaround) if fault.workaround else fact(f"for_{finding.kind}")
+        return replace(finding, remedies=(fact("because", fault=fault.reason), remedy))
 
     def _notes_on_depth(self, has_errors: bool) -> Iterator[Fact]:
         if has_errors and any(self._model.graph.named[name].role is not Role.DRAWS for name in self._cuts):

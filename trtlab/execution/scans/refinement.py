@@ -15,6 +15,7 @@ class Refinement(Listed):
     table: Table
     code: UserCode
     listed: list[Case]
+    free: tuple[str, ...] = ()  # the parameters that may have values beyond the grid
 
     @property
     def scope(self) -> Scope:
@@ -22,4 +23,10 @@ class Refinement(Listed):
             self.code.task(case, Options())  # refuses a converter that is not at hand
         last = self.table.scans[-1].scope
         sample = len(self.table.whole.outcomes) + self.count
-        return replace(last, sample=sample, converters=self.code.origins, user_ops=self.code.op_origins(last.user_ops))
+        return replace(
+            last,
+            sample=sample,
+            free=self.free,
+            converters=self.code.origins,
+            user_ops=self.code.op_origins(last.user_ops),
+        )

@@ -13,6 +13,7 @@ from trtlab.core.environment import DEPTHS
 from trtlab.core.findings import finding_of
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
+from trtlab.core.reach import Reach
 from trtlab.core.status import Status
 from trtlab.core.task import Answer, Task, Unchanged
 from trtlab.execution.judging import run_task
@@ -80,6 +81,7 @@ class Scanner:
         self._doubtful: list[Task] = []  # earlier cases that only judging them in full can settle
         self._arrivals: Arrivals = queue.SimpleQueue()
         self._uncommitted: list[Entry] = []
+        self._reaches: dict[int, Reach] = {}  # not yet committed, of earlier results that stand
         self._receive: Receive = self._receive_result
         self._watch = watch or Watch()
         self.cancelled = self._watch.cancelled
@@ -214,6 +216,7 @@ class Scanner:
         self.done += 1
         if isinstance(answer, Unchanged):
             self.reused += 1
+            self._keep_reach(task, answer)
         elif task.earlier and _is_deeper(task.earlier, answer) and may_be_unchanged(task.earlier, answer):
             if not self.is_previewing:
                 self._doubt(task, task.earlier)
@@ -225,6 +228,7 @@ class Scanner:
 
     def _receive_recheck(self, task: Task, answer: Answer) -> None:
         if isinstance(answer, Unchanged):
+            self._keep_reach(task, answer)
             return
         if task.earlier is None or task.earlier.id in self._earlier.noted:
             self._uncommitted.append(self._keys.entry(task, answer))
@@ -233,12 +237,17 @@ class Scanner:
         elif not (answer.is_lost and task.earlier.is_lost):
             self._store.retire([task.earlier.id], self._scan.id)
 
+    def _keep_reach(self, task: Task, answer: Unchanged) -> None:
+        if task.earlier and answer.reach:
+            self._reaches[task.earlier.id] = answer.reach
+
     def _doubt(self, task: Task, earlier: Outcome) -> None:
         self._doubtful.append(replace(task, options=as_deep_as(earlier, self.options, self._deepest), earlier=None))
 
     def _commit(self) -> None:
-        if self._uncommitted:
-            self._store.add(self._scan.id, self._uncommitted)
+        if self._uncommitted or self._reaches:
+            self._store.add(self._scan.id, self._uncommitted, self._reaches)
+            self._reaches.clear()
             self.entries += self._uncommitted if self._whole else []
             self._uncommitted.clear()
         if self._whole and self.done < self._work.count:

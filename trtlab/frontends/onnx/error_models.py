@@ -90,6 +90,7 @@ class _Facts:
             unit_sized=bool(ops & _UNIT_SIZED),
             may_jump=bool(ops & _JUMPING),
             longest_sum=max(map(self._length_over_axes, nodes), default=1),
+            makes_weights=bool(ops & {"DFT", "STFT"}),
         )
 
     def _nodes_behind(self, output: str) -> list[onnx.NodeProto]:

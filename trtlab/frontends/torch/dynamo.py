@@ -23,6 +23,8 @@ from trtlab.core.program import Program
 from trtlab.frontends.torch import install, stand_ins
 from trtlab.frontends.torch.arguments import as_argument
 from trtlab.frontends.torch.own_code import is_built_in, place_of
+from trtlab.reach.recording import converter_call
+from trtlab.reach.sources import Library
 from trtlab.trt.convert import conversion_of
 from trtlab.trt.edition import TensorRT, joined
 
@@ -93,8 +95,10 @@ class _Part(torch.nn.Module):
         step = _step(node) if is_op else {}
         if is_op:
             self._steps.append(step)
+        chosen = hooks().DYNAMO_CONVERTERS.get(node) if is_op else None
         try:
-            result = self._run_node(node)
+            with converter_call(chosen and chosen[0], _library()):
+                result = self._run_node(node)
         finally:
             new = range(len(self.origins), self.definition.num_layers)
             self.origins += [node.name if is_op else None] * len(new)
@@ -105,6 +109,12 @@ class _Part(torch.nn.Module):
 
     def set_output_tensors_as_unowned(self, enabled: bool) -> None:
         """Torch-TensorRT calls this on an engine."""
+
+
+@cache
+def _library() -> Library:
+    package = install.folder().resolve()
+    return Library(str(package), str(package / "dynamo" / "conversion"))
 
 
 def _step(node: Any) -> Step:

@@ -10,7 +10,7 @@ from trtlab.frontends.torch.functions.declaration import FunctionGrid
 from trtlab.space.data import Operand
 from trtlab.space.op import Op, setting
 from trtlab.space.params import SHAPE, SHAPES, SIZE, TEXT, Param, ValueType, size
-from trtlab.space.settings import SETTINGS
+from trtlab.space.settings import DYNAMIC_VALUES, SETTINGS
 
 CONVERTERS = ("torch_tensorrt", "onnx")
 USUAL_SHAPE = [2, 3, 4]
@@ -77,6 +77,8 @@ def declared_op(name: str, family: str, declaration: FunctionGrid) -> Op:
         params[key] = setting(key, *values) if len(values) > 1 else replace(SETTINGS[key], default=values[0])
     if declaration.dtypes[0] == "float32":  # which is what unset means, and leaves a given tensor its type
         params["input_dtype"] = replace(params["input_dtype"], default=None)
+
+    params["dynamic"] = setting("dynamic", *DYNAMIC_VALUES)
 
     def operands(config: Config) -> dict[str, Operand]:
         return {"x": Operand(config["input_shape"], domain=declaration.domain), **declaration.others(config)}

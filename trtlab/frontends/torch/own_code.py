@@ -47,7 +47,7 @@ class Registration:
     target: Any  # the op
     support: Any  # Torch-TensorRT's ConverterSupport
     is_shadowed: bool  # at its priority, Torch-TensorRT would try a converter of its own first
-    place: str  # pickling drops a function's file and line
+    place: str  # as seen from the process that registered it
 
     @property
     def function(self) -> Any:

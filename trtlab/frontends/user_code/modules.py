@@ -1,18 +1,14 @@
 """Telling the user's own modules from installed ones, and keeping a warm worker's copies of either up to date."""
 
 import os
-import site
 import sys
-import sysconfig
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 from trtlab.core.errors import OutOfDate
-
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_INSTALLED = (_STANDARD_LIBRARY, *site.getsitepackages(), site.getusersitepackages())
+from trtlab.reach.sources import INSTALLED
 
 
 def _file(module: object) -> str:
@@ -40,7 +36,7 @@ def _installed_in(root: Path) -> frozenset[str]:
 
 
 def is_users_file(name: str, file: str) -> bool:
-    if not file.endswith(".py") or file.startswith(_INSTALLED) or package_of(name) == "trtlab":
+    if not file.endswith(".py") or file.startswith(INSTALLED) or package_of(name) == "trtlab":
         return False
     return package_of(name) not in _installed_in(root_of(name, file))
 

@@ -1,6 +1,8 @@
 """Carrying users' functions into workers, so that an edit always takes effect."""
 
 import importlib
+import io
+import marshal
 import os
 import pickle
 import sys
@@ -9,6 +11,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -16,6 +19,7 @@ import cloudpickle
 from trtlab.core.errors import OutOfDate, UsageError, first_line
 from trtlab.frontends.user_code.assigned import assign_on_import, changed_settings
 from trtlab.frontends.user_code.modules import Imports, is_users, package_of
+from trtlab.reach.sources import texts_of
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class PickledCode:
     folder: str = field(compare=False)  # the working one, for a function that opens files by relative paths
     packages: frozenset[str] = field(compare=False)  # those that define its functions
     settings: bytes = field(compare=False)  # pickled: what was assigned in memory to the user's modules
+    texts: dict[str, str | None] = field(compare=False)  # by file, of the code that travels by value
     serial: str = field(default_factory=lambda: uuid.uuid4().hex)  # makes each scan open it afresh
     may_need_a_new_worker: bool = False  # it defines what a process can define only once
 
@@ -36,15 +41,31 @@ class PickledCode:
         return _open(self)
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Keeps the file of each function's code, which cloudpickle drops, and which coverage and tracebacks need."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.codes: list[CodeType] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, CodeType):
+            return super().reducer_override(value)
+        self.codes.append(value)
+        return marshal.loads, (marshal.dumps(value),)
+
+
 def pack(thing: Any, title: str, functions: Collection[Any]) -> PickledCode:
     """`functions` are those in `thing` whose own modules must not be imported from disk again."""
+    payload = io.BytesIO()
+    pickler = _Pickler(payload)
     homes = {getattr(function, "__module__", None) or "" for function in functions}
     unregistered = homes - cloudpickle.list_registry_pickle_by_value()
     by_value = [sys.modules[home] for home in unregistered if is_users(sys.modules.get(home))]
     for module in by_value:
         cloudpickle.register_pickle_by_value(module)
     try:
-        payload = cloudpickle.dumps(thing)
+        pickler.dump(thing)
     except (TypeError, pickle.PicklingError, AttributeError) as error:
         raise UsageError(
             f"{title} can't be sent to a worker process: {first_line(error)}. "
@@ -54,7 +75,8 @@ def pack(thing: Any, title: str, functions: Collection[Any]) -> PickledCode:
         for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
     import_path, packages = tuple(map(os.path.abspath, sys.path)), frozenset(map(package_of, homes))
-    return PickledCode(title, payload, import_path, os.getcwd(), packages, pickle.dumps(changed_settings()))
+    settings, texts = pickle.dumps(changed_settings()), texts_of(pickler.codes)
+    return PickledCode(title, payload.getvalue(), import_path, os.getcwd(), packages, settings, texts)
 
 
 @cache

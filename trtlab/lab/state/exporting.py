@@ -28,6 +28,7 @@ def usual_choices() -> dict[str, Any]:
         "shrink": False,
         "kernels": False,
         "standalone": False,
+        "cover": False,
     }
 
 
@@ -89,6 +90,14 @@ class Exporting(Part):
         return Run(self._shown.table.whole, self._shown.code).test_count(self._cases, self._per_cause)
 
     @property
+    def can_cover(self) -> bool:
+        return self.selection == "all" and bool(self._shown.source.files)
+
+    @property
+    def covers(self) -> bool:
+        return self.can_cover and self.fields["cover"]
+
+    @property
     def remark(self) -> str:
         count, cases = self.count, len(self._cases)
         if count >= cases or any(outcome.case.is_model for outcome in self._cases):
@@ -104,7 +113,7 @@ class Exporting(Part):
             result = shown.case.result
             return (result.shrink() if fields["shrink"] and result.failed else result).suite(style)
         cases = [outcome.id for outcome in self._cases]
-        return Run(shown.table.whole, shown.code).suite(cases, self._per_cause, fields["shrink"], style)
+        return Run(shown.table.whole, shown.code).suite(cases, self._per_cause, fields["shrink"], style, self.covers)
 
     def preview(self) -> None:
         files = self._suite().files(self.text("folder", "a folder"))

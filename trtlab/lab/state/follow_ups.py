@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from trtlab.api import Order, Run, Table, plan_refinement, plan_replay
+from trtlab.api import Order, Run, Table, coverage_of, plan_refinement, plan_replay
 from trtlab.core.case import names_a_function
 from trtlab.core.errors import UsageError
 from trtlab.lab.state import keeping
@@ -29,7 +29,10 @@ def more_cases(table: Table) -> int:
     if not table.outcomes or not table.outcomes[0].case.is_op or not table.scans[-1].finished:
         return 0
     size = table.scans[-1].scope.grid_size
-    return _MORE_CASES if size is None else max(min(_MORE_CASES, size - len(table.outcomes)), 0)
+    # Branches that no case took may lie beyond the grid.
+    return (
+        _MORE_CASES if size is None or coverage_of(table).gaps else max(min(_MORE_CASES, size - len(table.outcomes)), 0)
+    )
 
 
 def _depth(scanning: Scanning, table: Table) -> str | None:

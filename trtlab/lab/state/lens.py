@@ -1,9 +1,10 @@
 """How a run is looked at: its filters and tolerance, and what its map shows."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from trtlab.api import Cause, Table, causes_of
+from trtlab.api import LINE, Cause, Table, causes_of
 from trtlab.core.errors import UsageError
 from trtlab.core.options import check_number
 from trtlab.core.values import label
@@ -25,17 +26,33 @@ class Lens(Part):
     """
 
     def __init__(self, filters: dict[str, list[str]] | None = None, tolerance: float = 1.0) -> None:
-        super().__init__(metric="cause", facet="", ratio="", top="", bottom="", tolerance=label(tolerance))
+        super().__init__(metric="cause", facet="", ratio="", top="", bottom="", tolerance=label(tolerance), file="")
         self.filters, self.tolerance = dict(filters or {}), tolerance
         self._sides: dict[str, list[str] | None] = {"x": None, "y": None}
         self.pixels = _USUAL_PIXELS
         self._only: bytes | None = None
         self._hidden: list[bytes] = []
-        self._judged, self._narrowed, self._heatmap = Memo(), Memo(), Memo()
+        self.shows_source = True
+        self._judged, self._narrowed, self._at_the_line, self._heatmap = Memo(), Memo(), Memo(), Memo()
 
     def apply(self, base: Table) -> Table:
+        table, lines = self.on_all_lines(base), self.filters.get(LINE)
+
+        def at_the_line() -> Table:
+            with suppress(UsageError):  # the converter has since been edited
+                return table.where({LINE: lines})
+            return table
+
+        return self._at_the_line.get((table, lines), at_the_line) if lines and LINE not in table.axes else table
+
+    def on_all_lines(self, base: Table) -> Table:
+        """The run under every filter but that by a line of the converter."""
         judged = self._judged.get((base, self.tolerance), lambda: base.judged(self.tolerance))
-        return self._narrowed.get((judged, dict(self.filters)), lambda: self._narrow(judged))
+        filters = {name: values for name, values in self.filters.items() if name != LINE or name in base.axes}
+        return self._narrowed.get((judged, filters), lambda: self._narrow(judged))
+
+    def show_source(self, is_shown: bool) -> None:
+        self.shows_source = is_shown
 
     def _narrow(self, table: Table) -> Table:
         for name in sorted(self.filters, key=lambda name: name != "op"):  # an op may bring further axes

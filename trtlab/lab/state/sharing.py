@@ -74,7 +74,7 @@ class Sharing(Part):
         self.say("Add these to a file of known issues:" if text else "No failure is marked bug or expected.", code=text)
 
     def causes_as_known(self) -> None:
-        said = (
-            "Add those that you accept to a file of known issues:" if causes_of(self._shown.table) else "No case fails."
-        )
+        said = "Add those that you accept to a file of known issues:"
+        if not causes_of(self._shown.table):
+            said = "There is no cause to list."
         self.say(said, code=self._shown.run.causes_as_known())

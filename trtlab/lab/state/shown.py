@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from markupsafe import Markup
 
-from trtlab.api import Cause, ExplainedCause, KnownIssue, Result, Review, Run, Table, causes_of, explain
+from trtlab.api import Cause, ExplainedCause, FileCoverage, KnownIssue, Result, Review, Run, Table, causes_of, explain
 from trtlab.core.errors import StoreError, TrtlabError, UsageError
 from trtlab.core.outcome import Outcome
 from trtlab.lab.state import keeping
@@ -16,6 +16,7 @@ from trtlab.lab.state.part import Memo, Part
 from trtlab.present.maps.heatmap import Heatmap, Place
 from trtlab.present.pages.audit_page import AuditView
 from trtlab.present.pages.html import worst_first
+from trtlab.present.pages.source import SourceView
 
 
 def place_from(text: str) -> Place:
@@ -44,7 +45,7 @@ class Shown(Part):
         self._usual: bytes | None = None  # is open until the user picks one
         self.among = "cause"  # the open case is one of its "cell", "cause" or "status"
         self._node: str | None = None
-        self._node_html = Memo()
+        self._node_html, self._source = Memo(), Memo()
         self._review, self._explained, self._audit, self._node_case = Memo(), Memo(), Memo(), Memo()
 
     def refresh(self) -> None:
@@ -86,6 +87,19 @@ class Shown(Part):
     @property
     def heatmap(self) -> Heatmap:
         return self.lens.heatmap(self.table)
+
+    @property
+    def source(self) -> SourceView:
+        table = self.lens.on_all_lines(self.base)
+        return self._source.get(table, lambda: SourceView(table))
+
+    @property
+    def source_file(self) -> FileCoverage:
+        """The one that was chosen, or else one with lines that only the open cause runs, or else the first."""
+        own_lines = self.explained(self.cause).lines if self.cause else []
+        wanted = [self.lens.fields["file"], *(place.rpartition(":")[0] for place in own_lines)]
+        by_name = {file.source.name: file for file in self.source.files}
+        return next((by_name[name] for name in wanted if name in by_name), self.source.files[0])
 
     @property
     def review(self) -> Review:

@@ -8,7 +8,7 @@ from trtlab.analysis.causes import way_of_failing
 from trtlab.core.case import Case, Subject
 from trtlab.core.errors import TrtlabError
 from trtlab.core.facts import find
-from trtlab.core.origin import Origin
+from trtlab.core.origin import OpOrigin, Origin
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Status
 from trtlab.execution.models.splitting import judge_alone
@@ -16,9 +16,10 @@ from trtlab.execution.user_code import UserCode
 from trtlab.frontends.registry import MODEL_FRONT_END, front_end_of
 from trtlab.present.export.repro import Data, Repro
 from trtlab.present.export.subjects import is_traced
-from trtlab.present.privacy import is_given, without_folders
+from trtlab.present.privacy import is_given
 
 _SCALES = (1, 1 / 16, 4)  # of the inputs; lost accuracy may need smaller ones, and overflow larger
+_DEFINE = "# Define {} here. Only a report with data holds your source."
 
 
 def on_drawn_data(repro: Repro, code: UserCode) -> Repro | None:
@@ -76,13 +77,20 @@ def without_remarks(case: Case) -> Case:
     return replace(case, subject=bare(case.subject), against=case.against and bare(case.against))
 
 
-def without_paths(repro: Repro) -> Repro:
-    """The repro without the user's folders, so that it runs from the folder that holds their code."""
+def without_users_code(repro: Repro) -> Repro:
+    """The repro without the user's source and folders. It imports their functions by name, or says to define them."""
 
     def bare(origin: Origin) -> Origin:
-        return replace(origin, roots=(), statements=tuple(map(without_folders, origin.statements)))
+        if origin.obstacle:
+            return replace(origin, roots=())
+        return Origin(origin.name, origin.module, statements=() if origin.module else (_DEFINE.format(origin.name),))
 
-    user_op = repro.user_op and replace(
-        repro.user_op, functions={name: bare(origin) for name, origin in repro.user_op.functions.items()}
-    )
+    user_op = repro.user_op
+    if user_op:
+        registrations = (
+            {"registrations": _DEFINE.format("your converters")} if "registrations" in user_op.values else {}
+        )
+        user_op = OpOrigin(
+            user_op.values | registrations, {name: bare(origin) for name, origin in user_op.functions.items()}
+        )
     return replace(repro, converter=repro.converter and bare(repro.converter), user_op=user_op, shows_folders=False)

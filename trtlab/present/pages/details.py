@@ -18,7 +18,7 @@ from trtlab.core.literals import Call, source
 from trtlab.core.outcome import Outcome
 from trtlab.execution.user_code import UserCode
 from trtlab.frontends.registry import MODEL_FRONT_END
-from trtlab.present.export.drawn import on_drawn_data, without_paths, without_remarks
+from trtlab.present.export.drawn import on_drawn_data, without_remarks, without_users_code
 from trtlab.present.export.pytest_files import Style, render_tests
 from trtlab.present.export.repro import Data, Repro, example_repro, repros_of
 from trtlab.present.export.snippets import MAX_DATA_BYTES, TOO_LARGE, Snippet, snippet_of
@@ -85,7 +85,7 @@ class Details:
             repro = None if names_a_function(repro.case.op) else on_drawn_data(repro, self._code)
         if repro is None:
             return None, Snippet(obstacle=_WITHHELD)
-        repro = without_paths(repro)
+        repro = without_users_code(repro)
         return repro, snippet_of(repro)
 
 

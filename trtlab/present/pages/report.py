@@ -20,6 +20,7 @@ from trtlab.present.maps.metrics import why_none
 from trtlab.present.pages import html
 from trtlab.present.pages.audit_page import AuditView
 from trtlab.present.pages.details import Details
+from trtlab.present.pages.source import SourceView
 from trtlab.present.privacy import public_table
 from trtlab.store.table import Table
 from trtlab.version import __version__
@@ -113,6 +114,9 @@ def run_report(
         case: details.html(case, case in prominent)
         for case in dict.fromkeys([*prominent, *itertools.islice(further, MAX_DETAILED_CASES)])
     }
+    source = SourceView(table, with_data)
+    # Many lines are run by the same cases, which the page then lists once.
+    case_sets = dict.fromkeys(line.cases for file in source.files for lines in source.functions(file) for line in lines)
     return render(
         "run_report.html",
         table,
@@ -129,6 +133,8 @@ def run_report(
         details=pages,
         snippets=details.snippets,
         review=review,
+        source=source,
+        case_sets={cases: number for number, cases in enumerate(case_sets)},
         with_data=with_data,
     )
 
@@ -159,4 +165,5 @@ def diff_report(comparison: RunComparison, with_data: bool = False) -> str:
         heatmap=make_heatmap(table, MapRequest()),
         details=details,
         with_data=with_data,
+        reached=SourceView(comparison.sides["new"]).words,
     )

@@ -11,6 +11,7 @@ from trtlab.core.values import Config
 from trtlab.frontends.onnx.operators.declaration import FLAG, Axes, Declaration, Operands, fixed, given
 from trtlab.space.data import Operand, indices, weights
 from trtlab.space.op import Shapes
+from trtlab.space.settings import ALL_AXES
 
 _HIDDEN = 4
 
@@ -47,7 +48,9 @@ def _check_state_fits(c: Config, shapes: Shapes) -> None:
         require(shapes[name][batch_axis : batch_axis + 1] == (batch,), f"{name} must have the batch size of X")
     require(shapes.get("sequence_lens", (batch,)) == (batch,), "sequence_lens must have the batch size of X")
     is_long_enough = shapes["X"][time_axis] >= c["input_shape"][time_axis]
-    require(is_long_enough or not c["lengths"] or c["dynamic"] is not True, "a sequence length may exceed X")
+    require(
+        is_long_enough or not c["lengths"] or c["dynamic"] not in (True, ALL_AXES), "a sequence length may exceed X"
+    )
 
 
 def _rule(c: Config, shapes: Shapes, functions: int) -> None:

@@ -24,7 +24,7 @@ from trtlab.frontends.onnx.operators.schema import (
 from trtlab.frontends.onnx.operators.words import choices_of
 from trtlab.space import params as types
 from trtlab.space.params import Param, ValueType, size
-from trtlab.space.settings import SETTINGS
+from trtlab.space.settings import DYNAMIC_VALUES, SETTINGS
 
 
 def _element_type(value: Any) -> Any:
@@ -73,7 +73,7 @@ def params_of(name: str, declaration: Declaration | None, opset: int) -> dict[st
     """`opset` is the default one."""
     schema = schema_at(name, opset)
     valued_inputs = _valued_inputs(schema, declaration)
-    declaration = declaration or Declaration()
+    is_declared, declaration = declaration is not None, declaration or Declaration()
     params = _attributes(name)
     for key, formal in valued_inputs.items():
         params[key] = Param(types.NUMBERS, role="input", optional=True, doc=first_sentence(formal.description))
@@ -81,6 +81,9 @@ def params_of(name: str, declaration: Declaration | None, opset: int) -> dict[st
     if schema.max_input > 1:
         params |= _FOR_FURTHER_INPUTS
     params |= SETTINGS | {"opset": replace(SETTINGS["opset"], default=opset)}
+
+    if is_declared and schema.max_input:
+        params["dynamic"] = params["dynamic"].over(DYNAMIC_VALUES)
 
     required = {param_name(key) for key, attribute in schema.attributes.items() if attribute.required}
     required |= {key for key, formal in valued_inputs.items() if not is_optional(formal)} | {"num_inputs"}

@@ -67,10 +67,20 @@ def _expand_rule(c: Config, shapes: Shapes) -> None:
     require(all(a == b or 1 in (a, b) for a, b in pairs), "the input does not broadcast with shape")
 
 
-def _block_rule(c: Config, shapes: Shapes) -> None:
-    x, block = shapes["input"], given(c, "blocksize", 0)
-    require(len(x) == 4 and block >= 1, "the input must have rank 4, and blocksize must be positive")
-    require(x[1] % block**2 == 0 and x[2] % block == x[3] % block == 0, "blocksize must divide the sizes")
+def _block_of(c: Config, shapes: Shapes) -> int:
+    block = given(c, "blocksize", 0)
+    require(len(shapes["input"]) == 4 and block >= 1, "the input must have rank 4, and blocksize must be positive")
+    return block
+
+
+def _to_space_rule(c: Config, shapes: Shapes) -> None:
+    block = _block_of(c, shapes)
+    require(shapes["input"][1] % block**2 == 0, "the square of blocksize must divide the channels")
+
+
+def _to_depth_rule(c: Config, shapes: Shapes) -> None:
+    block = _block_of(c, shapes)
+    require(all(size % block == 0 for size in shapes["input"][2:]), "blocksize must divide the height and width")
 
 
 def _slice_rule(c: Config, shapes: Shapes) -> None:
@@ -147,8 +157,10 @@ SHAPING = {
         repeats=[(1, 2, 2), (3,), (2, 1), (0, 2), (2, 1, 1, 3)],
         other_inputs=FEEDING,
     ),
-    "DepthToSpace": _moving([(1, 8, 2, 4), (2, 36, 6, 6)], _block_rule, blocksize=[2, 1, 3], mode=[None, "DCR", "CRD"]),
-    "SpaceToDepth": _moving([(1, 4, 2, 4), (2, 36, 6, 6)], _block_rule, blocksize=[2, 1, 3]),
+    "DepthToSpace": _moving(
+        [(1, 8, 2, 4), (2, 36, 6, 6)], _to_space_rule, blocksize=[2, 1, 3], mode=[None, "DCR", "CRD"]
+    ),
+    "SpaceToDepth": _moving([(1, 4, 2, 4), (2, 36, 6, 6)], _to_depth_rule, blocksize=[2, 1, 3]),
     "Concat": Declaration(
         ANY_RANK,
         {"axis": [0, 1, -1], "num_inputs": [2, 1, 3], "input_dtype": ANY_TYPE, "other_inputs": FEEDING[::-1]},

@@ -102,12 +102,12 @@ class _Pass:
                     if outputs := rule.rewrite(site):
                         _connect(site, [outputs] if isinstance(outputs, str) else outputs, rule)
                         check_replacement(site)
-                        self.faults[node.name] = rule.fault
-                        message = f"TensorRT {rule.fault}; {rule.change}"
+                        self.faults[node.name] = rule.fault_at(site)
+                        message = f"TensorRT {self.faults[node.name]}; {rule.change}"
                         self.changes.append(Change(node.name, node.op_type, message))
                         return site
             except Unfixable as need:
-                self.needs[node.name], self.faults[node.name] = str(need), rule.fault
+                self.needs[node.name], self.faults[node.name] = str(need), rule.fault_at(site)
         return None
 
 

@@ -59,5 +59,5 @@ def _fold(site: Site) -> list[str] | None:
 
 
 RULES = [
-    RewriteRule(("If",), "refuses branches of unequal rank in older releases", "kept the branch that is taken", _fold)
+    RewriteRule(("unequal-ranks",), "kept the branch that is taken", _fold),
 ]

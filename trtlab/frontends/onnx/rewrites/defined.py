@@ -45,7 +45,7 @@ def _misread_attention(site: Site) -> list[str] | None:
 
 _CHANGE = "used the nodes by which ONNX defines it"
 RULES = [
-    RewriteRule(("HammingWindow",), "keeps the coefficients from before opset 29", _CHANGE, _hamming_window),
-    RewriteRule(("Attention",), "ignores windows, and lengths in a causal mask", _CHANGE, _misread_attention),
-    RewriteRule(("Attention",), "has no fused kernel for it", _CHANGE, _expanded, is_last_resort=True),
+    RewriteRule(("hamming-coefficients",), _CHANGE, _hamming_window),
+    RewriteRule(("attention-window",), _CHANGE, _misread_attention),
+    RewriteRule(("attention-kernel",), _CHANGE, _expanded, is_last_resort=True),
 ]

@@ -100,14 +100,9 @@ def _resize(site: Site) -> str | None:
 
 
 RULES = [
-    RewriteRule(("Trilu",), "keeps the lower triangle unless upper is given", "spelt out upper=1", _trilu),
-    RewriteRule(("SpaceToDepth",), "ignores the mode CRD", "reordered the channels afterwards", _by_channel),
-    RewriteRule(("Pad",), "wraps before it crops", "cropped first", _crop_then_wrap),
-    RewriteRule(("RNN", "GRU", "LSTM"), "ignores layout", "put it between transposes", _sequence_first),
-    RewriteRule(
-        ("Resize",),
-        "refuses tf_half_pixel_for_nn, or takes it for another mode",
-        "gathered and weighted the neighbours in separate nodes",
-        _resize,
-    ),
+    RewriteRule(("trilu-default",), "spelt out upper=1", _trilu),
+    RewriteRule(("space-to-depth-mode",), "reordered the channels afterwards", _by_channel),
+    RewriteRule(("pad-wrap",), "cropped first", _crop_then_wrap),
+    RewriteRule(("rnn-layout", "lstm-layout"), "put it between transposes", _sequence_first),
+    RewriteRule(("resize-tf-half-pixel",), "gathered and weighted the neighbours in separate nodes", _resize),
 ]

@@ -77,18 +77,12 @@ def _plus_own_zeros(site: Site) -> str | None:
 
 
 RULES = [
-    RewriteRule(
-        ("Add",), "can't build a convolution plus zeros of its own shape", "left out the zeros", _plus_own_zeros
-    ),
-    RewriteRule(
-        ("HammingWindow", "HannWindow", "BlackmanWindow"), "makes only fp32 windows", "cast it", _window_in_fp32
-    ),
-    RewriteRule(("Mean",), "multiplies a 16-bit Mean by a garbled constant", "computed it in fp32", _mean),
-    RewriteRule(("Clip",), "gets crossed bounds wrong, and a missing one in bf16", "used Max and Min", _clip),
-    RewriteRule(("Selu",), "cuts Selu's default constants short", "spelt them out", _selu),
-    RewriteRule(("Swish",), "makes a scalar a vector", "added an axis around it", _scalar_swish),
-    RewriteRule(("Dropout",), "makes the mask false where the input is NaN", "made it all true", _dropout_mask),
-    RewriteRule(
-        ("Mod",), "gives NaN for an infinite divisor, and rounds a 16-bit quotient", "guarded it, in fp32", _mod
-    ),
+    RewriteRule(("conv-plus-zeros",), "left out the zeros", _plus_own_zeros),
+    RewriteRule(("window-types",), "cast it", _window_in_fp32),
+    RewriteRule(("mean-16-bit",), "computed it in fp32", _mean),
+    RewriteRule(("clip-crossed", "clip-bf16"), "used Max and Min", _clip),
+    RewriteRule(("selu-defaults",), "spelt them out", _selu),
+    RewriteRule(("swish-scalar",), "added an axis around it", _scalar_swish),
+    RewriteRule(("dropout-mask",), "made it all true", _dropout_mask),
+    RewriteRule(("mod-infinity", "mod-16-bit"), "guarded it, in fp32", _mod),
 ]

@@ -122,17 +122,11 @@ def _positive_scale(site: Site) -> str | None:
     return site.again(site.x, site.constant(positive, scale.dtype), *node.input[2:])
 
 
-_FAULT = "has only signed quantisation with no zero point"
 _IN_FLOAT = "did the arithmetic in float, which gives the same values but no int8 kernels"
 RULES = [
-    RewriteRule(("DequantizeLinear",), "refuses an int32 bias", "made it a float constant", _int32_bias),
-    RewriteRule(
-        ("QuantizeLinear", "DequantizeLinear"),
-        "refuses a scale of zero",
-        "made it positive where the weights are zero",
-        _positive_scale,
-    ),
-    RewriteRule(("DequantizeLinear",), _FAULT, "shifted uint8 to int8", _as_int8),
-    RewriteRule(("DequantizeLinear",), _FAULT, _IN_FLOAT, _dequantize),
-    RewriteRule(("QuantizeLinear",), _FAULT, _IN_FLOAT, _quantize),
+    RewriteRule(("int32-bias",), "made it a float constant", _int32_bias),
+    RewriteRule(("zero-scale",), "made it positive where the weights are zero", _positive_scale),
+    RewriteRule(("zero-point",), "shifted uint8 to int8", _as_int8, only=("DequantizeLinear",)),
+    RewriteRule(("zero-point",), _IN_FLOAT, _dequantize, only=("DequantizeLinear",)),
+    RewriteRule(("zero-point",), _IN_FLOAT, _quantize, only=("QuantizeLinear",)),
 ]

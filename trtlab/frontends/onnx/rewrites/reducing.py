@@ -117,29 +117,12 @@ def _unused_addend(site: Site) -> str | None:
 
 
 RULES = [
-    RewriteRule(("Gemm",), "lets NaN and infinity in C through when beta is 0", "replaced C by zero", _unused_addend),
-    RewriteRule(
-        (*_OF_ONE_VALUE, "ReduceSumSquare"),
-        "returns the input when there are no axes",
-        "applied what is left of the reduction",
-        _over_no_axes,
-    ),
-    RewriteRule(("LogSoftmax",), "lets LogSoftmax underflow to -inf", "subtracted the log of the sum", _log_softmax),
-    RewriteRule(
-        ("ReduceLogSumExp",), "can overflow the sum", "subtracted the largest value, and summed in fp32", _log_sum_exp
-    ),
-    RewriteRule(("Softmax", "Hardmax", "ArgMax", "ArgMin"), "refuses rank 1", "added an axis around it", _as_a_row),
-    RewriteRule(
-        ("GroupNormalization",),
-        "normalises each channel alone when there is one group",
-        "normalised in separate nodes",
-        _one_group,
-    ),
-    RewriteRule(
-        ("LayerNormalization",),
-        "refuses the outputs Mean and InvStdDev",
-        "computed those that are read in separate nodes",
-        _layer_statistics,
-    ),
-    RewriteRule(("MeanVarianceNormalization",), "ignores epsilon", "normalised in separate nodes", _with_epsilon),
+    RewriteRule(("gemm-unused-addend",), "replaced C by zero", _unused_addend),
+    RewriteRule(("reduce-no-axes",), "applied what is left of the reduction", _over_no_axes),
+    RewriteRule(("log-softmax-underflow",), "subtracted the log of the sum", _log_softmax),
+    RewriteRule(("log-sum-exp-overflow",), "subtracted the largest value, and summed in fp32", _log_sum_exp),
+    RewriteRule(("rank-1",), "added an axis around it", _as_a_row),
+    RewriteRule(("one-group",), "normalised in separate nodes", _one_group),
+    RewriteRule(("layer-norm-statistics",), "computed those that are read in separate nodes", _layer_statistics),
+    RewriteRule(("mvn-epsilon",), "normalised in separate nodes", _with_epsilon),
 ]

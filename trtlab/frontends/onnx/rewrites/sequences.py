@@ -72,9 +72,8 @@ def _concatenated(site: Site) -> str:
     return site.node("Concat", *tensors, axis=axis)
 
 
-_FAULT = "has no sequences"
 RULES = [
-    RewriteRule(("SequenceAt",), _FAULT, "took the tensor directly", _at),
-    RewriteRule(("SequenceLength",), _FAULT, "made the length a constant", _length),
-    RewriteRule(("ConcatFromSequence",), _FAULT, "concatenated the tensors directly", _concatenated),
+    RewriteRule(("sequences",), "took the tensor directly", _at, only=("SequenceAt",)),
+    RewriteRule(("sequences",), "made the length a constant", _length, only=("SequenceLength",)),
+    RewriteRule(("sequences",), "concatenated the tensors directly", _concatenated, only=("ConcatFromSequence",)),
 ]

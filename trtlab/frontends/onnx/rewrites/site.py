@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT64, Array, Dims, DType
 from trtlab.core.errors import TrtlabError
+from trtlab.faults.table import all_faults
 from trtlab.frontends.onnx.graph import attributes_of, dims_of
 from trtlab.frontends.onnx.tidying import free_name
 
@@ -23,11 +25,23 @@ class Unfixable(TrtlabError):
 
 @dataclass(frozen=True)
 class RewriteRule:
-    ops: tuple[str, ...]
-    fault: str  # what TensorRT does with such a node
+    cures: tuple[str, ...]  # names in the table of known faults
     change: str
     rewrite: Callable[["Site"], str | Sequence[str] | None]  # gives the new outputs; None leaves the node alone
     is_last_resort: bool = False  # for a node that TensorRT has refused, since it may well take another like it
+    only: tuple[str, ...] = ()  # its operators, where those are fewer than the faults have
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        return frozenset(self.only or (op for name in self.cures for op in all_faults()[name].ops))
+
+    def fault_at(self, site: "Site") -> str:
+        """What TensorRT does with this node."""
+        faults = [fault for name in self.cures if site.op in (fault := all_faults()[name]).ops]
+        config = site.attrs | {"precision": "fp32"}
+        config |= {"input_shape": list(dims)} if (dims := site.dims(site.x)) is not None else {}
+        config |= {"input_dtype": site.dtype(site.x).name} if site.type_of(site.x).tensor_type.elem_type else {}
+        return ", and ".join(fault.reason for fault in [fault for fault in faults if fault.holds_for(config)] or faults)
 
 
 @dataclass(frozen=True)

@@ -166,34 +166,20 @@ def _in_fp32(site: Site) -> str | None:
     return site.narrowed(site.again(*map(site.widened, site.original.input))) if site.is_of(BFLOAT16) else None
 
 
+_PLAIN_POOLS = ("MaxPool", "AveragePool")
 RULES = [
+    RewriteRule(("pool-indices",), "left out the indices, which nothing reads", _without_indices),
+    RewriteRule(("pool-dilations",), "combined shifted slices", _dilated_pool, only=_PLAIN_POOLS),
+    RewriteRule(("pool-last-window",), "replaced ceil_mode by padding", _ceil_pool, only=_PLAIN_POOLS),
     RewriteRule(
-        ("MaxPool",), "refuses MaxPool's indices", "left out the indices, which nothing reads", _without_indices
-    ),
-    RewriteRule(("MaxPool", "AveragePool"), "refuses a dilated pool", "combined shifted slices", _dilated_pool),
-    RewriteRule(
-        ("MaxPool", "AveragePool"),
-        "keeps a last window that starts in the padding",
-        "replaced ceil_mode by padding",
-        _ceil_pool,
-    ),
-    RewriteRule(
-        ("LpPool", "GlobalLpPool"),
-        "gets only the plainest Lp pools right",
+        ("lp-pool-partial", "lp-pool-odd", "lp-pool-forms", "pool-dilations"),
         "summed the powers in separate nodes",
         _lp_pool,
+        only=("LpPool", "GlobalLpPool"),
     ),
     RewriteRule(
-        ("ConvTranspose",),
-        "crops wrongly with output_shape, or with auto_pad and output_padding",
-        "spelt out the pads",
-        _explicit_crop,
+        ("deconv-crop", "deconv-valid", "deconv-two-sizes", "deconv-same"), "spelt out the pads", _explicit_crop
     ),
-    RewriteRule(
-        ("ConvTranspose",),
-        "refuses strides together with dilations",
-        "spread the input out with zeros",
-        _spread_input,
-    ),
-    RewriteRule(("ConvTranspose",), "refuses ConvTranspose in bf16", "computed it in fp32", _in_fp32),
+    RewriteRule(("deconv-strided-dilated",), "spread the input out with zeros", _spread_input),
+    RewriteRule(("deconv-bf16",), "computed it in fp32", _in_fp32),
 ]

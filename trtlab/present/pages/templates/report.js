@@ -47,10 +47,26 @@ function showCase() {
   detail.replaceChildren(element("h3", "", standIn === undefined ? `Case ${id}` : `Node ${title}`), ...parts, link);
 }
 
+// A click on a line of the source dims the cells that hold none of its cases, and a second click lifts that.
+function filterByLine(line) {
+  const isLifted = line.getAttribute("aria-pressed") === "true";
+  for (const other of document.querySelectorAll('.trt-line[aria-pressed="true"]')) other.removeAttribute("aria-pressed");
+  const ids = isLifted ? [] : JSON.parse(document.getElementById("case-sets").textContent)[line.dataset.ran].map(String);
+  const ran = new Set(ids);
+  for (const cell of document.querySelectorAll(".trt-cell[data-cases]")) {
+    cell.classList.toggle("trt-dimmed", !isLifted && !cell.dataset.cases.split(" ").some((id) => ran.has(id)));
+  }
+  if (!isLifted) line.setAttribute("aria-pressed", "true");
+  const words = `Only the cells with cases that ran ${line.title.split(": ")[0]}. Click the line again to lift this.`;
+  Object.assign(document.getElementById("line-filter"), { hidden: isLifted, textContent: words });
+  return ids;
+}
+
 document.addEventListener("click", (event) => {
-  const source = event.target.closest("[data-cases]");
-  if (!source?.dataset.cases) return;
-  const ids = source.dataset.cases.split(" ");
+  const source = event.target.closest("[data-cases], [data-ran]");
+  if (!source) return;
+  const ids = source.dataset.ran ? filterByLine(source) : source.dataset.cases.split(" ").filter(Boolean);
+  if (!ids.length) return;
   if (!source.hasAttribute("data-ranked")) ids.sort((a, b) => rank.get(a) - rank.get(b));
   const list = element("div", "trt-cases");
   appendCases(list, ids);

@@ -1,0 +1,46 @@
+"""Faults in rare branches: what a scan and `refine` find, beside plain sampling."""
+
+import inspect
+import sys
+import time
+
+from rare_faults import FAULTS
+
+import trtlab
+
+CASES = 200
+SILENT = ("mismatch", "wrong_shape")
+QUIET = {"depth": "convert", "progress": False}
+
+
+def planted_line(fault):
+    lines, first = inspect.getsourcelines(fault.converter)
+    return first + next(place for place, line in enumerate(lines) if line.rstrip().endswith("# fault"))
+
+
+def fate(run, fault):
+    """Found, named as not reached, or reached by cases that all pass."""
+    line = planted_line(fault)
+    if not run.coverage.set_index("line").cases[line]:
+        return "not reached"
+    return "found" if run.where(line=f"rare_faults.py:{line}").frame.status.isin(SILENT).any() else "reached only"
+
+
+def main(names):
+    totals = {"sampling": [], "refining": []}
+    for fault in (fault for fault in FAULTS if not names or fault.converter.__name__ in names):
+        keywords = {"converter": fault.converter, **fault.fixed, **QUIET}
+        totals["sampling"].append(fate(trtlab.scan(fault.op, sample=2 * CASES, **keywords), fault))
+        run, began = trtlab.scan(fault.op, sample=CASES, **keywords), time.perf_counter()
+        totals["refining"].append(fate(run.refine(CASES, progress=False), fault))
+        seconds = time.perf_counter() - began
+        print(
+            f"{fault.converter.__name__:34}{totals['sampling'][-1]:14}{totals['refining'][-1]:14}{seconds:5.1f} s",
+            flush=True,
+        )
+    for way, fates in totals.items():
+        print(f"{way}:", ", ".join(f"{fates.count(kind)} {kind}" for kind in sorted(set(fates))))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Finding cases that take the branches of a converter which a run has not taken."""

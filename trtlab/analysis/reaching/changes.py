@@ -1,0 +1,311 @@
+"""Changes to a config that may take a converter down another path."""
+
+import copy
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from trtlab.analysis.reaching.distances import ORDERINGS, is_number
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import UsageError
+from trtlab.core.reach import Sighting
+from trtlab.core.values import Config
+from trtlab.space.op import Op
+from trtlab.space.params import FLOAT, FLOATS, LIST_TYPES
+
+Leaf = tuple[str, int | None]
+"""A parameter that is a number, or one place in one that is a list."""
+
+_SHAPE = "input_shape"
+_ROUND_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 8, 16, 32, 64, 128, 256)
+_MAX_RANK = 8
+_MAX_SIZE = 2**20
+# What the types that a converter compares with mean for a case.
+_TYPES = {
+    **dict.fromkeys(("half", "float16"), ("precision", "fp16")),
+    **dict.fromkeys(("bf16", "bfloat16"), ("precision", "bf16")),
+    **{name: ("input_dtype", name) for name in ("int32", "int64", "int8", "uint8", "bool")},
+}
+
+
+class Changer:
+    """Changes the `free` parameters of an op. A setting takes only its `axes` values, or one that a condition names."""
+
+    def __init__(self, op: Op, free: Sequence[str], axes: dict[str, list[Any]], rng: random.Random) -> None:
+        self._op, self._free, self._rng = op, free, rng
+        self._open = [name for name in free if op.param(name).role != "setting"]
+        declared = {name: [*op.param(name).values, *op.param(name).choices] for name in self._open}
+        self._values = {name: values for name in free if (values := [*axes.get(name, ()), *declared.get(name, ())])}
+        self.constants: list[float] = []  # those of the converter's source
+
+    def checked(self, config: Config) -> Config | None:
+        """The config in its canonical form; None if a parameter does not take its value."""
+        try:
+            parsed = config | {name: self._op.parse(name, config[name]) for name in self._free if name in config}
+        except UsageError:
+            return None
+        sizes = (self._get(parsed, leaf) for leaf in self._leaves(parsed) if self._op.param(leaf[0]).role == "size")
+        return parsed if all(size <= _MAX_SIZE for size in sizes) else None
+
+    def aimed(self, config: Config, sightings: Sequence[Sighting]) -> Config:
+        """A change that is meant to turn these conditions."""
+        changed = copy.deepcopy(config)
+        for sighting in sightings:
+            own, goal = self._sides(sighting)
+            if not (self._as_a_setting(changed, goal) or self._replace(changed, own, goal)):
+                self._move(changed, own, goal)
+        return changed
+
+    def varied(self, config: Config) -> Config:
+        """With other values of the grid, which is how cases that take one branch come to differ."""
+        names = self._rng.sample(list(self._values), min(len(self._values), self._rng.randint(1, 3)))
+        return config | {name: self._rng.choice(self._values[name]) for name in names}
+
+    def blind(self, config: Config) -> Config:
+        changed = copy.deepcopy(self.varied(config) if self._rng.random() < 0.3 else config)
+        changes: list[Callable[[Config], None]] = [
+            self._take_constant,
+            self._take_constant,
+            self._relate,
+            self._level,
+            self._set_unset,
+            self._change_rank,
+        ]
+        for change in self._rng.choices(changes, k=self._rng.choice((1, 1, 2))):
+            change(changed)
+        return changed
+
+    def repairs(self, before: Config, after: Config) -> Iterator[Config]:
+        """Further changes that may make a config valid again, such as an input that grows to hold a larger kernel."""
+        moved = [leaf for leaf in self._leaves(after) if self._get(before, leaf) != self._get(after, leaf)]
+        others = [name for name in self._open if before.get(name) == after.get(name)]
+        shape, old_shape = after.get(_SHAPE) or [], before.get(_SHAPE) or []
+        if len(shape) != len(old_shape):
+            yield after | {
+                name: self._resized(after[name], len(old_shape), len(shape))
+                for name in others
+                if isinstance(after.get(name), list)
+            }
+        for leaf in moved[:1]:
+            old, new = self._get(before, leaf), self._get(after, leaf)
+            if _SHAPE in others and (size := math.ceil(abs(new))):
+                first = self._rng.choice((2, 2, len(shape) - 1, 0))
+                yield after | {
+                    _SHAPE: [length if axis < first else max(length, 2 * size + 1) for axis, length in enumerate(shape)]
+                }
+                yield (
+                    after
+                    | {_SHAPE: [size if axis == 1 else length for axis, length in enumerate(shape)]}
+                    | {
+                        name: size
+                        for name in others
+                        if self._op.param(name).role == "size" and type(after.get(name)) is int
+                    }
+                )
+            following = copy.deepcopy(after)
+            for other in (other for other in self._leaves(after) if self._get(after, other) == old):
+                self._set(following, other, new)
+            yield following
+        plain = {name: self._op.defaults.get(name) for name in others if name != _SHAPE}
+        yield after | plain
+        for _ in range(3 if others else 0):
+            names = self._rng.sample(others, min(len(others), 2))
+            yield after | {name: self._rng.choice(self._values.get(name) or [after.get(name)]) for name in names}
+
+    def _leaves(self, config: Config) -> list[Leaf]:
+        leaves: list[Leaf] = []
+        for name in self._open:
+            value = config.get(name)
+            if isinstance(value, list):
+                leaves += [(name, place) for place, item in enumerate(value) if is_number(item)]
+            elif is_number(value):
+                leaves.append((name, None))
+        return leaves
+
+    @staticmethod
+    def _get(config: Config, leaf: Leaf) -> Any:
+        value, place = config.get(leaf[0]), leaf[1]
+        if place is None:
+            return value
+        return value[place] if isinstance(value, list) and place < len(value) else None
+
+    def _set(self, config: Config, leaf: Leaf, value: float) -> None:
+        (name, place), old = leaf, self._get(config, leaf)
+        takes_floats = isinstance(old, float) or self._op.param(name).value_type in (FLOAT, FLOATS)
+        takes_floats |= any(isinstance(known, float) for known in self._values.get(name, ()))
+        fitted = float(f"{value:.6g}") if takes_floats else bool(value) if isinstance(old, bool) else round(value)
+        if place is None:
+            config[name] = fitted
+        else:
+            config[name][place] = fitted
+
+    def _sides(self, sighting: Sighting) -> tuple[Any, Any]:
+        """One operand as it was, and what it would have to be."""
+        rng, left, right = self._rng, sighting.left, sighting.right
+        if sighting.operator == "Truth":
+            return left, int(not left) if is_number(left) else None if left else self._constant()
+        if sighting.operator == "Mod" and is_number(left) and is_number(right):
+            remainder = rng.choice((0, 0, 0, 1, -1, self._constant()))
+            return left, right * rng.choice((1, 1, 2, 3, left // (right or 1) + 1)) + remainder
+        if sighting.operator in ("In", "NotIn") and isinstance(right, list) and right:
+            if left not in right and rng.random() < 0.3:
+                return rng.choice(right), left
+            right = rng.choice(right)
+        own, goal = (left, right) if rng.random() < 0.7 else (right, left)
+        if is_number(own) and is_number(goal) and (sighting.operator in ORDERINGS or own == goal):
+            onwards = math.copysign(1, goal - own) if goal != own else rng.choice((-1, 1))
+            steps = (
+                (1, 1, 1, 2, 0, abs(goal))
+                if isinstance(own, int)
+                else (1, 0.5, 0, *(abs(goal) * share for share in (0.02, 0.1, 0.5, 1)))
+            )
+            goal += onwards * rng.choice(steps)
+        return own, goal
+
+    def _as_a_setting(self, config: Config, goal: Any) -> bool:
+        if goal == -1 and not config.get("dynamic") and self._rng.random() < 0.5:
+            name, value = "dynamic", self._rng.choice((True, "all"))
+        elif isinstance(goal, str) and goal.lower() in _TYPES:
+            name, value = _TYPES[goal.lower()]
+        else:
+            return False
+        if name in self._free:
+            config[name] = value
+        return name in self._free
+
+    def _replace(self, config: Config, own: Any, goal: Any) -> bool:
+        """Where the operand is one of the case's own values, puts the goal in its place."""
+        seen = self._as_the_converter_sees(config)
+        edits: list[tuple[str, Any]] = []
+        for name in self._open:
+            value = seen.get(name)
+            if value == own and not (is_number(value) and is_number(goal)):
+                edits.append((name, goal))
+            if isinstance(value, list) and isinstance(own, list) and isinstance(goal, list) and own:
+                starts = (at for at in range(len(value)) if value[at : at + len(own)] == own)
+                edits += [(name, [*value[:at], *goal, *value[at + len(own) :]]) for at in starts]
+            if (
+                isinstance(value, list)
+                and value
+                and type(own) is int
+                and is_number(goal)
+                and len(value) - own in (0, 2)
+                and 0 <= goal <= _MAX_RANK
+            ):
+                edits.append((name, self._with_length(value, len(value) + int(goal) - own)))
+        leaves = [
+            leaf
+            for leaf in self._leaves(seen)
+            if is_number(own) and is_number(goal) and math.isclose(self._get(seen, leaf), own, rel_tol=1e-6)
+        ]
+        # The operand may only happen to equal a value.
+        if not (edits or leaves) or (is_number(own) and self._rng.random() < 0.2):
+            return False
+        if self._rng.random() * (len(edits) + len(leaves)) < len(edits):
+            name, value = self._rng.choice(edits)
+            config[name] = copy.deepcopy(value)
+            return True
+        chosen = self._rng.choice(leaves)
+        config[chosen[0]] = copy.deepcopy(seen[chosen[0]])
+        for leaf in [leaf for leaf in leaves if leaf[0] == chosen[0]] if self._rng.random() < 0.3 else [chosen]:
+            self._set(config, leaf, goal)
+        return True
+
+    def _as_the_converter_sees(self, config: Config) -> Config:
+        """With the op's own defaults in place of the attributes that are left out."""
+        with suppress(UsageError, InvalidCase, LookupError, TypeError, ValueError):
+            return config | {
+                name: value for name, value in self._op.attrs(config).items() if name in config and config[name] is None
+            }
+        return config
+
+    def _move(self, config: Config, own: Any, goal: Any) -> None:
+        """The operand was computed, so one of the values is moved as far, or by the same factor."""
+        if isinstance(goal, list) and (lists := self._lists(config)):
+            config[self._rng.choice(lists)] = list(goal)
+            return
+        if self._rng.random() < 0.3:
+            self._set_unset(config)
+        if not (leaves := self._leaves(config)) or not (is_number(own) and is_number(goal)):
+            return self._set_unset(config)
+        leaf = self._rng.choice(leaves)
+        value = self._get(config, leaf)
+        scaled = value * goal / own if own else goal
+        guesses = [
+            value + goal - own,
+            value - goal + own,
+            scaled if isinstance(value, float) else math.ceil(scaled),
+            goal,
+            -goal,
+        ]
+        self._set(config, leaf, self._rng.choice([*guesses, *guesses[:3], value * own / (goal or 1)]))
+
+    def _lists(self, config: Config) -> list[str]:
+        return [
+            name
+            for name in self._open
+            if isinstance(config.get(name), list) or self._op.param(name).value_type in LIST_TYPES
+        ]
+
+    def _constant(self) -> float:
+        rng = self._rng
+        constant = rng.choice(self.constants if self.constants and rng.random() < 0.7 else _ROUND_NUMBERS)
+        return rng.choice(
+            (constant, constant, constant + 1, constant - 1, -constant, 2 * constant, constant * rng.uniform(0.8, 1.2))
+        )
+
+    def _take_constant(self, config: Config) -> None:
+        if leaves := self._leaves(config):
+            leaf = self._rng.choice(leaves)
+            value = self._get(config, leaf)
+            self._set(
+                config, leaf, self._rng.choice((self._constant(), self._constant(), value + 1, value - 1, 2 * value))
+            )
+
+    def _relate(self, config: Config) -> None:
+        """Makes a value equal to another, or a list equal to the end of another."""
+        leaves, lists = self._leaves(config), [name for name in self._open if isinstance(config.get(name), list)]
+        if len(lists) > 1 and self._rng.random() < 0.5:
+            own, other = self._rng.sample(lists, 2)
+            if count := min(len(config[own]), len(config[other])):
+                config[own][-count:] = config[other][-count:]
+        elif len(leaves) > 1:
+            leaf, source = self._rng.sample(leaves, 2)
+            self._set(config, leaf, self._get(config, source))
+
+    def _level(self, config: Config) -> None:
+        """Makes all the values of a list equal, or all from some place on."""
+        if leaves := [leaf for leaf in self._leaves(config) if leaf[1] is not None]:
+            name, _ = leaf = self._rng.choice(leaves)
+            value, first = self._rng.choice((self._get(config, leaf), self._constant())), self._rng.choice((0, 0, 1, 2))
+            for other in (other for other in leaves if other[0] == name and (other[1] or 0) >= first):
+                self._set(config, other, value)
+
+    def _set_unset(self, config: Config) -> None:
+        if not (unset := [name for name in self._open if config.get(name) is None]):
+            return
+        name = self._rng.choice(unset)
+        known = [value for value in self._values.get(name, ()) if value is not None]
+        value = self._constant()
+        if known:
+            config[name] = copy.deepcopy(self._rng.choice(known))
+        elif name in self._lists(config):
+            rank = len(config.get(_SHAPE) or ())
+            config[name] = [round(value)] * self._rng.choice((1, rank, rank - 2, 2 * rank - 4))
+        else:
+            config[name] = value
+
+    def _change_rank(self, config: Config) -> None:
+        if _SHAPE in self._open and isinstance(shape := config.get(_SHAPE), list):
+            config[_SHAPE] = self._with_length(shape, min(len(shape) + self._rng.choice((-1, 1, 2)), _MAX_RANK))
+
+    @staticmethod
+    def _with_length(values: list[Any], length: int) -> list[Any]:
+        return [*values, *[min(values[-1:] or [2])] * length][: max(length, 0)]
+
+    def _resized(self, values: list[Any], old_rank: int, rank: int) -> list[Any]:
+        """A list with one or two values for each axis, or for each spatial one, as it would be at another rank."""
+        is_paired = len(values) in (2 * old_rank, 2 * old_rank - 4) and len(values) not in (old_rank, old_rank - 2)
+        return self._with_length(values, len(values) + (rank - old_rank) * (2 if is_paired else 1))

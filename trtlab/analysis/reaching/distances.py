@@ -1,0 +1,48 @@
+"""What came of a condition that a probe saw, and how far it was from going the other way."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from trtlab.core.reach import Sighting
+
+ORDERINGS = ("Lt", "LtE", "Gt", "GtE")
+_RESULTS: dict[str, Callable[[Any, Any], Any]] = {
+    **dict.fromkeys(("Eq", "Is"), operator.eq),
+    **dict.fromkeys(("NotEq", "IsNot"), operator.ne),
+    **dict(zip(ORDERINGS, (operator.lt, operator.le, operator.gt, operator.ge), strict=True)),
+    "In": lambda item, items: item in items,
+    "NotIn": lambda item, items: item not in items,
+    "Mod": operator.mod,
+    "Truth": lambda value, _: value,
+}
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def result_of(sighting: Sighting) -> bool | None:
+    """None where the plain operands don't tell."""
+    try:
+        return bool(_RESULTS[sighting.operator](sighting.left, sighting.right))
+    except (TypeError, ValueError, ZeroDivisionError):
+        return None
+
+
+def distance_of(sighting: Sighting) -> float:
+    left, right = sighting.left, sighting.right
+    if sighting.operator in ("In", "NotIn") and isinstance(right, list):
+        return min((_between(left, item) for item in right), default=1.0)
+    if sighting.operator == "Mod" and is_number(left) and is_number(right) and right:
+        return min(abs(left % right), abs(-left % right))
+    return _between(left, 0 if sighting.operator == "Truth" else right)
+
+
+def _between(left: Any, right: Any) -> float:
+    if is_number(left) and is_number(right):
+        return abs(left - right)
+    if isinstance(left, list) and isinstance(right, list):
+        return sum(map(_between, left, right)) + 100 * abs(len(left) - len(right))
+    return float(left != right)

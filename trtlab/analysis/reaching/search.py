@@ -1,0 +1,288 @@
+"""The search for cases that take new paths through a converter.
+
+It tries changed configs as probes, which only convert and so cost little, and keeps those that come nearer to turning a
+condition. The probes that run something new become the cases to scan.
+"""
+
+import ast
+import itertools
+import json
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from trtlab.analysis.coverage import coverage_of
+from trtlab.analysis.reaching.changes import Changer
+from trtlab.analysis.reaching.distances import ORDERINGS, distance_of, is_number, result_of
+from trtlab.core.case import Case
+from trtlab.core.endings import InvalidCase
+from trtlab.core.errors import UsageError
+from trtlab.core.outcome import Outcome
+from trtlab.core.reach import Reach, Sighting, Source, Visit
+from trtlab.core.status import Status
+from trtlab.core.values import Config
+from trtlab.frontends.registry import front_end_of, get_op, is_framework_op
+from trtlab.reach.outline import outline_of
+from trtlab.store.table import Table
+
+_NEVER_VARIED = ("converter", "arch", "builder", "compile_options", "data_seed")
+_SETTINGS_TO_TRY = ("precision", "input_dtype", "dynamic")
+_PROBES_PER_CASE, _LEAST_PROBES, _MOST_PROBES = 15, 1500, 5000
+_LEAST_SLOW_PROBES = 80  # a framework's probe costs as much as a case
+_GENERATION = 24
+_SEEDS = 40
+_NEAREST = 4
+_SMALL, _LARGE = 2**13, 2**22  # elements; a case is large only where a condition seems to ask for that
+# How many cases something new is worth. A branch may be wrong for only some of the cases that take it.
+_WORTH = {"arc": 10, "result": 4, "edge": 2, "loss": 2}
+_LEAST_WORTH = 3  # where all such cases are refused, or slow
+_RARE = 3  # cases, below which a large run's arc counts as hardly tried
+
+Feature = tuple[Hashable, ...]
+"""Something that a probe did. Its first item is a key of _WORTH."""
+Probe = Callable[[Sequence[Case]], list[Outcome]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Tried:
+    case: Case
+    features: frozenset[Feature]
+    sightings: tuple[Sighting, ...]
+    is_refused: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.case.config.get("input_shape") or ())
+
+
+def free_parameters(table: Table, op: str) -> list[str]:
+    """Those that the user has neither fixed nor filtered by. In an atlas, only the op's own axes."""
+    last = next(outcome for outcome in reversed(table.outcomes) if outcome.op == op)
+    scope, declared = table.scan_of(last).scope, get_op(op)
+    axes = scope.grids.get(op) or table.axes
+    others = [name for name, param in declared.params.items() if param.role != "setting" or name in _SETTINGS_TO_TRY]
+    names = dict.fromkeys([*axes, *(() if scope.grids else (name for name in others if name not in scope.fixed))])
+    # A setting that the user's grid holds stays within the values that they chose.
+    chosen = {name for name in _SETTINGS_TO_TRY if len(axes.get(name, "..")) == 1}
+    return [name for name in names if name in last.config and name not in (*_NEVER_VARIED, *table.filters, *chosen)]
+
+
+def reaching_cases(table: Table, count: int, probe: Probe) -> list[Case]:
+    """Up to `count` cases that run what the run's cases did not. An atlas shares the probes out among its ops."""
+    by_op: dict[str, list[Outcome]] = {}
+    for outcome in table.outcomes:
+        if outcome.id in table.reaches:
+            by_op.setdefault(outcome.op, []).append(outcome)
+    rng = random.Random(len(table.outcomes))
+    searches = []
+    for op in rng.sample(list(by_op), min(len(by_op), max(count // _GENERATION, 1))):
+        share = count // min(len(by_op), max(count // _GENERATION, 1))
+        budget = (
+            max(share, _LEAST_SLOW_PROBES // len(by_op))
+            if is_framework_op(op)
+            else min(max(share * _PROBES_PER_CASE, _LEAST_PROBES), _MOST_PROBES)
+        )
+        search = _Search(table, by_op[op], probe, rng)
+        search.run(budget)
+        searches.append(search.chosen())
+    return list(itertools.islice(filter(None, itertools.chain(*itertools.zip_longest(*searches))), count))
+
+
+def _key(config: Config) -> str:
+    return json.dumps(config, sort_keys=True)
+
+
+def _is_affordable(case: Case, most: int) -> bool:
+    """Whether it is valid, and small enough to evaluate."""
+    try:
+        operands = get_op(case.op).operands(case.config)
+        if any(math.prod(operand.shape) > most for operand in operands.values()):
+            return False
+        shapes = front_end_of(case).output_shapes(case)
+    except (InvalidCase, UsageError):
+        return False
+    return all(math.prod(size or 1 for size in shape or ()) <= 8 * most for shape in shapes)
+
+
+class _Search:
+    def __init__(self, table: Table, outcomes: list[Outcome], probe: Probe, rng: random.Random) -> None:
+        self._table, self._outcomes, self._probe, self._rng = table, outcomes, probe, rng
+        op = outcomes[-1].op
+        axes = table.scan_of(outcomes[-1]).scope.grids.get(op) or table.axes
+        self._changer = Changer(get_op(op), free_parameters(table, op), axes, rng)
+        self._seen = {_key(outcome.config) for outcome in table.whole.outcomes if outcome.op == op}
+        self._is_users = any(file.source.is_users for file in coverage_of(table).files)
+        self._sources: set[Source] = set()
+        self._corpus: dict[frozenset[Feature], _Tried] = {}  # one for each path
+        self._known: set[Feature] = set()  # what the run's own cases do
+        self._found: dict[Feature, list[_Tried]] = {}  # what only probes did
+        self._nearest: dict[Feature, list[tuple[float, int, Sighting, _Tried]]] = {}  # for each result that none had
+        self._attempts: Counter[Feature] = Counter()
+
+    def run(self, budget: int) -> None:
+        self._take_stock(min(_SEEDS, budget // 4))
+        idle = 0
+        for _ in range(0, budget if self._corpus else 0, _GENERATION):
+            if idle > max(budget // 3, 2 * _GENERATION) or not (self._nearest or self._wanting):
+                return
+            proposed = itertools.islice(filter(None, (self._proposal() for _ in range(5 * _GENERATION))), _GENERATION)
+            gains = list(map(self._absorb, self._tried(list(proposed))))
+            idle = 0 if any(gains) else idle + _GENERATION
+
+    def chosen(self) -> Iterator[Case]:
+        """Each new thing gets its first case before any gets a second. Lines come first, and small cases."""
+        features = sorted(self._found, key=lambda feature: -_WORTH[str(feature[0])])
+        have: Counter[Feature] = Counter()
+        taken: set[_Tried] = set()
+        for turn in range(max(_WORTH.values())):
+            for feature in (feature for feature in features if have[feature] <= turn < self._worth(feature)):
+                left = [tried for tried in self._found[feature] if tried not in taken]
+                if tried := min(left, key=lambda tried: max(tried.size, _SMALL), default=None):
+                    taken.add(tried)
+                    have.update(tried.features)
+                    yield tried.case
+
+    def _take_stock(self, count: int) -> None:
+        """Probes some of the run's own cases: one of each path, and then any."""
+        reaches = self._table.reaches
+        by_path = {reaches[outcome.id]: outcome for outcome in self._outcomes}
+        others = self._rng.sample(self._outcomes, min(count, len(self._outcomes)))
+        seeds = list(dict.fromkeys([*by_path.values(), *others]))[: max(count, min(len(by_path), 2 * count))]
+        counts: Counter[Feature] = Counter()
+        for reach, cases in Counter(reaches[outcome.id] for outcome in self._outcomes).items():
+            counts.update(dict.fromkeys(self._arcs(reach), cases))
+        least = _RARE if len(self._outcomes) >= 20 * _RARE else 1
+        probed = self._tried(self._table.store.cases(seeds))
+        self._known = {feature for tried in probed for feature in tried.features if feature[0] != "arc"}
+        self._known |= {feature for feature, cases in counts.items() if cases >= least}
+        self._found = {feature: [] for feature in counts if feature not in self._known}
+        for tried in probed:
+            self._absorb(tried, is_new=False)
+
+    def _arcs(self, reach: Reach) -> Iterator[Feature]:
+        for visit in (visit for visit in reach.visits if visit.source.is_users or not self._is_users):
+            self._note_source(visit)
+            yield from (("arc", visit.source.file, arc) for arc in sorted(outline_of(visit.source).arcs(visit.arcs)))
+
+    def _note_source(self, visit: Visit) -> None:
+        if visit.source not in self._sources:
+            self._sources.add(visit.source)
+            outline = outline_of(visit.source)
+            functions = outline.functions(outline.lines(visit.arcs), set(visit.named))
+            values = (
+                node.value
+                for function in functions
+                for node in ast.walk(function.node)
+                if isinstance(node, ast.Constant)
+            )
+            self._changer.constants += dict.fromkeys(
+                value for value in values if isinstance(value, int | float) and is_number(value)
+            )
+
+    def _tried(self, cases: list[Case]) -> list[_Tried]:
+        tried = []
+        for case, outcome in zip(cases, self._probe(cases), strict=True):
+            if outcome.is_lost:
+                tried.append(_Tried(case, frozenset({("loss", outcome.status)}), (), True))
+            elif outcome.reach:
+                features = set(self._arcs(outcome.reach))
+                files = {source.file for source in self._sources}
+                sightings = tuple(
+                    seen for seen in outcome.sightings if seen.site[0] in files and result_of(seen) is not None
+                )
+                features.update(("result", seen.site, result_of(seen)) for seen in sightings)
+                features.update(
+                    ("edge", seen.site) for seen in sightings if seen.operator in ORDERINGS and seen.left == seen.right
+                )
+                tried.append(_Tried(case, frozenset(features), sightings, outcome.status != Status.PASSED))
+        return tried
+
+    def _absorb(self, tried: _Tried, is_new: bool = True) -> bool:
+        """Whether it brought the search further."""
+        is_gain = False
+        if tried.sightings or not tried.is_refused:
+            held = self._corpus.setdefault(tried.features, tried)
+            if tried.size < held.size:
+                self._corpus[tried.features] = tried
+        for feature in sorted(tried.features - self._known, key=repr) if is_new else ():
+            members = self._found.setdefault(feature, [])
+            is_gain |= not members
+            members.append(tried)
+        for seen in tried.sightings:
+            self._nearest.pop(("result", seen.site, result_of(seen)), None)
+            goal: Feature = ("result", seen.site, not result_of(seen))
+            if goal not in self._known and goal not in self._found:
+                nearest = self._nearest.setdefault(goal, [])
+                is_gain |= not nearest or distance_of(seen) < 0.9 * nearest[0][0]
+                nearest.insert(0, (distance_of(seen), tried.size.bit_length() // 4, seen, tried))
+                nearest[:] = sorted(nearest, key=lambda near: near[:2])[:_NEAREST]
+        return is_gain
+
+    def _worth(self, feature: Feature) -> int:
+        members = self._found[feature]
+        return (
+            _LEAST_WORTH
+            if members and all(tried.is_refused or tried.size > 32 * _SMALL for tried in members)
+            else _WORTH[str(feature[0])]
+        )
+
+    @property
+    def _wanting(self) -> list[Feature]:
+        """What has fewer probes so far than it is worth cases."""
+        return [feature for feature, members in self._found.items() if len(members) < self._worth(feature)]
+
+    def _pick(self, features: list[Feature]) -> Feature:
+        """What has long been tried in vain may be out of reach, and gives way."""
+        (feature,) = self._rng.choices(features, [1 / (20 + self._attempts[feature]) for feature in features])
+        self._attempts[feature] += 1
+        return feature
+
+    def _proposal(self) -> Case | None:
+        parent, config, seen = self._changed()
+        bounds = [abs(operand) for operand in ((seen.left, seen.right) if seen else ()) if is_number(operand)]
+        most = min(
+            max(_SMALL, 2 * parent.size if self._rng.random() < 0.2 else parent.size, 64 * int(max(bounds, default=0))),
+            _LARGE,
+        )
+        for attempt in itertools.chain([config], self._changer.repairs(parent.case.config, config)):
+            checked = self._changer.checked(attempt)
+            if checked and (key := _key(checked)) not in self._seen:
+                self._seen.add(key)
+                if _is_affordable(case := replace(parent.case, config=checked), most):
+                    return case
+        return None
+
+    def _changed(self) -> tuple[_Tried, Config, Sighting | None]:
+        """A probe, a change to its config, and the condition that this is meant to turn."""
+        rng, changer, draw = self._rng, self._changer, self._rng.random()
+        parent = rng.choice(list(self._corpus.values()))
+        if draw < 0.3 and (wanting := self._wanting):
+            feature = self._pick(wanting)
+            parent = rng.choice(
+                self._found[feature]
+                or [tried for tried in self._corpus.values() if feature in tried.features]
+                or [parent]
+            )
+            return parent, (changer.varied if rng.random() < 0.6 else changer.blind)(parent.case.config), None
+        seen = rng.choice(parent.sightings) if parent.sightings else None
+        if draw < 0.8 and self._nearest:
+            goal = self._pick(list(self._nearest))
+            on_the_way = [
+                (own, tried) for tried in self._corpus.values() for own in tried.sightings if own.site == goal[1]
+            ]
+            seen, parent = (
+                rng.choice(on_the_way) if on_the_way and rng.random() < 0.3 else rng.choice(self._nearest[goal])[2:]
+            )
+        if seen is None or rng.random() < 0.25:
+            return parent, changer.blind(parent.case.config), None
+        return parent, changer.aimed(parent.case.config, self._to_turn(parent, seen)), seen
+
+    def _to_turn(self, parent: _Tried, seen: Sighting) -> list[Sighting]:
+        """A condition, or one just before it whose result it may take in, or all of one that runs in a loop."""
+        place = parent.sightings.index(seen)
+        if place and self._rng.random() < (0.7 if isinstance(seen.left, bool) else 0.35):
+            seen = self._rng.choice(parent.sightings[max(place - 3, 0) : place])
+        alike = [own for own in parent.sightings if own.site == seen.site and result_of(own) == result_of(seen)]
+        return alike[:8] if self._rng.random() < 0.4 else [seen]

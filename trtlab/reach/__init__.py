@@ -1,0 +1,1 @@
+"""Measuring, probing and mutating the Python code of a converter."""

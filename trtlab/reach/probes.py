@@ -1,0 +1,93 @@
+"""Watching what a converter's conditions are given, so that a search can tell how near a case came to a branch."""
+
+import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from trtlab.core.reach import Sighting
+from trtlab.reach.swapping import call_of
+
+_MAX_SIGHTINGS = 600
+_MAX_ITEMS = 32
+_UNKNOWN = object()
+
+_sightings: list[Sighting] = []
+_waiting: dict[tuple[Any, ...], Any] = {}  # left operands, by their site
+
+
+@contextmanager
+def sighting() -> Iterator[list[Sighting]]:
+    _sightings.clear()
+    _waiting.clear()
+    yield _sightings
+
+
+def note(file: str, line: int, column: int, place: int, operator: str, value: Any) -> Any:
+    """Probed code calls this with each operand, which it gets back. `operator` is the one on the operand's left."""
+    left, plain = _waiting.get((file, line, column, place - 1), _UNKNOWN), _plain(value)
+    _waiting[file, line, column, place] = plain
+    operands = (plain, None) if operator == "Truth" else (left, plain)
+    if operator and len(_sightings) < _MAX_SIGHTINGS and not any(operand is _UNKNOWN for operand in operands):
+        _sightings.append(Sighting((file, line, column, place), operator, *operands))
+    return value
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(type(value), "__members__") or isinstance(value, np.dtype):
+        return str(value.name)
+    if isinstance(value, np.generic | np.ndarray):
+        return _plain(value.tolist()) if value.size <= _MAX_ITEMS else _UNKNOWN
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, list | tuple | set | frozenset | range) or type(value).__name__.startswith("Dims"):
+        try:
+            items = list(map(_plain, value)) if len(value) <= _MAX_ITEMS else [_UNKNOWN]
+        except (ValueError, OverflowError):  # TensorRT has no shape for that tensor
+            return _UNKNOWN
+        return _UNKNOWN if any(item is _UNKNOWN for item in items) else items
+    return _UNKNOWN
+
+
+def probed(text: str, file: str) -> ast.Module:
+    """A source in which operands pass through `note`. It computes what the original does."""
+    return _Prober(file).visit(ast.parse(text))
+
+
+class _Prober(ast.NodeTransformer):
+    def __init__(self, file: str) -> None:
+        self._file = file
+
+    def _noted(self, site: ast.expr, place: int, operator: str, operand: ast.expr) -> ast.expr:
+        # The end tells apart expressions that start together, as `n % 2` and `n % 2 == 0` do.
+        labels = (self._file, site.lineno, 1000 * site.col_offset + (site.end_col_offset or 0), place, operator)
+        return call_of(
+            __name__, "note", *(ast.copy_location(ast.Constant(label), operand) for label in labels), operand
+        )
+
+    def _as_a_test(self, test: ast.expr) -> ast.expr:
+        is_watched = isinstance(test, ast.Compare | ast.BoolOp | ast.Constant) or (
+            isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
+        )
+        return test if is_watched else self._noted(test, 0, "Truth", test)
+
+    def visit(self, node: ast.AST) -> Any:
+        self.generic_visit(node)
+        match node:
+            case ast.Compare():
+                node.left = self._noted(node, 1, "", node.left)
+                pairs = enumerate(zip(node.ops, node.comparators, strict=True), 2)
+                node.comparators = [
+                    self._noted(node, place, type(sign).__name__, operand) for place, (sign, operand) in pairs
+                ]
+            case ast.BinOp(op=ast.Mod()):
+                node.left, node.right = self._noted(node, 1, "", node.left), self._noted(node, 2, "Mod", node.right)
+            case ast.If() | ast.IfExp():
+                node.test = self._as_a_test(node.test)
+            case ast.BoolOp():
+                node.values = list(map(self._as_a_test, node.values))
+            case ast.UnaryOp(op=ast.Not()):
+                node.operand = self._as_a_test(node.operand)
+        return node
