@@ -4,7 +4,8 @@ import inspect
 import sys
 import time
 
-from rare_faults import FAULTS
+import more_rare_faults
+import rare_faults
 
 import trtlab
 
@@ -21,14 +22,14 @@ def planted_line(fault):
 def fate(run, fault):
     """Found, named as not reached, or reached by cases that all pass."""
     line = planted_line(fault)
-    if not run.coverage.set_index("line").cases[line]:
+    if not run.coverage.set_index(["file", "line"]).cases[f"{fault.converter.__module__}.py", line]:
         return "not reached"
-    return "found" if run.where(line=f"rare_faults.py:{line}").frame.status.isin(SILENT).any() else "reached only"
+    return "found" if run.where(line=f"{fault.converter.__module__}.py:{line}").frame.status.isin(SILENT).any() else "reached only"
 
 
-def main(names):
+def main(faults):
     totals = {"sampling": [], "refining": []}
-    for fault in (fault for fault in FAULTS if not names or fault.converter.__name__ in names):
+    for fault in faults:
         keywords = {"converter": fault.converter, **fault.fixed, **QUIET}
         totals["sampling"].append(fate(trtlab.scan(fault.op, sample=2 * CASES, **keywords), fault))
         run, began = trtlab.scan(fault.op, sample=CASES, **keywords), time.perf_counter()
@@ -43,4 +44,7 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    for module in (rare_faults, more_rare_faults):
+        if module.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            print(module.__name__)
+            main(module.FAULTS)

@@ -47,9 +47,8 @@ class Reference(ABC):
         """Why no values can be compared, although shapes can."""
         return None
 
-    @property
-    def doubt(self) -> str | None:
-        """After a run: why a difference from its outputs would prove nothing."""
+    def doubt(self, feed: Feed) -> str | None:
+        """After a run on these inputs: why a difference from its outputs would prove nothing."""
         return None
 
     @property

@@ -288,6 +288,7 @@ class Judge:
         reference = self._program.reference
         if self._is_given:
             return None
+        doubt = reference.doubt(expectation.feed)
         for deviation in reference.deviations(expectation.feed):
             followed = [index for index, dims in deviation.shapes.items() if _agree(shapes[index], dims)]
             if wrong := self._wrong_shapes(shapes, expectation.outputs, skip=followed):
@@ -296,9 +297,9 @@ class Judge:
                 judgement = _without_values(failure, deviation, actual)
             else:
                 judgement = self._by_deviation(failure, expectation, deviation, followed, actual, unrounded)
-            if judgement and not (judgement.verdict.status in FAILURES and reference.doubt):
+            if judgement and not (judgement.verdict.status in FAILURES and doubt):
                 return judgement
-        return _judgement(Reason.NO_REFERENCE, quoted(reference.doubt)) if reference.doubt else None
+        return _judgement(Reason.NO_REFERENCE, quoted(doubt)) if doubt else None
 
     def _by_deviation(
         self,

@@ -122,6 +122,10 @@ def blob_name(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+# Parameters that built-in ops have gained. While one is unset, a case is the one that it was without it.
+_LATER_SIZES = frozenset({"runtime_weights", "subscripts", "index_shape", "values_are"})
+
+
 def identity(case: Case, packed_tensors_digest: bytes) -> bytes:
     """What makes two cases the same one. Notes hang on it, so it can never change.
 
@@ -129,7 +133,9 @@ def identity(case: Case, packed_tensors_digest: bytes) -> bytes:
     """
     if case.is_model:
         return MODEL_IDENTITY
-    config = json.dumps([case.op, case.config], sort_keys=True).encode()
+    later = _LATER_SIZES if case.op.startswith("torch.") else ()
+    named = {name: value for name, value in case.config.items() if value is not None or name not in later}
+    config = json.dumps([case.op, named], sort_keys=True).encode()
     return digest(config, digest(packed_tensors_digest, b"")) if case.is_op else digest(config)
 
 

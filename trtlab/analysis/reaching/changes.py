@@ -18,7 +18,7 @@ from trtlab.space.params import FLOAT, FLOATS, LIST_TYPES
 Leaf = tuple[str, int | None]
 """A parameter that is a number, or one place in one that is a list."""
 
-_SHAPE = "input_shape"
+_SHAPE, _OTHER_SHAPES = "input_shape", "other_shapes"
 _ROUND_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 8, 16, 32, 64, 128, 256)
 _MAX_RANK = 8
 _MAX_SIZE = 2**20
@@ -54,6 +54,8 @@ class Changer:
         changed = copy.deepcopy(config)
         for sighting in sightings:
             own, goal = self._sides(sighting)
+            if is_number(goal) and self._rng.random() < 0.15 and self._resize_another(changed, own, goal):
+                continue
             if not (self._as_a_setting(changed, goal) or self._replace(changed, own, goal)):
                 self._move(changed, own, goal)
         return changed
@@ -72,6 +74,8 @@ class Changer:
             self._level,
             self._set_unset,
             self._change_rank,
+            self._reorder,
+            lambda config: self._resize_another(config, None, self._constant()),
         ]
         for change in self._rng.choices(changes, k=self._rng.choice((1, 1, 2))):
             change(changed)
@@ -104,6 +108,8 @@ class Changer:
                         if self._op.param(name).role == "size" and type(after.get(name)) is int
                     }
                 )
+            if type(new) is int and new > 1:
+                yield from self._with_multiples(after, others, new)
             following = copy.deepcopy(after)
             for other in (other for other in self._leaves(after) if self._get(after, other) == old):
                 self._set(following, other, new)
@@ -113,6 +119,17 @@ class Changer:
         for _ in range(3 if others else 0):
             names = self._rng.sample(others, min(len(others), 2))
             yield after | {name: self._rng.choice(self._values.get(name) or [after.get(name)]) for name in names}
+
+    def _with_multiples(self, config: Config, names: list[str], factor: int) -> Iterator[Config]:
+        """A count of groups or blocks has to divide some of the sizes."""
+        sizes = [leaf for leaf in self._leaves(config) if leaf[0] in names and self._op.param(leaf[0]).role == "size"]
+        channels = [leaf for leaf in sizes if leaf[1] in (None, 1)]
+        for chosen in (channels, [leaf for leaf in sizes if leaf[1] not in (0, 1)], sizes):
+            for unit in (factor, factor * factor):
+                changed = copy.deepcopy(config)
+                for leaf in chosen:
+                    self._set(changed, leaf, unit * self._rng.choice((1, 1, 2, 3)))
+                yield changed
 
     def _leaves(self, config: Config) -> list[Leaf]:
         leaves: list[Leaf] = []
@@ -296,6 +313,27 @@ class Changer:
             config[name] = [round(value)] * self._rng.choice((1, rank, rank - 2, 2 * rank - 4))
         else:
             config[name] = value
+
+    def _reorder(self, config: Config) -> None:
+        if lists := [name for name in self._open if isinstance(config.get(name), list)]:
+            self._rng.shuffle(config[self._rng.choice(lists)])
+
+    def _resize_another(self, config: Config, own: Any, goal: float) -> bool:
+        """Changes one size of an input other than the first, by preference a size that equals `own`."""
+        if _OTHER_SHAPES not in self._free:
+            return False
+        try:
+            _, *others = self._op.operands(config).items()
+        except (UsageError, InvalidCase, LookupError, TypeError, ValueError):
+            return False
+        shapes = {name: list(operand.shape) for name, operand in others if operand.value is None}
+        places = [(name, axis) for name, shape in shapes.items() for axis in range(len(shape))]
+        if not places:
+            return False
+        name, axis = self._rng.choice([place for place in places if shapes[place[0]][place[1]] == own] or places)
+        shapes[name][axis] = round(goal)
+        config[_OTHER_SHAPES] = (config.get(_OTHER_SHAPES) or {}) | {name: shapes[name]}
+        return True
 
     def _change_rank(self, config: Config) -> None:
         if _SHAPE in self._open and isinstance(shape := config.get(_SHAPE), list):

@@ -35,8 +35,9 @@ _GENERATION = 24
 _SEEDS = 40
 _NEAREST = 4
 _SMALL, _LARGE = 2**13, 2**22  # elements; a case is large only where a condition seems to ask for that
+_LARGEST_WINDOW = 2**12  # the evaluator takes a step for each place in a window
 # How many cases something new is worth. A branch may be wrong for only some of the cases that take it.
-_WORTH = {"arc": 10, "result": 4, "edge": 2, "loss": 2}
+_WORTH = {"arc": 24, "result": 4, "edge": 2, "loss": 2, "empty": 2}
 _LEAST_WORTH = 3  # where all such cases are refused, or slow
 _RARE = 3  # cases, below which a large run's arc counts as hardly tried
 
@@ -72,7 +73,7 @@ def free_parameters(table: Table, op: str) -> list[str]:
 def reaching_cases(table: Table, count: int, probe: Probe) -> list[Case]:
     """Up to `count` cases that run what the run's cases did not. An atlas shares the probes out among its ops."""
     by_op: dict[str, list[Outcome]] = {}
-    for outcome in table.outcomes:
+    for outcome in sorted(table.outcomes, key=lambda outcome: outcome.identity):  # not as the workers happened to end
         if outcome.id in table.reaches:
             by_op.setdefault(outcome.op, []).append(outcome)
     rng = random.Random(len(table.outcomes))
@@ -90,6 +91,10 @@ def reaching_cases(table: Table, count: int, probe: Probe) -> list[Case]:
     return list(itertools.islice(filter(None, itertools.chain(*itertools.zip_longest(*searches))), count))
 
 
+def _is_empty(config: Config) -> bool:
+    return 0 in (config.get("input_shape") or ())
+
+
 def _key(config: Config) -> str:
     return json.dumps(config, sort_keys=True)
 
@@ -103,14 +108,18 @@ def _is_affordable(case: Case, most: int) -> bool:
         shapes = front_end_of(case).output_shapes(case)
     except (InvalidCase, UsageError):
         return False
-    return all(math.prod(size or 1 for size in shape or ()) <= 8 * most for shape in shapes)
+    results = max((math.prod(size or 1 for size in shape or ()) for shape in shapes), default=1)
+    kernels = (value for name, value in case.config.items() if name.startswith("kernel") and isinstance(value, list))
+    window = max(map(math.prod, kernels), default=1)
+    return results <= 8 * most and window <= _LARGEST_WINDOW and results * window <= _LARGE
 
 
 class _Search:
     def __init__(self, table: Table, outcomes: list[Outcome], probe: Probe, rng: random.Random) -> None:
         self._table, self._outcomes, self._probe, self._rng = table, outcomes, probe, rng
-        op = outcomes[-1].op
-        axes = table.scan_of(outcomes[-1]).scope.grids.get(op) or table.axes
+        last = max(outcomes, key=lambda outcome: outcome.id)
+        op = last.op
+        axes = table.scan_of(last).scope.grids.get(op) or table.axes
         self._changer = Changer(get_op(op), free_parameters(table, op), axes, rng)
         self._seen = {_key(outcome.config) for outcome in table.whole.outcomes if outcome.op == op}
         self._is_users = any(file.source.is_users for file in coverage_of(table).files)
@@ -151,13 +160,15 @@ class _Search:
         others = self._rng.sample(self._outcomes, min(count, len(self._outcomes)))
         seeds = list(dict.fromkeys([*by_path.values(), *others]))[: max(count, min(len(by_path), 2 * count))]
         counts: Counter[Feature] = Counter()
-        for reach, cases in Counter(reaches[outcome.id] for outcome in self._outcomes).items():
+        with_values = (outcome for outcome in self._outcomes if not _is_empty(outcome.config))
+        for reach, cases in Counter(reaches[outcome.id] for outcome in with_values).items():
             counts.update(dict.fromkeys(self._arcs(reach), cases))
         least = _RARE if len(self._outcomes) >= 20 * _RARE else 1
         probed = self._tried(self._table.store.cases(seeds))
         self._known = {feature for tried in probed for feature in tried.features if feature[0] != "arc"}
         self._known |= {feature for feature, cases in counts.items() if cases >= least}
         self._found = {feature: [] for feature in counts if feature not in self._known}
+        self._known |= {("empty", feature) for feature in counts}
         for tried in probed:
             self._absorb(tried, is_new=False)
 
@@ -196,6 +207,8 @@ class _Search:
                 features.update(
                     ("edge", seen.site) for seen in sightings if seen.operator in ORDERINGS and seen.left == seen.right
                 )
+                if _is_empty(case.config):  # it has no value to get wrong, so it stands in for no other case
+                    features = {("empty", feature) for feature in features if feature[0] == "arc"}
                 tried.append(_Tried(case, frozenset(features), sightings, outcome.status != Status.PASSED))
         return tried
 
@@ -210,7 +223,7 @@ class _Search:
             members = self._found.setdefault(feature, [])
             is_gain |= not members
             members.append(tried)
-        for seen in tried.sightings:
+        for seen in () if _is_empty(tried.case.config) else tried.sightings:
             self._nearest.pop(("result", seen.site, result_of(seen)), None)
             goal: Feature = ("result", seen.site, not result_of(seen))
             if goal not in self._known and goal not in self._found:
@@ -246,7 +259,9 @@ class _Search:
             max(_SMALL, 2 * parent.size if self._rng.random() < 0.2 else parent.size, 64 * int(max(bounds, default=0))),
             _LARGE,
         )
-        for attempt in itertools.chain([config], self._changer.repairs(parent.case.config, config)):
+        if (typed := self._changer.checked(config)) is None:
+            return None
+        for attempt in itertools.chain([typed], self._changer.repairs(parent.case.config, typed)):
             checked = self._changer.checked(attempt)
             if checked and (key := _key(checked)) not in self._seen:
                 self._seen.add(key)

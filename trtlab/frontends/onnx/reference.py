@@ -188,8 +188,7 @@ class OnnxReference(Reference):
         is_random = any(node.op_type in RANDOM for node in all_nodes(self._model.graph))
         return "the program draws random numbers" if is_random else None
 
-    @property
-    def doubt(self) -> str | None:
+    def doubt(self, feed: Feed) -> str | None:
         return self.objection and f"{self.objection}, and ONNX's evaluator differs from TensorRT"
 
     @property

@@ -7,6 +7,7 @@ import operator
 import traceback
 import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
@@ -95,9 +96,8 @@ class _Part(torch.nn.Module):
         step = _step(node) if is_op else {}
         if is_op:
             self._steps.append(step)
-        chosen = hooks().DYNAMO_CONVERTERS.get(node) if is_op else None
         try:
-            with converter_call(chosen and chosen[0], _library()):
+            with _recording_converter_of(node) if is_op else nullcontext():
                 result = self._run_node(node)
         finally:
             new = range(len(self.origins), self.definition.num_layers)
@@ -109,6 +109,20 @@ class _Part(torch.nn.Module):
 
     def set_output_tensors_as_unowned(self, enabled: bool) -> None:
         """Torch-TensorRT calls this on an engine."""
+
+
+def _recording_converter_of(node: Any) -> AbstractContextManager[Any]:
+    """The interpreter asks the registry for a node's converter, and within this gets one whose lines are recorded."""
+    registry = hooks().DYNAMO_CONVERTERS
+    if not (chosen := registry.get(node)):
+        return nullcontext()
+    converter, *details = chosen
+
+    def recorded(*arguments: Any) -> Any:
+        with converter_call(converter, _library()):
+            return converter(*arguments)
+
+    return mock.patch.object(registry, "get", lambda node: (recorded, *details))
 
 
 @cache

@@ -130,11 +130,10 @@ class EagerReference(Reference):
             return self._call(feed, doubled, _Widening((*HALVES, torch.float32), torch.float64))
         return None
 
-    @cached_property
-    def doubt(self) -> str | None:
+    def doubt(self, feed: Feed) -> str | None:
         watch = _TieWatch()
         with suppress(InvalidCase):
-            self._call(self._main, mode=watch)
+            self._call(feed, mode=watch)
         return "the values differ, but there are ties, whose order PyTorch leaves open" if watch.has_ties else None
 
     @cached_property

@@ -1,12 +1,15 @@
 """Functions that read or write at given positions."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from trtlab.core.dtypes import INT64, PRECISIONS, Array
+from trtlab.core.dtypes import BOOL, INT64, PRECISIONS, Array
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.torch.calls import Tensor
 from trtlab.frontends.torch.functions.declaration import (
@@ -24,6 +27,12 @@ from trtlab.space.data import Operand, Rng, indices, weights
 _SHAPES = [(4, 5), (5,)]
 _TYPES = ("float32", "int64")
 _SIGNED = INDEX_SIZES | {"negative_indices": [False, True]}
+_INDEXED_SHAPES = [*_SHAPES, (4, 5, 6), (4, 5, 4, 6)]
+# A letter for each axis: i is an index, s a scalar index, m a mask, and a colon takes the whole axis. Unset is "i".
+_SUBSCRIPTS: dict[str, Sequence[Any]] = {
+    "subscripts": [None, ":i", "ii", "i:i", ":ii", "s", "m", ":m"],
+    "index_shape": [None, [1], [2, 2]],
+}
 _TABLE = (7, 3)
 
 
@@ -57,13 +66,57 @@ def _accumulated(config: Config) -> dict[str, Operand]:
     return _gathered(config) | {"src": Operand(config["input_shape"])}
 
 
+def _subscripts(config: Config, is_distinct: bool = False) -> dict[str, Operand]:
+    """The tensors within `x[...]`. Each letter of `subscripts` stands for one, as `_SUBSCRIPTS` tells."""
+    operands, pattern = {}, _pattern(config)
+    for dim, letter in enumerate(pattern):
+        size, name = length(config, dim), f"index{dim or ''}"
+        shape = {"i": config.get("index_shape") or [3], "s": []}.get(letter)
+        if letter == "m":
+            operands[name] = Operand((size,), config["constant_indices"], _three_places, BOOL)
+        elif shape is not None and is_distinct:
+            operands[name] = replace(index(config, shape, size), domain=partial(_without_repeats, config, size))
+        elif shape is not None:
+            operands[name] = index(config, shape, size)
+    return operands
+
+
+def _pattern(config: Config) -> str:
+    pattern = config.get("subscripts") or "i"
+    require(isinstance(pattern, str) and set(pattern) <= set("ism:"), "subscripts is made of the letters i, s, m and :")
+    return str(pattern)
+
+
+def _three_places(values: Array, rng: Rng) -> Array:
+    """A mask that picks as many places as an index does."""
+    return rng.permutation(values.size) < 3
+
+
+def _without_repeats(config: Config, limit: int, values: Array, rng: Rng) -> Array:
+    require(values.size <= limit, "the result of writing a position twice is not defined")
+    chosen = rng.permutation(limit)[: values.size].reshape(values.shape)
+    return np.asarray(chosen - limit if config.get("negative_indices") else chosen)
+
+
+def _in_brackets(tensors: dict[str, Tensor]) -> list[Tensor | None]:
+    dims = [int(name.removeprefix("index") or 0) for name in tensors if name.startswith("index")]
+    return [tensors.get(f"index{dim or ''}") for dim in range(max(dims, default=0) + 1)]
+
+
 def _put(config: Config) -> dict[str, Operand]:
-    rows = index(config, [3], length(config, 0)) if config["accumulate"] else _distinct(config, [3], 0)
-    return {"index": rows, "values": Operand((3, *config["input_shape"][1:]))}
+    subscripts, pattern = _subscripts(config, not config["accumulate"]), _pattern(config)
+    picked = [] if set(pattern) <= set("s:") else config.get("index_shape") or [3]
+    kept = [size for dim, size in enumerate(config["input_shape"]) if pattern[dim : dim + 1] in (":", "")]
+    # As in NumPy, the picked positions go first, unless their indices stand side by side.
+    place = 0 if ":" in pattern.strip(":") else len(pattern) - len(pattern.lstrip(":"))
+    shape = [*kept[:place], *picked, *kept[place:]]
+    return subscripts | {
+        "values": Operand(tuple({"scalar": [], "row": shape[-1:]}.get(config.get("values_are"), shape)))
+    }
 
 
 def _put_arguments(tensors: dict[str, Tensor], arguments: Config) -> tuple[tuple[Any, ...], Config]:
-    return (tensors["x"], (tensors["index"],), tensors["values"]), arguments
+    return (tensors["x"], tuple(_in_brackets(tensors)), tensors["values"]), arguments
 
 
 def _added(config: Config) -> dict[str, Operand]:
@@ -96,13 +149,19 @@ FUNCTIONS = {
         _SHAPES, sizes=_SIGNED, others=lambda config: {"index": index(config, [2, 3], math.prod(config["input_shape"]))}
     ),
     "index": declare(
-        _SHAPES,
-        sizes=_SIGNED,
-        others=lambda config: {"index": index(config, [2, 3], length(config, 0))},
-        arrange=lambda tensors, arguments: ((tensors["x"], [tensors["index"]]), arguments),
+        _INDEXED_SHAPES,
+        sizes=_SIGNED | _SUBSCRIPTS,
+        others=lambda config: _subscripts(config | {"index_shape": config.get("index_shape") or [2, 3]}),
+        arrange=lambda tensors, arguments: ((tensors["x"], _in_brackets(tensors)), arguments),
     ),
     "index_put": declare(
-        _SHAPES, _TYPES, LARGE[1:], sizes=_SIGNED, others=_put, arrange=_put_arguments, accumulate=OPTION
+        _INDEXED_SHAPES,
+        _TYPES,
+        LARGE[1:],
+        sizes=_SIGNED | _SUBSCRIPTS | {"values_are": [None, "scalar", "row"]},
+        others=_put,
+        arrange=_put_arguments,
+        accumulate=OPTION,
     ),
     "index_add": declare(
         _SHAPES,

@@ -12,20 +12,36 @@ from trtlab.frontends.torch.functions.declaration import (
     LARGE,
     OPTION,
     FunctionGrid,
+    Operands,
     declare,
     length,
     positional,
 )
 from trtlab.space.data import Operand, between, positive, weights
 
-_SHAPES: dict[int, list[Shape]] = {1: [(2, 4, 7), (4, 7)], 2: [(1, 4, 5, 7), (4, 6, 6)], 3: [(1, 4, 3, 5, 4)]}
+_SHAPES: dict[int, list[Shape]] = {
+    1: [(2, 4, 7), (4, 7)],
+    2: [(1, 4, 5, 7), (4, 6, 6)],
+    3: [(1, 4, 3, 5, 4), (2, 3, 5, 4)],
+}
 _OUT_CHANNELS = 6
 _BIAS: dict[str, Sequence[Any]] = {"has_bias": [True, False]}
+_RUNTIME: dict[str, Sequence[Any]] = {"runtime_weights": [None, True]}
 _AFFINE: dict[str, Sequence[Any]] = {"affine": [True, False]}
 
 
 def _bias(config: Config, size: int) -> dict[str, Operand]:
     return {"bias": weights([size], 1)} if config["has_bias"] else {}
+
+
+def _held_or_given(others: Operands) -> Operands:
+    """With `runtime_weights`, the weights are inputs, as where another part of a model computes them."""
+
+    def operands(config: Config) -> dict[str, Operand]:
+        is_constant = not config.get("runtime_weights")
+        return {name: replace(operand, constant=is_constant) for name, operand in others(config).items()}
+
+    return operands
 
 
 def _convolution(rank: int, transposed: bool = False, **arguments: Any) -> FunctionGrid:
@@ -36,11 +52,11 @@ def _convolution(rank: int, transposed: bool = False, **arguments: Any) -> Funct
         kernel = [config["kernel_size"]] * rank
         return {"weight": weights([*lead, *kernel], channels * kernel[0] ** rank), **_bias(config, _OUT_CHANNELS)}
 
-    sizes = _BIAS | {"kernel_size": [3, 2]}
+    sizes = _BIAS | _RUNTIME | {"kernel_size": [3, 2]}
     return declare(
         _SHAPES[rank][:1],
         sizes=sizes,
-        others=others,
+        others=_held_or_given(others),
         stride=[None, 2],
         dilation=[None, 2],
         groups=[None, 2],
@@ -63,7 +79,9 @@ def _affine(config: Config, shape: Sequence[int]) -> dict[str, Operand]:
 
 
 def _norm(others: Any, shapes: Sequence[Shape] = ((2, 4, 3, 5), (3, 4, 5)), **arguments: Any) -> FunctionGrid:
-    return declare(shapes, FLOATS, LARGE, sizes=_AFFINE, others=others, eps=[None, 0.5], **arguments)
+    return declare(
+        shapes, FLOATS, LARGE, sizes=_AFFINE | _RUNTIME, others=_held_or_given(others), eps=[None, 0.5], **arguments
+    )
 
 
 def _per_channel(config: Config) -> dict[str, Operand]:
@@ -115,10 +133,10 @@ FUNCTIONS = {
     **{f"adaptive_avg_pool{rank}d": _adaptive(rank) for rank in (1, 2, 3)},
     "adaptive_max_pool2d": _adaptive(2),
     "interpolate": declare(
-        [(1, 2, 4, 5), (1, 2, 5)],
+        [(1, 2, 4, 5), (1, 2, 5), (1, 2, 3, 4, 3)],
         size=[None, 7, 3, 1],
         scale_factor=[None, 2, 1.5, 0.7],
-        mode=[None, "nearest-exact", "linear", "bilinear", "bicubic", "area"],
+        mode=[None, "nearest-exact", "linear", "bilinear", "bicubic", "area", "trilinear"],
         align_corners=OPTION,
     ),
     "grid_sample": declare(
@@ -138,8 +156,8 @@ FUNCTIONS = {
     ),
     "linear": declare(
         [(3, 4), (2, 3, 4), (4,)],
-        sizes=_BIAS,
-        others=lambda config: {"weight": weights([5, length(config, -1)], 4), **_bias(config, 5)},
+        sizes=_BIAS | _RUNTIME,
+        others=_held_or_given(lambda config: {"weight": weights([5, length(config, -1)], 4), **_bias(config, 5)}),
     ),
     "matmul": _product("other", [(3, 4), (4,), (2, 3, 4)], [(4, 5), (4,), (2, 4, 5), (3, 1, 4, 2)]),
     "bmm": _product("mat2", [(2, 3, 4)], [(2, 4, 5)]),
@@ -158,11 +176,16 @@ FUNCTIONS = {
         arrange=positional("equation", "x", "y"),
         equation=["ij,jk->ik", "ij,ij->", "ii,jk->ikj", "ij,kj"],
     ),
-    "cdist": _product("x2", [(3, 4), (2, 3, 4)], [(5, 4)], p=[None, 1, 0, 3, float("inf")]),
+    "cdist": _product(
+        "x2",
+        [(3, 4), (2, 3, 4)],
+        [(5, 4), (30, 4)],
+        p=[None, 1, 0, 3, float("inf")],
+    ),
     "pdist": declare([(4, 3)], p=[None, 1, 0, 3, float("inf")]),
     "scaled_dot_product_attention": declare(
-        [(1, 2, 4, 8)],
-        sizes={"keys": [4, 6], "mask": [None, "bool", "float"]},
+        [(1, 2, 4, 8), (2, 4, 8)],
+        sizes={"keys": [4, 6, 512], "mask": [None, "bool", "float"]},
         others=_attention,
         is_causal=OPTION,
         scale=[None, 0.7],

@@ -24,7 +24,7 @@ _SHAPE = [(3, 8)]
 _FLOAT_AND_INT = ("float32", "int64")
 
 
-def _unary(domain: Domain | None = None, dtypes: Sequence[str] = _FLOAT_AND_INT, **arguments: Any) -> FunctionGrid:
+def _unary(domain: Domain | None = None, dtypes: Sequence[str] = NUMBERS, **arguments: Any) -> FunctionGrid:
     return declare(_SHAPE, dtypes, LARGE, domain=domain, **arguments)
 
 
@@ -65,11 +65,11 @@ _LOGICAL = _binary((), ("bool", "int64", "float32"))
 _DIVISORS = (3, -3, 2.5)
 
 FUNCTIONS = {
-    **dict.fromkeys(["abs", "neg", "sign", "floor", "ceil", "trunc", "square"], _unary(dtypes=NUMBERS)),
+    **dict.fromkeys(["abs", "neg", "sign", "floor", "ceil", "trunc", "square"], _unary()),
     **dict.fromkeys(["exp", "expm1", "sin", "cos", "tan", "atan", "sinh", "cosh", "asinh", "erf"], _unary()),
     **dict.fromkeys(["sqrt", "rsqrt", "log", "log2", "log10", "log1p"], _unary(positive)),
-    **dict.fromkeys(["asin", "acos", "atanh"], declare(_SHAPE, domain=between(-0.95, 0.95))),
-    **dict.fromkeys(["isnan", "isinf"], declare(_SHAPE, _FLOAT_AND_INT, ("nonfinite", "large"))),
+    **dict.fromkeys(["asin", "acos", "atanh"], declare(_SHAPE, ("float32", "int32"), domain=between(-0.95, 0.95))),
+    **dict.fromkeys(["isnan", "isinf"], declare(_SHAPE, NUMBERS, ("nonfinite", "large"))),
     **dict.fromkeys(["sigmoid", "tanh", "relu"], _unary()),
     **dict.fromkeys(["silu", "mish", "selu", "hardswish", "hardsigmoid", "relu6", "logsigmoid"], _activation()),
     "reciprocal": _unary(nonzero),
@@ -89,7 +89,7 @@ FUNCTIONS = {
         sizes={"per_channel": [True, False]},
         others=lambda config: {"weight": weights([length(config, 1) if config["per_channel"] else 1], 1)},
     ),
-    "clamp": _unary(dtypes=NUMBERS, min=[None, -1, 0.5, 5], max=[None, 2, 2.5]),
+    "clamp": _unary(min=[None, -1, 0.5, 5], max=[None, 2, 2.5]),
     "add": _binary(dtypes=ALL_TYPES, alpha=[None, 2]),
     "sub": _binary(alpha=[None, -2]),
     "rsub": _binary(dtypes=_FLOAT_AND_INT, alpha=[None, 2]),

@@ -19,12 +19,12 @@ _DIMS = [None, -1, [0, -1], []]
 
 
 def _picking(**arguments: Any) -> FunctionGrid:
-    return declare(_SHAPES, ("float32", "int64"), LARGE, **arguments)
+    return declare(_SHAPES, NUMBERS, LARGE, **arguments)
 
 
 FUNCTIONS = {
     "sum": declare(_SHAPES, ALL_TYPES, dim=_DIMS, keepdim=OPTION, dtype=[None, "float32", "int64"]),
-    "mean": declare(_SHAPES, ("float32", "int64"), dim=_DIMS, keepdim=OPTION, dtype=[None, "float32"]),
+    "mean": declare(_SHAPES, NUMBERS, dim=_DIMS, keepdim=OPTION, dtype=[None, "float32"]),
     "prod": declare(_SHAPES, NUMBERS, domain=between(0.5, 2.5), dim=_DIM, dtype=[None, "float32", "int64"]),
     **dict.fromkeys(["amax", "amin"], _picking(dim=_DIMS, keepdim=OPTION)),
     **dict.fromkeys(["max", "min", "argmax", "argmin"], _picking(dim=_DIM, keepdim=OPTION)),
