@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH_VENV ?= .venv-torch
 SELECTED ?= not exhaustive
 
-.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo pictures bench bench-audit bench-verdicts
+.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo findings pictures bench bench-audit bench-verdicts
 
 install: $(VENV)/.installed
 
@@ -64,6 +64,9 @@ demo: install
 	$(BIN)/trtlab export demo/deconv.trtlab -o demo/regressions --per-cause 3
 	@echo "They fail until TensorRT is fixed: $(BIN)/pytest demo/regressions"
 
+findings: install
+	$(BIN)/python tests/findings_pages.py
+
 pictures: install
 	$(BIN)/python tests/pictures.py
 
@@ -92,4 +95,7 @@ bench: install install-torch bench-audit bench-verdicts
 	$(BIN)/python benchmarks/rewrites.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/maps.py
+	$(BIN)/python benchmarks/coverage_search.py
+	$(BIN)/python benchmarks/coverage_cost.py
+	$(TORCH_VENV)/bin/python benchmarks/coverage_cost.py
 	$(TORCH_VENV)/bin/python benchmarks/torch_scan.py

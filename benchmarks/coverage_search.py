@@ -22,7 +22,7 @@ def planted_line(fault):
 def fate(run, fault):
     """Found, named as not reached, or reached by cases that all pass."""
     line = planted_line(fault)
-    if not run.coverage.set_index(["file", "line"]).cases[f"{fault.converter.__module__}.py", line]:
+    if not run.coverage.set_index(["file", "line"]).cases[inspect.getfile(fault.converter), line]:
         return "not reached"
     return "found" if run.where(line=f"{fault.converter.__module__}.py:{line}").frame.status.isin(SILENT).any() else "reached only"
 

@@ -19,7 +19,6 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A text block straight after a block of code is its output, in which "..." stands for anything.
 EXAMPLE = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
-FINDINGS = re.findall(r"^\|.*\| (mismatch|wrong_shape) \| `(.*?)` \|", (ROOT / "docs/findings.md").read_text(), re.M)
 READERS_MODEL = """<ir_version: 10, opset_import: ["": 22]>
     g (float[batch, seq, 4] x) => (float[batch, seq, 4] y) { gate = Sigmoid(x)  y = Mul(x, gate) }"""
 # Drawing PyTorch's samples of all its functions takes minutes.

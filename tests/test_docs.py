@@ -10,7 +10,7 @@ import tomllib
 import pytest
 from installs import installed
 from jupyter import private_jupyter
-from manual import EXAMPLE, FINDINGS, PAGES, ROOT, follow, stock
+from manual import EXAMPLE, PAGES, ROOT, follow, stock
 
 import trtlab
 from trtlab.cli import main
@@ -29,7 +29,9 @@ PLACEHOLDERS = {
     "NEW": "other.trtlab",
     "N": "2",
     "NAME": "Trilu",
+    "OP": "Trilu",
     r"OP\|SPEC.toml": "Trilu",
+    "NAME=VALUE": "upper=1",
     "NAME=VALUES": "upper=0,1",
 }
 # Another test runs each of these whole: they serve until they are stopped, or take long.
@@ -113,22 +115,10 @@ def test_the_architecture_page_quotes_the_source():
     assert [quote for quote in quotes if quote not in source] == []
 
 
-def test_the_findings_table_is_read():
-    assert len(FINDINGS) == len(re.findall(r"\| `\"", (ROOT / "docs/findings.md").read_text())) > 0
 
 
-@pytest.mark.parametrize(("status", "arguments"), FINDINGS)
-def test_a_finding_builds_and_is_wrong(status, arguments):
-    assert eval(f"check({arguments}, depth='build')", {"check": trtlab.check}).status == status
 
 
-def test_the_older_release_has_the_findings_too():
-    checks = ", ".join(f"check({arguments}, depth='build').status" for _, arguments in FINDINGS)
-    code = f"import tensorrt_rtx; from trtlab import check; print(tensorrt_rtx.__version__, {checks})"
-    env = os.environ | {"PYTHONPATH": str(installed("older-tensorrt"))}
-    release, *statuses = subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split()
-    assert release.startswith("1.5.0")
-    assert statuses == [status for status, _ in FINDINGS]
 
 
 def test_the_recorded_run_has_latencies():

@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from manual import FINDINGS
 from rewrite_proofs import GRIDS, differences_in_the_reference, own_bugs, through_tensorrt
 from test_models import model
 
@@ -22,9 +21,6 @@ SEQUENCES = {
 }
 
 
-@pytest.mark.parametrize(("status", "arguments"), FINDINGS)
-def test_every_silent_fault_is_rewritten(status, arguments):
-    assert eval(f"check({arguments}, converter='fixed', depth='build')", {"check": trtlab.check}).status == "passed"
 
 
 def test_every_rule_has_a_grid_or_a_test_here():
