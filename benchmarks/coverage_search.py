@@ -24,7 +24,11 @@ def fate(run, fault):
     line = planted_line(fault)
     if not run.coverage.set_index(["file", "line"]).cases[inspect.getfile(fault.converter), line]:
         return "not reached"
-    return "found" if run.where(line=f"{fault.converter.__module__}.py:{line}").frame.status.isin(SILENT).any() else "reached only"
+    return (
+        "found"
+        if run.where(line=f"{fault.converter.__module__}.py:{line}").frame.status.isin(SILENT).any()
+        else "reached only"
+    )
 
 
 def main(faults):

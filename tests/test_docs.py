@@ -8,7 +8,6 @@ import sys
 import tomllib
 
 import pytest
-from installs import installed
 from jupyter import private_jupyter
 from manual import EXAMPLE, PAGES, ROOT, follow, stock
 
@@ -113,12 +112,6 @@ def test_the_architecture_page_quotes_the_source():
     quotes = [" ".join(quote.split()) for block in blocks for quote in block.split("\n\n")]
     assert quotes
     assert [quote for quote in quotes if quote not in source] == []
-
-
-
-
-
-
 
 
 def test_the_recorded_run_has_latencies():

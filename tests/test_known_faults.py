@@ -56,7 +56,7 @@ def test_the_older_release_has_the_faults_that_list_it():
 
 
 def test_each_rewrite_names_faults_of_the_table():
-    assert {name for rules in RULES.values() for rule in rules for name in rule.cures} <= all_faults().keys()
+    assert {name for rule in RULES for name in rule.cures} <= all_faults().keys()
 
 
 @pytest.mark.parametrize("fault", [f for f in WITH_REPROS if f.group != "refusal" and f.workaround], ids=name_of)

@@ -21,8 +21,6 @@ SEQUENCES = {
 }
 
 
-
-
 def test_every_rule_has_a_grid_or_a_test_here():
     assert REWRITTEN_OPS - GRIDS.keys() == {"SequenceAt", "SequenceLength", "ConcatFromSequence", "Add", "If"}
 

@@ -5,14 +5,14 @@ from typing import Any
 from trtlab.core.errors import UsageError
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import Config
-from trtlab.frontends.registry import MODEL_FRONT_END, get_op
+from trtlab.frontends.registry import get_op, model_front_end_of
 
 
 def scan_arguments(outcome: Outcome) -> Config:
     if outcome.case.node_attributes is None:
         raise UsageError("only a node of a scanned model has a grid around it")
     get_op(outcome.op)  # a custom node has no grid
-    keywords = MODEL_FRONT_END.op_keywords(outcome.case)
+    keywords = model_front_end_of(outcome.case).op_keywords(outcome.case)
     grid = grid_around(outcome.op, keywords)
     return {"op": outcome.op, "grid": grid, **{name: value for name, value in keywords.items() if name not in grid}}
 

@@ -1,19 +1,21 @@
 """Audit and Fix: what the calls on a whole model return."""
 
+import copy
 import os
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from trtlab.api.result import Result
 from trtlab.api.run import Run
-from trtlab.core.case import Subject
+from trtlab.core.case import Case, Subject
 from trtlab.core.errors import UsageError, unknown
 from trtlab.core.files import PathLike
 from trtlab.core.findings import Finding
 from trtlab.execution.models.request import ModelRequest, model_file
 from trtlab.frontends.protocol import ModelSource
-from trtlab.frontends.registry import MODEL_FRONT_END
+from trtlab.frontends.registry import model_front_end_of
 from trtlab.present import audit_text, junit
 from trtlab.present.export.repro import example_repro
 from trtlab.present.privacy import public_table
@@ -35,13 +37,21 @@ class Audit:
 
     @property
     def findings(self) -> list[Finding]:
-        """Each has `kind`, `node`, `op`, `message`, `advice` and `known`. Failures come first, and warnings last."""
+        """Each has `kind`, `node`, `op`, `module`, `source`, `message`, `advice` and `known`.
+
+        Failures come first, and warnings last.
+        """
         return list(self._model.findings)
 
     @property
     def errors(self) -> dict[str, float]:
         """Each output's worst relative L2 error; infinite for a new NaN or infinity."""
         return {output.name: output.error for output in self._model.figures.outputs}
+
+    @property
+    def engines(self) -> int | None:
+        """How many engines Torch-TensorRT makes of a PyTorch model. The findings of the kind `fallback` say why."""
+        return self._model.figures.engines
 
     @property
     def notes(self) -> list[str]:
@@ -74,11 +84,11 @@ class Audit:
         case, config = request.case, request.case.config
         if config["input_sets"] is None or len(case.input_sets) < config["input_sets"]:
             raise UsageError(f"this run does not hold the sizes and inputs at which {case.op} was audited")
-        defaults = MODEL_FRONT_END.model_config({}) | {"max_error": None}
+        defaults = model_front_end_of(case).model_config({}) | {"max_error": None}
         settings = {name: config[name] for name, usual in defaults.items() if config[name] != usual}
         given = {
             "tensors": list(case.input_sets) or None,
-            "against": case.against and _truth_of(case.against, request.against_file),
+            "against": case.against and _truth_of(case, case.against, request.against_file),
         }
         return settings | {name: value for name, value in given.items() if value is not None}
 
@@ -102,7 +112,7 @@ class Audit:
         return audit_page.for_a_notebook(self.run.table)
 
 
-def _truth_of(against: Subject, file: ModelFile | None) -> ModelSource:
+def _truth_of(case: Case, against: Subject, file: ModelFile | None) -> ModelSource:
     """Its file while that is unchanged, and otherwise the run's copy."""
     if file and os.path.isfile(file.path) and model_file(file.path) == file:
         return Path(file.path)
@@ -110,26 +120,41 @@ def _truth_of(against: Subject, file: ModelFile | None) -> ModelSource:
         raise UsageError(
             f"{against.name}, which gave this audit's truth, has changed or gone, and was too large to keep"
         )
-    return MODEL_FRONT_END.source_of(against.model)
+    return model_front_end_of(case).source_of(against.model)
 
 
 class Fix:
     """A changed copy of a model. Made by `fix`."""
 
-    def __init__(self, model: ModelSource, path: Path | None, audit: Audit) -> None:
-        self.model, self.path = model, path
+    def __init__(self, fixed: Case, path: Path | None, audit: Audit) -> None:
+        self._copy, self.path = fixed, path
         self.changes = list(audit.run.table.scans[-1].scope.changes)
         """Each has `node`, `op` and `message`."""
         self.audit = audit
         """Of the copy, against the original. Its failures are what could not be fixed."""
+
+    @cached_property
+    def model(self) -> ModelSource:
+        """A ModelProto or, for a PyTorch model, an ExportedProgram."""
+        return model_front_end_of(self._copy).source_of(self._copy.subject.model or b"")
+
+    @property
+    def compile_options(self) -> dict[str, Any]:
+        """For a PyTorch model, the keywords to give `torch_tensorrt.dynamo.compile`. They include your own."""
+        return copy.deepcopy(self._copy.config.get("compile_options") or {})
 
     @property
     def status(self) -> str:
         return self.audit.status
 
     def as_data(self) -> dict[str, Any]:
-        return self.audit.as_data() | {"changes": list(map(asdict, self.changes))}
+        return (
+            self.audit.as_data()
+            | {"changes": list(map(asdict, self.changes))}
+            | ({"compile_options": self.compile_options} if "compile_options" in self._copy.config else {})
+        )
 
     def __repr__(self) -> str:
         wrote = [f"Wrote {self.path}"] if self.path else []
-        return "\n".join([*audit_text.change_lines(self.changes), *wrote, "", repr(self.audit)])
+        options = [f"compile_options = {self.compile_options!r}"] if self.compile_options else []
+        return "\n".join([*audit_text.change_lines(self.changes), *options, *wrote, "", repr(self.audit)])

@@ -26,7 +26,7 @@ from trtlab.execution.user_code import UserCode
 from trtlab.execution.workers.watching import progress_line
 from trtlab.frontends import registry
 from trtlab.frontends.protocol import ModelSource
-from trtlab.frontends.registry import MODEL_FRONT_END, is_model
+from trtlab.frontends.registry import is_only_a_model
 from trtlab.present.export.repro import repro_with
 from trtlab.space.given import as_tensor
 from trtlab.space.latency_grids import latency_grid
@@ -53,7 +53,7 @@ def check(
     With `expected`, `rtol`, `atol`, `freeze` or another converter, it is instead compared value by value at one size.
     """
     options, filled = take_options(keywords), {}
-    if not callable(op) and is_model(op):
+    if is_only_a_model(op):
         compares_values = expected is not None or options.rtol is not None or options.atol is not None
         case, code = checked_case(op, keywords, tensors, compares_values), UserCode()
     else:
@@ -102,7 +102,7 @@ def scan(
     - `screen`: True lets cases share engines. The statuses come sooner, without build times, sizes or kernels.
     - `progress`: False hides the bar.
     """
-    if is_model(op):
+    if is_only_a_model(op):
         raise UsageError("scan takes the name of an op; for a model use scan_model")
     return _scan(lambda rest: make_request(op, grid, rest, tensors, sample, sample_seed), keywords)
 
@@ -132,12 +132,15 @@ def audit(
     progress: bool = True,
     **keywords: Any,
 ) -> Audit:
-    """Judge a whole ONNX model as it will be served, and name every node that stands in the way.
+    """Judge a whole ONNX or PyTorch model as it will be served, and name every node that stands in the way.
 
     - `dims`: for each symbolic dimension, `n`, `(min, max)` or `(min, opt, max)`.
     - `tensors`: real inputs by name, or a list of such dicts.
     - `against`: the model that gives the truth; by default this one with its 16-bit types widened.
     - `max_error`: the relative L2 error that an output may have.
+
+    A PyTorch model is a module, an ExportedProgram or a `.pt2` file. It takes `dynamic={"x": (min, opt, max)}` in
+    shapes, and Torch-TensorRT's `compile_options`. A module also takes `precision`, and its other arguments.
 
     It also takes `known`, `path`, `workers`, `depth`, `edition`, `plugins`, `timeout`, `arch` and `builder`.
     """
@@ -147,7 +150,7 @@ def audit(
     with progress_line(request.case.op, progress) as watch:
         work = model_work(request, options, watch)
         table = execute(work, options, path, workers, watch, None, read_known(known, vocabulary_of_work(work)))
-    return Audit(Run(table, UserCode()))
+    return Audit(Run(table, work.code))
 
 
 def fix(
@@ -167,6 +170,7 @@ def fix(
 
     `precision`, "fp16" or "bf16", also casts as much as stays within the error. The copy is written to `output`
     whatever its audit finds. Without `overwrite`, that replaces only an earlier fix of the same model.
+    For a PyTorch model, the result's `compile_options` keep the faulty ops in PyTorch.
     The other arguments are those of `audit`; `path` keeps the copy's audit, and may be the original's run file.
     """
     options = audit_options(keywords)
@@ -175,7 +179,7 @@ def fix(
     fixer = Fixer(request, output, precision, overwrite)
     with progress_line(request.case.op, progress) as watch:
         store = fixer.run(options, path, workers, known, watch)
-    return Fix(MODEL_FRONT_END.source_of(fixer.copy), fixer.output, Audit(Run(read_table(store), UserCode())))
+    return Fix(fixer.copy, fixer.output, Audit(Run(read_table(store), UserCode())))
 
 
 def conformance(front_end: str = "onnx", *, sample: int | None = None, **keywords: Any) -> Run:

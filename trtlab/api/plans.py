@@ -21,7 +21,7 @@ from trtlab.execution.scans.request import Request
 from trtlab.execution.scans.work import Work
 from trtlab.execution.workers.watching import Watch
 from trtlab.frontends.protocol import ModelSource
-from trtlab.frontends.registry import MODEL_FRONT_END, get_op
+from trtlab.frontends.registry import front_end_of_model, get_op
 from trtlab.store.scan import Scope
 
 
@@ -55,7 +55,7 @@ def plan_atlas(named: Sequence[str], sample: int) -> tuple[Plan, list[str]]:
 
 
 def title_of_model(model: ModelSource) -> str:
-    return Path(model).name if isinstance(model, str | os.PathLike) else MODEL_FRONT_END.title_of(model)
+    return Path(model).name if isinstance(model, str | os.PathLike) else front_end_of_model(model).title_of(model)
 
 
 def plan_model(model: ModelSource, keywords: Callable[[], dict[str, Any]], is_audit: bool) -> Plan:

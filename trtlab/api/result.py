@@ -29,6 +29,7 @@ from trtlab.present.export import drawn
 from trtlab.present.export.pytest_files import Style
 from trtlab.present.export.repro import Repro
 from trtlab.present.export.snippets import snippet_of
+from trtlab.present.export.subjects import is_traced
 from trtlab.present.export.suite import Suite
 from trtlab.space.given import implied_config
 from trtlab.space.op import Op
@@ -220,7 +221,12 @@ class Result:
         return Suite([[self.for_a_test(style)]], style)
 
     def for_a_test(self, style: Style) -> Repro:
-        repro = drawn.for_a_test(self.repro, self._code)
+        repro = self.repro
+        if is_traced(repro) and not repro.traced:  # a run keeps only the traces of small modules
+            if not (traced := self.with_files().outcome.attachments.files.get("traced.py")):
+                raise UsageError(f"{self.op} has control flow, or can't be traced; make it a function with def")
+            repro = replace(repro, traced=traced.decode())
+        repro = drawn.for_a_test(repro, self._code)
         return Result(repro, self._code).with_files() if style.standalone else repro
 
     def with_files(self, depth: str = "convert") -> Repro:

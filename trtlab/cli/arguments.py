@@ -1,5 +1,6 @@
 """The commands and their flags."""
 
+import json
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
 
@@ -85,7 +86,7 @@ def _known(command: ArgumentParser) -> None:
 
 
 def _auditing(command: ArgumentParser) -> None:
-    command.add_argument("model", metavar="MODEL.onnx")
+    command.add_argument("model", metavar="MODEL.onnx|MODEL.pt2")
     command.add_argument(
         "--dims",
         action="append",
@@ -97,6 +98,9 @@ def _auditing(command: ArgumentParser) -> None:
         "--inputs", action="append", default=[], metavar="FILE.npz", help="real inputs by name; give it for each set"
     )
     command.add_argument("--against", metavar="MODEL.onnx", help="the truth (default: the given model in fp32)")
+    command.add_argument(
+        "--compile-options", type=json.loads, metavar="JSON", help="for a .pt2 file: Torch-TensorRT's own"
+    )
     command.add_argument("--max-error", type=float, metavar="E", help="the relative L2 error that an output may have")
     command.add_argument("--json", action="store_true", help="print one object with status and findings")
     command.add_argument("--report", metavar="FILE.html", help="also write a report")

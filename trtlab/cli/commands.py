@@ -167,7 +167,12 @@ def _audit_keywords(arguments: Namespace) -> dict[str, Any]:
         "tensors": list(map(read_tensors, arguments.inputs)),
     }
     inputs["against"] = arguments.against and Path(arguments.against)
-    return inputs | _given(arguments, (*_JUDGING, "max_error", "known", "workers", "arch")) | _builder(arguments)
+    return (
+        inputs
+        | _given(arguments, (*_JUDGING, "max_error", "known", "workers", "arch"))
+        | _builder(arguments)
+        | _given(arguments, ("compile_options",))
+    )
 
 
 def _conclude(result: Audit | Fix, audited: Audit, arguments: Namespace) -> int:

@@ -52,6 +52,15 @@ def widen(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype in (FLOAT16, BFLOAT16) else array
 
 
+def with_fewer_bits(array: Array, lost_bits: int) -> Array:
+    """Rounds fp32. Unlike random noise, that keeps equal values equal and small integers exact, so comparisons hold."""
+    if array.dtype != np.float32:
+        return array
+    bits = np.array(array).view(np.uint32)
+    rounded = np.asarray((bits + np.uint32(1 << lost_bits - 1)) >> lost_bits << lost_bits).view(np.float32)
+    return np.where(np.isfinite(array) & np.isfinite(rounded), rounded, array)
+
+
 def byte_count(dtype: DType, elements: int) -> int:
     """The size of a tensor in TensorRT's memory, where 4-bit types share bytes."""
     return (elements + 1) // 2 if dtype in _NIBBLE_DTYPES else elements * dtype.itemsize

@@ -53,12 +53,6 @@ class Rejected(CaseEnded):
     by_node: Mapping[str, str] = MappingProxyType({})  # its reasons, where it names the nodes
 
 
-class FellBack(CaseEnded):
-    """The converter left some of a program to its framework, which is no failure and no pass."""
-
-    reason = Reason.FELL_BACK
-
-
 class BuildFailed(CaseEnded):
     """The builder refused a network."""
 

@@ -36,6 +36,8 @@ class FindingKind(StrEnum):
     SIZES = auto()  # some sizes within the profile don't work, or don't give the declared shape
     NAN_IN_TRUTH = auto()
     OLDER_TENSORRT = auto()  # this TensorRT takes it, and earlier ones do not
+    LOST_WRITE = auto()  # the compiled model does not update a buffer
+    FALLBACK = auto()  # a node stays in its framework
 
 
 WARNINGS = frozenset(list(FindingKind)[list(FindingKind).index(FindingKind.HEADROOM) :])
@@ -80,6 +82,8 @@ class Finding:
     place: int | None = None  # of the point at which following the tensors showed it
     example: Case | None = field(default=None, compare=False)  # a subgraph that shows it, if its node alone does not
     known: str | None = None  # the known issue that covers it
+    module: str | None = None  # as the node has them
+    source: str | None = None
 
     @property
     def is_fault(self) -> bool:
@@ -108,7 +112,21 @@ class Finding:
 
     @property
     def title(self) -> str:
-        return f"{self.kind} at {f'{self.node} ({self.op})' if self.node else 'the model'}"
+        return f"{self.kind} at {f'{self.node} ({self.whereabouts})' if self.node else 'the model'}"
+
+    @property
+    def whereabouts(self) -> str:
+        """The node's op, and what its name does not tell of its place."""
+        is_told = (
+            self.module
+            and self.module.replace(".", "/") in (self.node or "").replace(".", "/")
+            and "/" in (self.node or "")
+        )
+        return (
+            f"{self.op}"
+            + (f" in {self.module}" if self.module and not is_told else "")
+            + (f", {self.source}" if self.source else "")
+        )
 
     def __repr__(self) -> str:
         return f"{self.title}: {self.message}"
@@ -196,6 +214,7 @@ class ModelFigures:
     outputs: tuple[OutputError, ...] = ()
     readings: tuple[Reading, ...] = ()  # in the order of the graph
     points: tuple[str, ...] = ()  # the inputs that were tried, in words
+    engines: int | None = None  # where a framework splits the model
 
     @property
     def error(self) -> float | None:

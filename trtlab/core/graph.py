@@ -27,6 +27,8 @@ class Node:
     sources: tuple[str, ...]  # all tensors that it reads, also from within its branches and loops
     sizing: frozenset[str]  # the inputs whose values decide the size of an output
     inner: tuple["Node", ...] = ()  # the nodes of its branches and loops, at any depth
+    module: str | None = None  # such as encoder.layer.3.attention
+    source: str | None = None  # such as net.py:5
 
 
 NodeTest = Callable[[Node], bool]

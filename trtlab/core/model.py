@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from trtlab.core.case import Case
-from trtlab.core.dtypes import Array, Dims, DType, Feed, Shape
+from trtlab.core.dtypes import Array, Dims, DType, Feed, Shape, is_float, peak_of
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import TrtlabError
 from trtlab.core.facts import Fact
@@ -16,6 +16,7 @@ from trtlab.core.graph import Node, NodeGraph
 from trtlab.core.program import Program
 
 Sizes = dict[str, int]
+_MAX_KEPT = 64  # values of a tensor that may be a shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +89,18 @@ class Survey:
     failures: list[dict[str, TrtlabError]] = field(default_factory=list)  # at each point, by node
     overflows: dict[str, int] = field(default_factory=dict)  # the first point at which a node does
     harmful: set[str] = field(default_factory=set)  # those of the nodes whose infinity is no mere mask
+
+    def note(self, place: int, name: str, array: Array) -> None:
+        seen = self.tensors.setdefault(name, Seen(array.dtype))
+        seen.shapes[place] = array.shape
+        if array.size <= _MAX_KEPT:
+            seen.values[place] = array
+        if not is_float(array.dtype) or array.dtype.itemsize == 1:
+            return
+        if not np.isfinite(array).all():
+            seen.is_finite, seen.has_nan = False, seen.has_nan or bool(np.isnan(array).any())
+        if peak := peak_of(array):
+            seen.peak, seen.least_peak = max(seen.peak, peak), min(seen.least_peak, peak)
 
     def objections(self, place: int) -> dict[str, TrtlabError]:
         """Why the model is wrong at a point, by node. A node that only lacks a reference is not among them."""

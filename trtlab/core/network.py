@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from trtlab.core.dtypes import DType, Shape, is_float
+from trtlab.core.dtypes import Array, DType, Shape, is_float
 from trtlab.core.facts import Facts
+from trtlab.core.findings import Finding
+from trtlab.core.verdict import Verdict
 
 _SHOWN_VALUES = 12
 _PLUMBING = ("CONSTANT", "SHAPE", "SHUFFLE", "SQUEEZE", "UNSQUEEZE", "CAST", "IDENTITY")
@@ -34,6 +36,7 @@ class Layer:
     outputs: tuple[int, ...]
     params: dict[str, Any]
     origin: str | None = None  # the source node that it was made for, where the converter tells
+    compute: Callable[..., list[Array]] | None = None  # for one that is not TensorRT's, from its inputs to its outputs
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,27 @@ class Joinable:
 
 
 @dataclass(frozen=True, eq=False)
+class EnginePart:
+    """One engine within a network that a framework has split. The numbers are places in that whole network."""
+
+    conversion: "Conversion"
+    layers: range
+    inputs: list[int]
+    outputs: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """How a framework shared a program out between TensorRT and itself."""
+
+    engines: int
+    converted: frozenset[str]  # the nodes of which TensorRT computes something
+    findings: tuple[Finding, ...]  # warnings, such as for each node that stayed
+    fallback: Verdict | None  # what takes the place of an op's pass
+    names: dict[int, str]  # the program's own, for the network's tensors
+
+
+@dataclass(frozen=True, eq=False)
 class Conversion:
     """What a converter made of a program."""
 
@@ -110,6 +134,9 @@ class Conversion:
     notes: Facts = ()
     keeps: Any = None  # whatever holds the definition's weights
     joinable: Joinable | None = None
+    configure: Callable[[], Any] | None = None  # gives the converter's own builder config, to start from
+    parts: tuple[EnginePart, ...] = ()  # where there is no one definition, and the network joins those of these
+    partition: Partition | None = None
 
 
 def is_side_by_side(whole: Network, parts: Sequence[Network]) -> bool:

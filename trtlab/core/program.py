@@ -28,6 +28,8 @@ class Deviation:
 class Reference(ABC):
     """Computes what a program should give."""
 
+    is_sound_in_float64 = False  # the same implementation computes that, so it is the better truth wherever it runs
+
     @abstractmethod
     def run(self, feed: Feed) -> list[Array]:
         """Computes the outputs in at least fp32. Raises InvalidCase or NoReference."""
@@ -55,6 +57,11 @@ class Reference(ABC):
     def notes(self) -> list[Fact]:
         """After a run: what a reader should know of it."""
         return []
+
+
+class Unjudged(Reference):
+    def run(self, feed: Feed) -> list[Array]:
+        raise NoReference("a whole model is judged as it is traced")
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,16 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from trtlab.core.case import Case
+from trtlab.core.case import Case, names_a_function
 from trtlab.core.dtypes import Array, Dims, Feed
 from trtlab.core.endings import BuildFailed, CaseEnded, NoOutputShape, Rejected
 from trtlab.core.errors import OutOfDate, UnavailableError, UsageError
 from trtlab.core.facts import fact, quoted, sentence
+from trtlab.core.findings import FindingKind
 from trtlab.core.network import Conversion, Layer, Network, kinds_digest
 from trtlab.core.outcome import Attachments, Build, Digests, Outcome
 from trtlab.core.program import Program
-from trtlab.core.status import Reason, Stage, Status
+from trtlab.core.status import SILENT_FAULTS, Reason, Stage, Status
 from trtlab.core.task import Answer, Shipped, Task, Unchanged, first_outcome
 from trtlab.core.values import encodable
 from trtlab.core.verdict import Verdict, signature_of
@@ -75,11 +76,7 @@ class Stages:
     def prepare(self) -> None:
         """The front end makes a program of the case."""
         self.host.enter(Stage.PREPARING)
-        task = self.task
-        payload = task.user_op.open() if task.user_op else None
-        front_end = front_end_named(task.front_end)
-        if payload is not None or front_end.is_framework:
-            front_end.install(payload)
+        task, front_end = self.task, installed_front_end(self.task)
         self._function = task.converter.open() if task.converter else None
         self._forms = front_end.prepare(task.case)
         self._program = next(self._forms)
@@ -153,8 +150,21 @@ class Stages:
     def locate(self) -> None:
         """Says at which nodes a fault starts.
 
-        It comes last, however the case has ended. An op has nothing to locate.
+        It comes last, however the case has ended. An op has nothing to locate, but a user's function may.
         """
+        outcome, partition = self.outcome, self._conversion and self._conversion.partition
+        if not partition:
+            return
+        verdict = outcome.verdict
+        if verdict.status in SILENT_FAULTS and names_a_function(outcome.op):
+            place = front_end_named(self.task.front_end).where_it_starts(self.program, self.conversion)
+            verdict = replace(verdict, facts=verdict.facts + place)
+        elif verdict.status in (Status.PASSED, Status.UNCHECKED) and verdict.reason is not Reason.TRTLAB_BUG:
+            verdict = partition.fallback or verdict
+        remarks = [
+            fact("remark", text=found.message) for found in partition.findings if found.kind is FindingKind.LOST_WRITE
+        ]
+        self.outcome = replace(outcome, verdict=verdict, notes=(*outcome.notes, *remarks))
 
     def answer(self) -> Answer:
         task, outcome = self.task, self.outcome
@@ -183,6 +193,8 @@ class Stages:
 
     def _recorded_conversion(self) -> Conversion:
         """Also a converter that raises has run some of its lines."""
+        if not self.task.case.is_op:
+            return self._converted(self.program)
         with recording(sources_of_task(self.task)) as recorded:
             try:
                 return self._converted(self.program)
@@ -206,9 +218,11 @@ class Stages:
         """The engine's outputs for each feed. The first is timed. Raises RunFailed."""
         assert self._engine
         names, task = [info.name for info in self.network.output_infos], self.task
-        execution = self.host.execute(
-            self._engine, replace(self.program, feeds=feeds), names, task.options.timing_budget
-        )
+        program, budget = replace(self.program, feeds=feeds), task.options.timing_budget
+        if self.conversion.definition is None:
+            execution = self.host.execute_parts(self._engine, self.conversion, program, budget)
+        else:
+            execution = self.host.execute(self._engine, program, names, budget)
         self.host.enter(Stage.COMPARING)
         timing = execution.timing
         if self._workload.bytes:  # the evaluator got to the end
@@ -222,7 +236,15 @@ class Stages:
         inputs = [] if definition is None else map(definition.get_input, range(definition.num_inputs))
         shapes = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
         files = front_end_named(self.task.front_end).files(self.program, self.outcome, shapes)
-        return files | ({"model.engine": self._engine.plan} if self._engine else {})
+        return files | ({"model.engine": self._engine.plan} if self._engine and self._engine.plan else {})
+
+
+def installed_front_end(task: Task) -> Any:
+    """The task's front end, with the user's part in it."""
+    front_end, payload = front_end_named(task.front_end), task.user_op.open() if task.user_op else None
+    if payload is not None or front_end.is_framework:
+        front_end.install(payload)
+    return front_end
 
 
 def sources_of_task(task: Task) -> Sources:
@@ -236,7 +258,7 @@ def _sources_of(*parts: Shipped | None) -> Sources:
 
 
 def require_shapes(conversion: Conversion) -> None:
-    if conversion.network.lacks_shapes:
+    if any(own.network.lacks_shapes for own in (conversion, *(part.conversion for part in conversion.parts))):
         raise NoOutputShape(conversion.warnings or "TensorRT can infer no shape for an output")
 
 

@@ -11,7 +11,7 @@ from trtlab.core.options import Options
 from trtlab.core.origin import OpOrigin, Origin
 from trtlab.core.task import Task
 from trtlab.frontends.protocol import FrontEnd
-from trtlab.frontends.registry import claimant_of, front_end_of, front_end_of_op
+from trtlab.frontends.registry import claimant_of, front_end_of
 from trtlab.frontends.user_code.origins import origin_of
 from trtlab.frontends.user_code.shipping import PickledCode, pack
 from trtlab.space.settings import BUILT_IN_CONVERTERS
@@ -88,7 +88,8 @@ class UserCode:
         if not case.is_op:
             if case.subject.model is None:
                 raise UsageError("a run keeps the models only of cases that did not pass; scan the model again")
-            return Task(case, options, front_end.name)
+            pickled, origin = self._part(owner_of(case), options.scripts) or (None, None)
+            return Task(case, options, front_end.name, None, pickled, framework_of(origin))
         name, defaults = case.settings.converter, front_end.op_of(case).defaults
         if not self.has_converter_of(case):
             raise UsageError(f"this needs the function {name} itself: load the run with converters=[{name}]")
@@ -104,7 +105,14 @@ def framework_of(origin: OpOrigin | None) -> str:
     """Names the workers that an op's cases need: its front end, then a stamp of the framework's files. Or empty."""
     if origin is None or not origin.framework:
         return ""
-    return f"{front_end_of_op(origin.values['name']).name} {origin.framework}"
+    front_end = claimant_of(origin.values["name"])
+    assert front_end
+    return f"{front_end.name} {origin.framework}"
+
+
+def owner_of(case: Case) -> str:
+    """The name under which the user's part in a case goes. All models and nodes of a front end share one."""
+    return case.op if case.is_op else f"{front_end_of(case).name}.models"
 
 
 def _part_name(front_end: FrontEnd, op: str) -> str:

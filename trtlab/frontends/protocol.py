@@ -2,14 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from trtlab.core.case import Case, Subject
 from trtlab.core.dtypes import Dims
 from trtlab.core.environment import Environment
-from trtlab.core.findings import Change
+from trtlab.core.facts import Facts
+from trtlab.core.findings import Change, Finding
 from trtlab.core.literals import Call
 from trtlab.core.model import Model
 from trtlab.core.network import Conversion
@@ -114,6 +115,10 @@ class FrontEnd(ABC):
         """Whether a case's evidence shows that the user's function under test has tensors of its own."""
         return False
 
+    def where_it_starts(self, program: Program, conversion: Conversion) -> Facts:
+        """For a user's function whose outputs are wrong, the op within it at which that starts."""
+        return ()
+
     def users_part(self, op: str, function: Any, scripts: tuple[str, ...]) -> UsersPart | None:
         """The user's code in an op, as it is now. All built-in ops share one. Workers are to run the `scripts`."""
         return None
@@ -132,6 +137,16 @@ ModelSource = Any
 
 
 @dataclass(frozen=True)
+class Failure:
+    """What the audit of an earlier copy found at one node."""
+
+    finding: Finding
+    case: Case | None  # the node alone, if that fails too
+    lowered_ops: list[str]  # those that a framework gave TensorRT for it
+    op_counts: Mapping[str, int]  # how often the whole model has each
+
+
+@dataclass(frozen=True)
 class FixOrder:
     """What to change in a copy of a model."""
 
@@ -142,6 +157,9 @@ class FixOrder:
     pinned: frozenset[str]  # nodes that must stay fp32
     mark: str  # to write into the copy, so that a later fix knows whose copy it is
     variations: range  # the numbers of those variations of the inputs that may guide a cast
+    drifts: int = 0  # how many earlier copies lost too much accuracy
+    failures: tuple[Failure, ...] = ()
+    has_lost_its_engines: bool = False  # in an earlier copy, nothing was left for TensorRT
 
 
 @dataclass(frozen=True)
@@ -150,24 +168,30 @@ class FixedCopy:
     changes: list[Change]
     narrowed: set[str]  # the nodes that now compute in 16 bits
     last_resort_ops: frozenset[str]  # a node of one of these can be rewritten once it is known to be refused
+    settings: Config = field(default_factory=dict)  # to audit the copy with
 
 
 class ModelFrontEnd(FrontEnd):
     """What a front end that takes whole models does besides. `core.model.Model` is the rest of this contract."""
 
     model_settings: dict[str, Param]  # of a model that is judged as one program
+    suffix: str  # of a file that holds a case's serialized model
+    fixes_by_trial = False  # it learns what to change from the failures of an audit, and not from rules
 
     @abstractmethod
     def takes(self, source: object) -> bool:
-        """Whether an object in memory is one of its models."""
+        """Whether an object in memory, or a path, is one of its models."""
 
     @abstractmethod
     def title_of(self, source: ModelSource) -> str:
         """What a model in memory is called."""
 
     @abstractmethod
-    def read(self, source: ModelSource) -> Subject:
-        """The model with its weights, under its title. Raises UsageError."""
+    def read(self, source: ModelSource, keywords: dict[str, Any], tensors: Any) -> tuple[Subject, Any]:
+        """The model with its weights, under its title, and the tensors for it. Raises UsageError.
+
+        It removes those of the call's keywords that have gone into the model.
+        """
 
     @abstractmethod
     def source_of(self, model: bytes) -> ModelSource:
@@ -194,7 +218,7 @@ class ModelFrontEnd(FrontEnd):
         """Whether a model is a single node that trtlab cut out of another, as an exported test holds one."""
 
     @abstractmethod
-    def open(self, model: bytes, tell: Tell) -> Model:
+    def open(self, model: bytes, config: Config, tell: Tell) -> Model:
         """Opens a serialized model, in a worker. Raises InvalidCase."""
 
     @abstractmethod
@@ -217,8 +241,12 @@ class ModelFrontEnd(FrontEnd):
         """
 
     @abstractmethod
-    def fix(self, order: FixOrder, tell: Tell) -> FixedCopy:
+    def fix(self, order: FixOrder, tensorrt: TensorRT, tell: Tell) -> FixedCopy:
         """Makes the changed copy, in a worker. Raises InvalidCase."""
+
+    def file_of(self, model: bytes, mark: str) -> bytes:
+        """A fixed copy as the file that users know."""
+        return model
 
     @abstractmethod
     def mark_of(self, path: Path) -> str | None:

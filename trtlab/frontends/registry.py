@@ -15,10 +15,9 @@ from trtlab.frontends.user.front_end import UserFrontEnd
 from trtlab.frontends.user.op import UserOp
 from trtlab.space.op import Op
 
-_USERS, _ONNX = UserFrontEnd(), OnnxFrontEnd()
-_BUILT_IN: tuple[FrontEnd, ...] = (PaddleFrontEnd(), _ONNX, TorchFrontEnd())
+_USERS, _ONNX, _TORCH = UserFrontEnd(), OnnxFrontEnd(), TorchFrontEnd()
+_BUILT_IN: tuple[FrontEnd, ...] = (PaddleFrontEnd(), _ONNX, _TORCH)
 FRONT_ENDS: tuple[FrontEnd, ...] = (_USERS, *_BUILT_IN)
-MODEL_FRONT_END: ModelFrontEnd = _ONNX
 
 
 def define(name: str, *arguments: Any) -> None:
@@ -53,11 +52,25 @@ def takes_functions() -> bool:
 
 
 def is_model(subject: object) -> bool:
-    """Whether a call's subject is a model, as opposed to an op's name or a function."""
+    """Whether a call's subject is a model, as opposed to an op's name or a function. A module may be either."""
     if not isinstance(subject, str):
-        return isinstance(subject, os.PathLike) or MODEL_FRONT_END.takes(subject)
-    is_function = is_framework_op(subject) and not subject.lower().endswith((".onnx", ".toml"))
+        return isinstance(subject, os.PathLike) or _ONNX.takes(subject) or _TORCH.takes(subject)
+    is_function = is_framework_op(subject) and not subject.lower().endswith((".onnx", ".toml", ".pt2"))
     return not is_function and ("." in subject or "/" in subject or os.sep in subject)
+
+
+def is_only_a_model(subject: object) -> bool:
+    """Whether a subject is a model that can't be called as a function is."""
+    return is_model(subject) and (not callable(subject) or hasattr(subject, "graph_signature"))
+
+
+def front_end_of_model(source: object) -> ModelFrontEnd:
+    return _TORCH if _TORCH.takes(source) else _ONNX
+
+
+def model_front_end_of(case: Case) -> ModelFrontEnd:
+    """That of a model's or a node's case, which its converter tells."""
+    return _TORCH if case.settings.converter == "torch_tensorrt" else _ONNX
 
 
 def versions() -> dict[str, str]:
@@ -93,7 +106,7 @@ def front_end_of_op(op: str) -> FrontEnd:
 
 
 def front_end_of(case: Case) -> FrontEnd:
-    return front_end_of_op(case.op) if case.is_op else MODEL_FRONT_END
+    return front_end_of_op(case.op) if case.is_op else model_front_end_of(case)
 
 
 def converter_names(op: str) -> list[str]:
@@ -113,7 +126,7 @@ def check_converter(op: str, name: str) -> None:
 
 def tools_title(environment: Environment, op: str) -> str:
     """The TensorRT that a case of this op meets, and what else converts it."""
-    return (claimant_of(op) or MODEL_FRONT_END).tools_title(environment)
+    return (claimant_of(op) or _ONNX).tools_title(environment)
 
 
 def is_valid(case: Case) -> bool:

@@ -1,7 +1,7 @@
 """What a program should give for one feed, and how closely."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,6 +13,8 @@ from trtlab.core.program import NoReference, Program
 from trtlab.judge.compare import Comparison, compare
 from trtlab.judge.term_sizes import reaches, term_sizes
 from trtlab.judge.tolerance import Bounds, Tolerance, accepts_zeros, bounds_for, needs_term_sizes
+
+_MOST_ROUNDING = 1e-3  # of the typical value
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +63,23 @@ class Expectation:
         wide = None if self.is_given else self.program.reference.run_in_float64(self.feed)
         return wide if wide and [array.shape for array in wide] == [array.shape for array in self.outputs] else None
 
+    def _as_near_as_eager(self, first: "Measurement") -> "Measurement | None":
+        """A pass against float64, in which a value may be as far off as the reference's own fp32 values are."""
+        if self._in_float64 is None:
+            return None
+        expected, bounds = list(first.expected), list(first.bounds)
+        for index in first.failing:
+            narrow, wide = self.outputs[index], self._in_float64[index]
+            if not is_float(narrow.dtype) or not np.isfinite(narrow).all() or not np.isfinite(wide).all():
+                return None
+            own_error = float(np.abs(narrow - wide).max())
+            if own_error > _MOST_ROUNDING * float(np.abs(wide).mean()):  # a jump, such as that of a floor
+                return None
+            expected[index] = wide
+            bounds[index] = replace(bounds[index], passing=bounds[index].passing.plus(Tolerance(0, own_error)))
+        measured = Measurement(expected, first.actual, bounds)
+        return measured if measured.passes else None
+
     def measure(self, actual: list[Array], instead: dict[int, Array] | None = None) -> "Measurement":
         """Against the reference or, where its own fp32 rounding could be what differs, against it in float64.
 
@@ -69,6 +88,12 @@ class Expectation:
         instead = instead or {}
         outputs = [instead.get(index, output) for index, output in enumerate(self.outputs)]
         first = Measurement(outputs, actual, self.bounds(actual, outputs))
+        if (
+            not first.passes
+            and self.program.reference.is_sound_in_float64
+            and (nearer := self._as_near_as_eager(first))
+        ):
+            return nearer
         if first.passes or not first.could_be_the_references_fault or self._in_float64 is None:
             return first
         # The float64 answer may come from another implementation, whose own faults must not slip in.

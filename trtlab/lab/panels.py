@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from trtlab.api import Audit, Request, Run, is_model, plan_grid
+from trtlab.api import Audit, Request, Run, is_model, is_only_a_model, plan_grid
 from trtlab.core.errors import UsageError
 from trtlab.lab.state.grid import Grid
 from trtlab.lab.state.keeping import SUFFIX
@@ -75,11 +75,13 @@ class Lab(_LabPanel):
     def __init__(self, subject: Any = None, **options: Any) -> None:
         subject = subject.run if isinstance(subject, Audit) else subject
         is_run_file = isinstance(subject, str | os.PathLike) and os.fspath(subject).endswith(SUFFIX)
-        is_op = callable(subject) or (isinstance(subject, str) and not is_run_file and not is_model(subject))
+        is_op = (callable(subject) and not is_only_a_model(subject)) or (
+            isinstance(subject, str) and not is_run_file and not is_model(subject)
+        )
         if not (subject is None or is_op or is_run_file or is_model(subject) or isinstance(subject, Run)):
             raise UsageError(f"Lab takes an op's name, a function, a run or a model, not {type(subject).__name__}")
         super().__init__("lab.html", Grid(subject) if is_op else Grid(), options, tabs=_SOURCE_TABS + _RUN_TABS)
-        lab, has_model = self._lab, is_model(subject) and not is_run_file
+        lab, has_model = self._lab, is_only_a_model(subject) and not is_run_file
         with lab.lock:
             lab.let_the_grid_follow()
             lab.sources["model" if has_model else "assemble"].fields["file"] = self._path

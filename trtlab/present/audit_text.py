@@ -42,9 +42,9 @@ def notes_of(table: Table) -> list[str]:
 def coverage_in_words(model: Outcome) -> str:
     if not model.figures.points:
         return ""
-    return (
-        f"Checked against {model.config['against'] or 'the same model in fp32'}, at {'; '.join(model.figures.points)}."
-    )
+    truth, engines = model.config["against"] or "the same model in fp32", model.figures.engines
+    split = "" if engines is None else f" It is compiled to {counted(engines, 'engine')}."
+    return f"Checked against {truth}, at {'; '.join(model.figures.points)}.{split}"
 
 
 def summary(findings: Sequence[Finding]) -> str:
@@ -71,10 +71,14 @@ def _some(names: list[str | None]) -> str:
     return ", ".join(map(str, names[:_NAMED])) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
 
 
+def _place(finding: Finding) -> str | None:
+    return f"{finding.node} ({finding.source})" if finding.source else finding.node
+
+
 def _lines_of(group: list[Finding]) -> list[str]:
     first, *others = group
     prefix = "known: " if first.known else "warning: " if first.kind in WARNINGS else ""
-    also = [f"    Also at {_some([finding.node for finding in others])}."] if others else []
+    also = [f"    Also at {_some([_place(finding) for finding in others])}."] if others else []
     return [f"{prefix}{first}", *also, f"    {first.known or first.advice}"]
 
 
@@ -89,7 +93,7 @@ def as_text(table: Table) -> str:
 
 def as_data(table: Table) -> dict[str, Any]:
     model = model_of(table)
-    names = ("kind", "node", "op", "message", "advice", "known", "fails")
+    names = ("kind", "node", "op", "module", "source", "message", "advice", "known", "fails")
     return {
         "model": table.title,
         "status": status_of(table),
@@ -99,6 +103,7 @@ def as_data(table: Table) -> dict[str, Any]:
             asdict(output) | {"error": output.error if math.isfinite(output.error) else None}
             for output in model.figures.outputs
         ],
+        "engines": model.figures.engines,
         "points": model.figures.points,
         "notes": notes_of(table),
         "tensorrt": table.scans[-1].tensorrt,
@@ -112,4 +117,4 @@ def change_lines(changes: Sequence[Change]) -> list[str]:
     for change in changes:
         alike.setdefault((change.op, change.message), []).append(change.node)
     lines = [f"{_some(nodes)} ({op}): {message}" if op else message for (op, message), nodes in alike.items()]
-    return lines or ["Changed nothing: no rewrite applies."]
+    return lines or ["Changed nothing, as no cure applies."]

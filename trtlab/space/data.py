@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 from trtlab.core.dtypes import BOOL, Array, DType, Shape, is_float
@@ -103,3 +104,30 @@ def weights(shape: Shape | list[int], fan_in: int) -> Operand:
     """A constant whose products keep the scale of the input, as trained weights do."""
     bound = 1.5 / math.sqrt(max(fan_in, 1))
     return Operand(tuple(shape), constant=True, domain=between(-bound, bound))
+
+
+def drawn_like(name: str, values: Array, scale: float = 1) -> Array:
+    """Drawn values that share nothing with these but their signs and, to a power of two, how far they reach."""
+    rng, dtype = np.random.default_rng(zlib.crc32(name.encode())), values.dtype
+    if dtype.kind in "OUSc":
+        return np.full(values.shape, "" if dtype.kind != "c" else 0, dtype)
+    if dtype.kind == "b":
+        return np.asarray(rng.random(values.shape) < 0.5)
+    wide = values.astype(np.float64)
+    finite = wide[np.isfinite(wide)]
+    low, high = -_power_of_two_within(-finite.min(initial=0)), _power_of_two_within(finite.max(initial=0))
+    if not is_float(dtype):  # indices then stay within their table
+        return np.asarray(np.rint(rng.uniform(low, high, values.shape) * (1 - 2**-52))).astype(dtype)
+    is_one_sided = finite.size and (finite.min() > 0 or finite.max() < 0)
+    # Twice that covers the original's range, and a scale or divisor must stay away from zero.
+    drawn = (
+        rng.uniform(0.5, 2, values.shape) * (low + high)
+        if is_one_sided
+        else rng.uniform(2 * low, 2 * high, values.shape)
+    )
+    most = float(ml_dtypes.finfo(dtype).max)
+    return np.asarray(np.clip(scale * drawn, -most, most)).astype(dtype)
+
+
+def _power_of_two_within(size: float) -> float:
+    return 2.0 ** math.floor(math.log2(size)) if size > 0 else 0.0

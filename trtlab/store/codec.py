@@ -220,6 +220,8 @@ def encode_finding(finding: Finding) -> dict[str, Any]:
         "remedies": encode_facts(finding.remedies),
         "verdict": finding.own_verdict and encode_verdict(finding.own_verdict),
         "point": finding.place,
+        "module": finding.module,
+        "source": finding.source,
         "example": finding.example and {"title": finding.example.op, "config": finding.example.config},
     }
     return {"kind": finding.kind.value, "node": finding.node, "op": finding.op, "data": _json(data)}
@@ -230,7 +232,18 @@ def decode_finding(row: Any) -> Finding:
     example = data["example"] and Case(Subject(Kind.MODEL, data["example"]["title"]), data["example"]["config"])
     facts, remedies = _decode_facts(data["facts"]), _decode_facts(data["remedies"])
     verdict = data["verdict"] and decode_verdict(data["verdict"])
-    return Finding(FindingKind(row["kind"]), row["node"], facts, row["op"], remedies, verdict, data["point"], example)
+    return Finding(
+        FindingKind(row["kind"]),
+        row["node"],
+        facts,
+        row["op"],
+        remedies,
+        verdict,
+        data["point"],
+        example,
+        module=data.get("module"),
+        source=data.get("source"),
+    )
 
 
 def encode_reach(reach: Reach, blob_id: Callable[[bytes], str]) -> bytes:
@@ -303,6 +316,7 @@ def encode_outcome(outcome: Outcome) -> dict[str, Any]:
         "outputs": list(map(_OUTPUT_ERROR.encode, outcome.figures.outputs)),
         "readings": list(map(_READING.encode, outcome.figures.readings)),
         "points": outcome.figures.points,
+        "engines": outcome.figures.engines,
     }
     if outcome.verdict.status is not Status.PASSED:
         figures |= encode_verdict(outcome.verdict)
@@ -352,7 +366,7 @@ def decode_figures(data: dict[str, Any]) -> ModelFigures:
         map(_OUTPUT_ERROR.decode, data.get("outputs", ())),
         map(_READING.decode, data.get("readings", ())),
     )
-    return ModelFigures(tuple(outputs), tuple(readings), tuple(data.get("points", ())))
+    return ModelFigures(tuple(outputs), tuple(readings), tuple(data.get("points", ())), data.get("engines"))
 
 
 def _encode_file(file: ModelFile | None) -> dict[str, Any] | None:

@@ -19,7 +19,7 @@ from trtlab.core.network import kinds_digest
 from trtlab.core.outcome import Accuracy, Outcome
 from trtlab.core.status import REASONS, SILENT_FAULTS, Pattern, Reason, Stage, Status
 from trtlab.core.verdict import Verdict, signature_of
-from trtlab.frontends.registry import MODEL_FRONT_END
+from trtlab.frontends.registry import front_end_of_model
 from trtlab.judge.evidence import window_of
 from trtlab.judge.patterns import how_shapes_differ, symptom_of
 from trtlab.store import codec, rows
@@ -165,7 +165,7 @@ def _model_outcome(db: sqlite3.Connection, scan: Scan, audit: dict[str, Any]) ->
         facts, remedies = (fact("stored", text=old["message"]),), (fact("stored", text=old["advice"]),)
         findings.append(Finding(FindingKind(old["kind"]), old["node"], facts, old["op"], remedies, own))
     figures = codec.decode_figures(audit)
-    settings = MODEL_FRONT_END.model_config({})
+    settings = front_end_of_model("model.onnx").model_config({})
     settings |= {name: nodes[0].config[name] for name in settings if nodes}
     against = None if audit["truth"] in ("", "the same model in fp32") else audit["truth"]
     return Outcome(

@@ -165,7 +165,7 @@ class Table:
     @cached_property
     def has_python_converters(self) -> bool:
         names = {*self.converter_functions, "torch_tensorrt"}
-        return any(outcome.config["converter"] in names for outcome in self.outcomes)
+        return any(outcome.case.is_op and outcome.config["converter"] in names for outcome in self.outcomes)
 
     @property
     def bugs(self) -> list[Outcome]:

@@ -27,6 +27,7 @@ class Engine:
     seconds: float
     kernels: list[Kernel] | None
     reused: bool = False
+    parts: tuple["Engine", ...] = ()  # in place of a plan, for a network that joins several
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,11 @@ def build(
 ) -> Engine:
     """`timings` is a file for classic TensorRT's timing cache. Raises BuildFailed."""
     trt, builder, definition = tensorrt.trt, conversion.builder, conversion.definition
-    config = configure(tensorrt, builder, settings, input_ranges(definition, program))
+    if definition is None:
+        return _together([build(tensorrt, part.conversion, program, settings, timings) for part in conversion.parts])
+    own = conversion.configure and conversion.configure()
+    ranges = {} if own and own.num_optimization_profiles else input_ranges(definition, program)
+    config = configure(tensorrt, builder, settings, ranges, own)
     if settings.builder.get("decomposable"):
         _let_attention_decompose(trt, definition)
     kernels.tag_layers(trt, definition)
@@ -61,8 +66,16 @@ def build(
     return Engine(bytes(plan), plan.nbytes, seconds, kernels.from_log(tensorrt.kernel_log))
 
 
-def configure(tensorrt: TensorRT, builder: Any, settings: Settings, ranges: dict[str, InputRange]) -> Any:
-    trt, config = tensorrt.trt, builder.create_builder_config()
+def _together(engines: list[Engine]) -> Engine:
+    listed = [kernel for engine in engines for kernel in engine.kernels or ()]
+    size, seconds = sum(engine.size for engine in engines), sum(engine.seconds for engine in engines)
+    return Engine(b"", size, seconds, listed or None, parts=tuple(engines))
+
+
+def configure(
+    tensorrt: TensorRT, builder: Any, settings: Settings, ranges: dict[str, InputRange], start: Any = None
+) -> Any:
+    trt, config = tensorrt.trt, start or builder.create_builder_config()
     if settings.precision != "tf32":
         config.clear_flag(trt.BuilderFlag.TF32)
     # No REQUIRE_USER_ALLOCATION: with it, TensorRT-RTX 1.6 segfaults on dynamic shapes, and graphs work without it.

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from trtlab.core.case import Settings
 from trtlab.core.dtypes import Array
+from trtlab.core.endings import RunFailed
 from trtlab.core.environment import Environment
-from trtlab.core.network import Conversion
+from trtlab.core.network import Conversion, EnginePart, Layer
 from trtlab.core.outcome import Kernel, Timing
 from trtlab.core.program import Program
 from trtlab.core.status import Stage
@@ -18,6 +19,8 @@ from trtlab.trt.build import Engine, build
 from trtlab.trt.driver import Driver
 from trtlab.trt.edition import TensorRT
 from trtlab.trt.gpu_lock import sole_use
+from trtlab.trt.network.evaluator import evaluate
+from trtlab.trt.network.semantics.base import LayerError
 from trtlab.trt.session import Session
 from trtlab.trt.shared_builds import build_key, build_once
 
@@ -73,7 +76,11 @@ class EngineHost:
             with self._gpu(Stage.BUILDING):  # classic TensorRT times kernels as it builds
                 return build(self.tensorrt, conversion, program, settings, self._timing_cache(shared))
 
-        key = build_key(conversion.network, program, settings, (depth, self.environment.gpu)) if shared else None
+        key = (
+            build_key(conversion.network, program, settings, (depth, self.environment.gpu))
+            if shared and not conversion.configure and not conversion.parts
+            else None
+        )
         return build_once(shared, key, build_now, keep_plan=depth == "run") if shared and key else build_now()
 
     def _timing_cache(self, shared: Path | None) -> Path | None:
@@ -99,6 +106,31 @@ class EngineHost:
             measured = timing.measure(self._driver, session.launcher, budget) if budget else Timing()
         measured = replace(measured, compile_seconds=session.compile_seconds)
         return Execution({point: outputs[point] for point in program.feeds}, measured, listed)
+
+    def execute_parts(
+        self, engine: Engine, conversion: Conversion, program: Program, budget: float | None
+    ) -> Execution:
+        """Runs each engine of a split network, and the framework's ops between them. Only a lone engine is timed."""
+        runs: list[Execution] = []
+
+        def run(part: EnginePart, own: Engine, *arrays: Array) -> list[Array]:
+            network = part.conversion.network
+            feed = {network.tensors[index].name: array for index, array in zip(network.inputs, arrays, strict=True)}
+            names, is_timed = [info.name for info in network.output_infos], len(engine.parts) == 1 and not runs
+            runs.append(self.execute(own, replace(program, feeds={"": feed}), names, budget if is_timed else None))
+            return runs[-1].outputs[""]
+
+        layers: list[Layer | None] = list(conversion.network.layers)
+        for part, own in zip(conversion.parts, engine.parts, strict=True):
+            layers[part.layers.start : part.layers.stop] = [None] * len(part.layers)
+            layers.append(Layer("ENGINE", tuple(part.inputs), tuple(part.outputs), {}, compute=partial(run, part, own)))
+        coarse = replace(conversion.network, layers=list(filter(None, layers)))
+        try:
+            outputs = {point: evaluate(coarse, feed) for point, feed in program.feeds.items()}
+        except LayerError as error:
+            raise RunFailed(str(error)) from None
+        is_whole = len(runs) == len(outputs) and not (conversion.partition and conversion.partition.fallback)
+        return Execution(outputs, runs[0].timing if is_whole else Timing(), None)
 
     def time_spins(self, lengths_ms: Sequence[float]) -> list[float] | None:
         """Kernels of known lengths, timed as engines are. None where the driver can't compile them."""

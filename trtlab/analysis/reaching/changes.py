@@ -67,7 +67,7 @@ class Changer:
 
     def blind(self, config: Config) -> Config:
         changed = copy.deepcopy(self.varied(config) if self._rng.random() < 0.3 else config)
-        changes: list[Callable[[Config], None]] = [
+        changes: list[Callable[[Config], object]] = [
             self._take_constant,
             self._take_constant,
             self._relate,

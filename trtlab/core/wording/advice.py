@@ -29,6 +29,7 @@ SENTENCES = {
     "for_older_tensorrt": "PyTorch writes such an If for squeeze(dim): use indexing or reshape in its place.",
     # What fix can do.
     "because": "TensorRT {fault}.",
+    "tool_does": "{tool} {fault}.",
     "workaround": "As a workaround, {text}.",
     "raise_opset": "Export at opset {needed} or later. `trtlab fix` raises the opset where it can.",
     "cast_with_care": f"That does no harm in fp32. If you cast the model, {_CAST}",
@@ -38,6 +39,18 @@ SENTENCES = {
     "set_decomposable": "Or set decomposable.",
     "smaller_mask": f"Keep the mask in fp32, or use -1e4 in place of the lowest float. {_CAST}",
     "stale_cast": "A conversion to 16 bits often leaves a stale Cast. `trtlab fix --precision` casts the model anew.",
+    "fix_excludes": "`trtlab fix` finds the compile options that keep it in PyTorch.",
+    "fix_replaces_or_excludes": "`trtlab fix` keeps it in PyTorch, or decomposes it anew if lowering is at fault.",
+    # The partition.
+    "for_fallback": "Each such op may split an engine in two.",
+    "harmless_rank": "No output differs, as the value is broadcast.",
+    "for_lost_write": "Only a first call is right. Take the state as an input, and return the new state.",
+    "write_a_converter": "To join the engines, write it with other ops, or register a converter for it.",
+    "other_arguments": "To join the engines, give it arguments that the validator takes, or register a converter.",
+    "make_static": "To join the engines, make the sizes that reach it static.",
+    "stop_keeping_out": "That is as the options ask. Without it there, the engines would join.",
+    "smaller_blocks": "A smaller min_block_size gives it to TensorRT.",
+    "lower_min_block_size": "If the model has few ops, set min_block_size=1 in compile_options.",
     # By the operator.
     "rtx_alone": "This refusal is TensorRT-RTX's alone: classic TensorRT documents support for it.",
     "requantise": _REQUANTISE,

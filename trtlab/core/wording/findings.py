@@ -52,6 +52,17 @@ SENTENCES = {
     "would_overflow": "its values reach {peak:.3g}, so this model would overflow if all of it were cast to fp16",
     "round_trip": "it rounds fp32 to {precision}, and {node} casts that back unused",
     "nan_in_truth": "it gives NaN, which reaches the output {output} in the truth too",
+    # The partition.
+    "stayed": "{op} stayed in PyTorch: ",
+    "no_converter": "it has no converter",
+    "validator_declined": "its validator declined: {place}",
+    "static_only": "its converter takes no dynamic shapes",
+    "kept_out": "it is among torch_executed_ops",
+    "small_block": "its block has fewer ops than min_block_size, which is {size}",
+    "nothing_converted": "after lowering, no op was left for TensorRT",
+    "write_dropped": "the compiled module computes new values for {names:listed}, but never stores them",
+    "rank_too_high": "it is lowered to {op} of rank {rank}, past TensorRT's {most}",
+    "starts_at": "; it starts at {op}, in {place}",
     # What could not be checked.
     "no_truth": "there is no truth for it: ",
     "no_truth_of_output": "the truth has no value for the output {output}: ",

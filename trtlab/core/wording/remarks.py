@@ -46,6 +46,9 @@ SENTENCES = LEFT_OUT | {
     "amplifies_rounding": "fp32's own rounding moves {output} by {share:percent}. That much is not counted.",
     "nan_in_reference": "Some of the outputs' values are NaN, in the reference too.",
     # The converter.
+    "options_ignored": "This Torch-TensorRT ignores {names:listed}: a network has the types of its module.",
+    "shape_assumed": "Drew {names:listed} with the shape {shape}, as no input_shape was given.",
+    "remark": "Warning: {text}.",
     "complained": "TensorRT complained during conversion: {text}",
     "rewrite_needs": "To rewrite {node}, {need}.",
     "float64_narrowed": "TensorRT narrows float64 to fp32, which is accepted.",

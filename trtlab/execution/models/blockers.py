@@ -50,7 +50,7 @@ class BlockerSearch:
             self.findings += [self._alone[inner.name] for inner in node.inner if inner.name in self._alone]
             self.cuts.update(sizers or [node.name])
         if culprits[0].node is None or self._rounds >= _MAX_ROUNDS:
-            self.findings += self._suspects
+            self.findings += self.suspects
             return False
         return True
 
@@ -59,7 +59,7 @@ class BlockerSearch:
         return [node for node in self._graph.nodes if node.name not in self.cuts]
 
     @property
-    def _suspects(self) -> list[Finding]:
+    def suspects(self) -> list[Finding]:
         return [self._alone[node.name] for node in self._kept if node.name in self._alone]
 
     def _sizers(self, node: Node) -> list[str]:
@@ -77,7 +77,7 @@ class BlockerSearch:
             Finding(_kind_of(refusal), node.name, (quoted(message),), node.op) for node, message in messages.items()
         ]
         names, ops = {node.name for node in messages}, {node.op for node in messages}
-        return found + [finding for finding in self._suspects if finding.op in ops and finding.node not in names]
+        return found + [finding for finding in self.suspects if finding.op in ops and finding.node not in names]
 
     def _named(self, refusal: Refusal) -> list[Finding]:
         by_name = refusal.by_node if isinstance(refusal, Rejected) else {}
@@ -89,7 +89,7 @@ class BlockerSearch:
         )
 
     def _suspected(self, refusal: Refusal) -> list[Finding]:
-        return [finding for finding in self._suspects if finding.verdict.signature == signature_of(str(refusal))]
+        return [finding for finding in self.suspects if finding.verdict.signature == signature_of(str(refusal))]
 
     def _searched(self, refusal: Refusal) -> list[Finding]:
         """The last node of the shortest start of the model that is refused too."""

@@ -1,37 +1,45 @@
 """Rewriting and casting a model until it passes its audit against the original."""
 
 import os
+from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trtlab.core.case import Kind, Subject
+from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import FileTaken, NeedsOverwrite, UsageError, unknown
 from trtlab.core.files import PathLike, check_replaceable, is_same_file, user_path, write_file
-from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
+from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Change, Finding, FindingKind
 from trtlab.core.options import Options
+from trtlab.core.outcome import Outcome
 from trtlab.core.status import Stage
+from trtlab.core.task import Task
+from trtlab.core.values import counted
 from trtlab.execution.models.request import ModelRequest, model_file
 from trtlab.execution.models.splitting import model_work
 from trtlab.execution.scans.earlier import check_belongs
 from trtlab.execution.scans.scanner import Scanner
 from trtlab.execution.scans.work import ModelCases, vocabulary_of_work
+from trtlab.execution.stages import installed_front_end
+from trtlab.execution.user_code import UserCode
 from trtlab.execution.workers import machine
 from trtlab.execution.workers.machine import call_worker
 from trtlab.execution.workers.process import WorkerServices
 from trtlab.execution.workers.watching import Watch
-from trtlab.frontends.protocol import FixedCopy, FixOrder
-from trtlab.frontends.registry import MODEL_FRONT_END
+from trtlab.frontends.protocol import Failure, FixedCopy, FixOrder
+from trtlab.frontends.registry import model_front_end_of
 from trtlab.judge.drift import MAX_ERRORS
 from trtlab.store import codec
 from trtlab.store.known import KnownIssue
 from trtlab.store.known_file import KnownSource, read_known
+from trtlab.store.rows import Entry
 from trtlab.store.run_file import Store
 from trtlab.store.scan import Scan
 from trtlab.store.table import read_table
 
-_MAX_ATTEMPTS = 4
+_MAX_ATTEMPTS, _MAX_TRIALS = 4, 7
 _GUIDING_VARIATIONS = 12
 _PROVING_VARIATIONS = 2
 _MARGIN = 2  # a cast aims at this share of the allowed error, as other inputs will give more
@@ -44,7 +52,8 @@ class Fixer:
         self._request, self._precision = request, _checked_precision(precision)
         self.output = None if output is None else _checked_output(output, request, overwrite)
         self.title = self.output.name if self.output else f"{request.case.op}, fixed"
-        self.copy = b""
+        self.copy = request.case
+        self._front_end = model_front_end_of(request.case)
 
     def run(
         self, options: Options, path: PathLike | None, workers: int | None, known: KnownSource | None, watch: Watch
@@ -54,7 +63,10 @@ class Fixer:
         scope = replace(
             self._request.scope, title=self.title, model_file=None, original=self._request.scope.subjects[0]
         )
-        tensorrt = machine.environment(options.edition, options.driver).title
+        task = UserCode().task(case, options)
+        tensorrt = self._front_end.tools_title(
+            machine.environment(options.edition, options.driver, framework=task.framework)
+        )
         check_belongs(
             store.path, Scan(scope, options, tensorrt), store.scans(), store.environments()
         )  # before the long work
@@ -63,40 +75,83 @@ class Fixer:
         order: FixOrder | None = FixOrder(
             case, self._precision, limit / _MARGIN, frozenset(), frozenset(), mark, range(_GUIDING_VARIATIONS)
         )
-        # Each audit may show a node that needs a last resort, or fp32.
-        for _ in range(_MAX_ATTEMPTS):
+        copy: FixedCopy | None = None
+        engines = []
+        # Each audit may show a node that needs a last resort, fp32, or to stay in its framework.
+        for _ in range(_MAX_TRIALS if self._front_end.fixes_by_trial else _MAX_ATTEMPTS):
             if order is None:
                 break
-            copy = self._changed(order, options, watch)
-            work = model_work(_request_for(copy, self.title, self._request, order), options, watch)
+            before, copy = copy, self._changed(order, task, watch)
+            if before and (before.model, before.settings) == (copy.model, copy.settings):
+                break
+            request = _request_for(copy, self.title, self._request, order)
+            work = model_work(request, options, watch)
             issues = read_known(known, vocabulary_of_work(work))
-            trial, failures = _audited(work, options, workers, issues, watch)
-            order = _next_order(order, copy, failures)
-        self.copy = copy.model
+            trial = _audited(work, options, workers, issues, watch)
+            engines.append(trial.model.figures.engines)
+            order = _next_order(order, copy, trial, self._front_end.fixes_by_trial)
+        self.copy = request.case
+        if engines[-1] is not None and self.copy.config["compile_options"] != case.config["compile_options"]:
+            cost = Change(
+                None,
+                None,
+                f"With these options it has {counted(engines[-1], 'engine')}, and without them {engines[0]}.",
+            )
+            work = replace(work, scope=replace(work.scope, changes=(*work.scope.changes, cost)))
         if self.output:
-            write_file(self.output, copy.model, overwrite=True)
+            write_file(self.output, self._front_end.file_of(self.copy.subject.model or b"", mark), overwrite=True)
         scanner = Scanner(replace(work, scope=replace(work.scope, model_file=model_file(self.output))), options, 1)
         scanner.begin(store, issues)
         scanner.take_over(trial.entries)
         return store
 
-    def _changed(self, order: FixOrder, options: Options, watch: Watch) -> FixedCopy:
+    def _changed(self, order: FixOrder, task: Task, watch: Watch) -> FixedCopy:
         try:
-            return call_worker(_change, order, options, watch)
+            return call_worker(_change, (task, order), task.options, watch, task.framework)
         except (InvalidCase, WorkerLost) as error:
             raise UsageError(f"{order.case.op} can't be {'cast' if order.precision else 'fixed'}: {error}") from None
 
 
-def _audited(
-    work: ModelCases, options: Options, workers: int | None, issues: list[KnownIssue], watch: Watch
-) -> tuple[Scanner, list[Finding]]:
-    """The scanner that has audited an attempt into a temporary file, and the failures that it found."""
+@dataclass(frozen=True)
+class _Trial:
+    """The audit of one attempt, in a temporary file."""
+
+    entries: list[Entry]
+    cases: list[Case]
+    model: Outcome  # with the known issues applied
+
+    @property
+    def failing(self) -> list[Finding]:
+        return [finding for finding in self.model.findings if finding.fails]
+
+    def failures(self) -> Iterator[Failure]:
+        whole = self.entries[-1].outcome.evidence.get("aten_ops", [])
+        counts = Counter(step["op"] for step in whole)
+        cases = {node: case for case in self.cases for node in case.nodes}
+        alone = {
+            node: entry.outcome for entry in self.entries if entry.outcome.failed for node in entry.outcome.case.nodes
+        }
+        for finding in (finding for finding in self.failing if finding.node):
+            outcome = alone.get(finding.node or "")
+            steps = outcome.evidence.get("aten_ops", []) if outcome else []
+            steps = [*steps, *(step for step in whole if step["origin"] == finding.node)]
+            ops = list(
+                dict.fromkeys(
+                    step["op"]
+                    for step in steps
+                    if ("converter" in step and step["op"].startswith("aten.")) or step.get("is_users")
+                )
+            )
+            yield Failure(finding, cases[finding.node or ""] if outcome else None, ops, counts)
+
+
+def _audited(work: ModelCases, options: Options, workers: int | None, issues: list[KnownIssue], watch: Watch) -> _Trial:
     scanner, store = Scanner(work, options, workers, watch=watch), Store(None, create=True)
     scanner.begin(store, issues)
     scanner.run()
     if watch.cancelled.is_set():
         raise CancelledError
-    return scanner, [finding for outcome in read_table(store).outcomes for finding in outcome.findings if finding.fails]
+    return _Trial(scanner.entries, work.listed, read_table(store).outcomes[0])
 
 
 def _checked_precision(precision: object) -> str | None:
@@ -115,13 +170,16 @@ def _checked_output(output: PathLike, request: ModelRequest, overwrite: bool) ->
     """Raises FileTaken unless writing there loses nothing but an earlier fix of the same model."""
     path = user_path(output)
     originals = [
-        file for own in (request.file, request.against_file) if own for file in MODEL_FRONT_END.files_of(Path(own.path))
+        file
+        for own in (request.file, request.against_file)
+        if own
+        for file in model_front_end_of(request.case).files_of(Path(own.path))
     ]
     if any(is_same_file(path, file) for file in originals):
         raise FileTaken(f"{path} is the original or holds its weights, and that is never changed; choose another name")
     check_replaceable(path)
     if path.is_file() and not overwrite:
-        marks = (MODEL_FRONT_END.mark_of(path) or "").split()
+        marks = (model_front_end_of(request.case).mark_of(path) or "").split()
         if not set(marks).intersection(_marks_of(request)):
             raise NeedsOverwrite(
                 f"{path} exists already, and is no fix of {request.case.op}; choose another name, or ask to overwrite"
@@ -129,9 +187,9 @@ def _checked_output(output: PathLike, request: ModelRequest, overwrite: bool) ->
     return path
 
 
-def _change(services: WorkerServices, order: FixOrder) -> FixedCopy:
+def _change(services: WorkerServices, job: tuple[Task, FixOrder]) -> FixedCopy:
     services.enter(Stage.PREPARING)
-    return MODEL_FRONT_END.fix(order, services.tell)
+    return installed_front_end(job[0]).fix(job[1], services.host().tensorrt, services.tell)
 
 
 def _request_for(copy: FixedCopy, title: str, original: ModelRequest, order: FixOrder) -> ModelRequest:
@@ -139,12 +197,9 @@ def _request_for(copy: FixedCopy, title: str, original: ModelRequest, order: Fix
     case = original.case
     truth, file = (case.against, original.against_file) if case.against else (case.subject, original.file)
     proof = {"variations": list(_unseen_variations(order))} if order.precision else {}
-    case = replace(
-        case,
-        subject=Subject(Kind.MODEL, title, copy.model),
-        config=case.config | {"against": truth.name} | proof,
-        against=truth,
-    )
+    against = None if truth.model == copy.model else truth
+    config = case.config | {"against": against and against.name} | proof | copy.settings
+    case = replace(case, subject=Subject(Kind.MODEL, title, copy.model), config=config, against=against)
     return ModelRequest(case, None, file, original.scope.subjects[0], tuple(copy.changes))
 
 
@@ -153,8 +208,11 @@ def _unseen_variations(order: FixOrder) -> range:
     return range(order.variations.stop, order.variations.stop + _PROVING_VARIATIONS)
 
 
-def _next_order(order: FixOrder, copy: FixedCopy, failures: list[Finding]) -> FixOrder | None:
+def _next_order(order: FixOrder, copy: FixedCopy, trial: _Trial, is_by_trial: bool) -> FixOrder | None:
     """None where another attempt would change nothing that failed."""
+    failures = trial.failing
+    lessons = tuple(trial.failures()) if is_by_trial else ()
+    has_lost_its_engines = trial.model.figures.engines == 0 and bool(order.failures)
     blocked = {
         finding.node
         for finding in failures
@@ -163,10 +221,17 @@ def _next_order(order: FixOrder, copy: FixedCopy, failures: list[Finding]) -> Fi
     suspects = {finding.node for finding in failures if finding.kind not in (FindingKind.SHAPE, FindingKind.MALFORMED)}
     too_narrow = copy.narrowed.intersection(suspects) - (blocked - order.refused)
     drifts = bool(copy.narrowed) and any(finding.kind in PRECISION_FAULTS for finding in failures)
-    if blocked <= order.refused and not too_narrow and not drifts:
+    if blocked <= order.refused and not (too_narrow or drifts or lessons or has_lost_its_engines):
         return None
     target = order.target / _MARGIN if drifts else order.target
     seen = range(_unseen_variations(order).stop)
     return replace(
-        order, refused=order.refused | blocked, pinned=order.pinned | too_narrow, target=target, variations=seen
+        order,
+        refused=order.refused | blocked,
+        pinned=order.pinned | too_narrow,
+        target=target,
+        variations=seen,
+        drifts=order.drifts + 1 if any(finding.kind is FindingKind.DRIFT for finding in failures) else order.drifts,
+        failures=order.failures + lessons,
+        has_lost_its_engines=order.has_lost_its_engines or has_lost_its_engines,
     )

@@ -12,14 +12,15 @@ from trtlab.core.errors import UsageError, unknown
 from trtlab.core.files import user_path
 from trtlab.core.findings import Change
 from trtlab.core.options import DEFAULT_TIMEOUT, Options, check_number, take_options
-from trtlab.frontends.protocol import ModelSource
-from trtlab.frontends.registry import MODEL_FRONT_END, is_model
+from trtlab.core.values import Config
+from trtlab.frontends.protocol import ModelFrontEnd, ModelSource
+from trtlab.frontends.registry import front_end_of_model, is_model, model_front_end_of
 from trtlab.space.given import as_tensors, input_sets, ranges_of
 from trtlab.store import codec
 from trtlab.store.scan import ModelFile, Scope
 
 STEP_TIMEOUT = 600.0  # for one step on a whole model, such as building it
-_AUDIT_SETTINGS = ("precision", "arch", "builder", "distribution", "data_seed")
+_NOT_FOR_AUDITS = ("converter", "freeze")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,60 +58,70 @@ def model_file(source: ModelSource) -> ModelFile | None:
         return ModelFile(str(path), hashlib.file_digest(file, "sha256").hexdigest()[:32])
 
 
-def read_subject(source: ModelSource) -> Subject:
-    """Raises UsageError."""
+def _read(source: ModelSource, keywords: Mapping[str, Any], tensors: Any) -> tuple[ModelFrontEnd, Subject, Config, Any]:
+    """The model with its front end, and what is left of the keywords and tensors. Raises UsageError."""
     if not is_model(source) and not isinstance(source, str):
-        raise UsageError(f"a model is a path or a ModelProto, not {type(source).__name__}")
-    return MODEL_FRONT_END.read(source)
+        kinds = "a path, a ModelProto, a module or an ExportedProgram"
+        raise UsageError(f"a model is {kinds}, not {type(source).__name__}")
+    front_end, rest = front_end_of_model(source), dict(keywords)
+    against = rest.pop("against", None)
+    subject, own_tensors = front_end.read(source, rest, tensors)
+    if against is not None:
+        if not (is_model(against) or isinstance(against, str)) or front_end_of_model(against) is not front_end:
+            raise UsageError("against must be a model of the same kind")
+        shared = {name: value for name, value in keywords.items() if name not in ("against", "precision")}
+        rest["against"] = front_end.read(against, shared, own_tensors if tensors is None else tensors)[0]
+    return front_end, subject, rest, own_tensors
 
 
-def program_case(subject: Subject, keywords: Mapping[str, Any], tensors: Any) -> Case:
+def program_case(front_end: ModelFrontEnd, subject: Subject, keywords: Mapping[str, Any], tensors: Any) -> Case:
     """The case in which a model is one program at one size. Raises UsageError."""
-    case = Case(replace(subject, kind=Kind.PROGRAM), MODEL_FRONT_END.model_config(keywords), as_tensors(tensors))
-    MODEL_FRONT_END.check_case(case)
+    case = Case(replace(subject, kind=Kind.PROGRAM), front_end.model_config(keywords), as_tensors(tensors))
+    front_end.check_case(case)
     return case
 
 
-def whole_case(subject: Subject, keywords: Mapping[str, Any], tensors: Any) -> Case:
+def whole_case(front_end: ModelFrontEnd, subject: Subject, keywords: Mapping[str, Any], tensors: Any) -> Case:
     """The case in which a model is judged as it will be served. Raises UsageError."""
     settings, sets = dict(keywords), tuple(input_sets(tensors))
-    dims, against, max_error = (settings.pop(name, None) for name in ("dims", "against", "max_error"))
+    dims, truth, max_error = (settings.pop(name, None) for name in ("dims", "against", "max_error"))
     if max_error is not None:
         check_number("max_error", max_error)
-    truth = None if against is None else read_subject(against)
-    config = MODEL_FRONT_END.model_config(settings) | {"dims": ranges_of(dims) or None, "max_error": max_error}
+    config = front_end.model_config(settings) | {"dims": ranges_of(dims) or None, "max_error": max_error}
     config |= {"against": truth and truth.name, "input_sets": len(sets)}
     case = Case(subject, config, input_sets=sets, against=truth)
-    MODEL_FRONT_END.check_case(case)
+    front_end.check_case(case)
     return case
 
 
 def as_program(case: Case) -> Case:
     """A whole model's case as one program: at its first inputs, or else at the sizes that its engine is tuned for."""
+    front_end = model_front_end_of(case)
     sizes = None if case.input_sets else {symbol: span[1] for symbol, span in (case.config["dims"] or {}).items()}
-    settings = {name: case.config[name] for name in MODEL_FRONT_END.model_settings} | {"dims": sizes or None}
-    return program_case(case.subject, settings, next(iter(case.input_sets), None))
+    settings = {name: case.config[name] for name in front_end.model_settings} | {"dims": sizes or None}
+    return program_case(front_end, case.subject, settings, next(iter(case.input_sets), None))
 
 
 def checked_case(source: ModelSource, keywords: dict[str, Any], tensors: Any, compares_values: bool) -> Case:
     """The case that `check` judges. `compares_values`: the caller has said what to compare each value with, or how."""
-    subject = read_subject(source)
-    is_changed = keywords.get("freeze") or str(keywords.get("converter") or "onnx").lower() != "onnx"
-    if compares_values or is_changed or MODEL_FRONT_END.is_cut_out_node(subject.model or b""):
-        return program_case(subject, keywords, tensors)
-    return whole_case(subject, keywords, tensors)
+    front_end, subject, rest, tensors = _read(source, keywords, tensors)
+    usual = front_end.model_settings["converter"].default
+    is_changed = rest.get("freeze") or str(rest.get("converter") or usual).lower() != usual
+    is_one_program = compares_values or is_changed or front_end.is_cut_out_node(subject.model or b"")
+    return (program_case if is_one_program else whole_case)(front_end, subject, rest, tensors)
 
 
 def nodes_request(source: ModelSource, keywords: Mapping[str, Any], tensors: Any) -> ModelRequest:
-    return ModelRequest(program_case(read_subject(source), keywords, tensors), model_file(source))
+    return ModelRequest(program_case(*_read(source, keywords, tensors)), model_file(source))
 
 
 def audit_request(source: ModelSource, keywords: Mapping[str, Any], tensors: Any) -> ModelRequest:
     """`keywords` are `dims`, `against`, `max_error` and the settings. Raises UsageError."""
-    valid = [*_AUDIT_SETTINGS, "dims", "against", "max_error"]
-    for name in keywords.keys() - set(valid):
+    front_end, subject, rest, tensors = _read(source, keywords, tensors)
+    valid = [*(name for name in front_end.model_settings if name not in _NOT_FOR_AUDITS), "against", "max_error"]
+    for name in rest.keys() - set(valid):
         raise unknown("keyword", name, [*valid, "tensors", *vars(Options())])
-    case = whole_case(read_subject(source), keywords, tensors)
+    case = whole_case(front_end, subject, rest, tensors)
     return ModelRequest(case, model_file(source), model_file(keywords.get("against")))
 
 

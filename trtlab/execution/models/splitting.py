@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from trtlab.core.case import Case
 from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import UsageError
 from trtlab.core.model import ModelParts
@@ -14,36 +13,41 @@ from trtlab.execution.judging import judge_one
 from trtlab.execution.models.request import ModelRequest, for_a_model
 from trtlab.execution.scans.scanner import Scanner
 from trtlab.execution.scans.work import ModelCases
+from trtlab.execution.stages import installed_front_end
+from trtlab.execution.user_code import UserCode, owner_of
 from trtlab.execution.workers.machine import call_worker
 from trtlab.execution.workers.process import WorkerServices
 from trtlab.execution.workers.watching import Watch
-from trtlab.frontends.registry import MODEL_FRONT_END
 from trtlab.store.run_file import Store
 
 
 def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCases:
     """Raises UsageError or CancelledError."""
-    case = request.case
+    code = UserCode()
+    case, task = request.case, code.task(request.case, options)
+    scope = replace(request.scope, user_ops=code.op_origins([owner_of(case)]))
     try:
-        parts = call_worker(_split, case, options, watch)
+        parts = call_worker(_split, task, task.options, watch, task.framework)
     except (InvalidCase, WorkerLost) as error:
         raise UsageError(f"{case.op}: {error}") from None
     ops = sorted({node.op for node in parts.cases})
     if not case.is_model:
-        return ModelCases(replace(request.scope, axes={"op": ops}, notes=tuple(parts.notes)), parts.cases)
-    scope = replace(request.scope, axes={"op": list(dict.fromkeys([case.op, *ops]))})
+        return ModelCases(replace(scope, axes={"op": ops}, notes=tuple(parts.notes)), parts.cases, code=code)
+    scope = replace(scope, axes={"op": list(dict.fromkeys([case.op, *ops]))})
     return ModelCases(
         scope,
         parts.cases,
-        Task(case, options, MODEL_FRONT_END.name, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=True)),
+        replace(task, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=True)),
+        code=code,
     )
 
 
-def _split(services: WorkerServices, case: Case) -> ModelParts:
+def _split(services: WorkerServices, task: Task) -> ModelParts:
+    case = task.case
     services.enter(Stage.PREPARING)
     services.tell("reading the model")
     try:
-        model = MODEL_FRONT_END.open(case.subject.model or b"", services.tell)
+        model = installed_front_end(task).open(case.subject.model or b"", case.config, services.tell)
     except InvalidCase:
         if case.is_model:  # its own case will say why
             return ModelParts()

@@ -7,18 +7,19 @@ try, every tensor is set beside its truth as the layers are evaluated, and the v
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
-from trtlab.core.case import Case
+from trtlab.core.case import Case, Subject
 from trtlab.core.dtypes import Feed
 from trtlab.core.endings import BuildFailed, InvalidCase, Rejected
 from trtlab.core.errors import UsageError
 from trtlab.core.facts import Fact, Facts, fact, find, quoted
 from trtlab.core.findings import Finding, FindingKind, finding_of, verdict_of
 from trtlab.core.graph import Role
-from trtlab.core.model import Point
+from trtlab.core.model import Model, Point
+from trtlab.core.network import Network
 from trtlab.core.outcome import Accuracy, Attachments
 from trtlab.core.program import Program
 from trtlab.core.status import Stage
@@ -26,13 +27,12 @@ from trtlab.core.task import Groundwork, Task
 from trtlab.execution.models.blockers import BlockerSearch
 from trtlab.execution.models.examples import example_of
 from trtlab.execution.models.faults import FaultSearch
-from trtlab.execution.stages import Stages, evaluated, require_shapes
+from trtlab.execution.stages import Stages, evaluated, installed_front_end, require_shapes
 from trtlab.faults.table import fault_behind
-from trtlab.frontends.protocol import Tell
-from trtlab.frontends.registry import MODEL_FRONT_END
+from trtlab.frontends.protocol import ModelFrontEnd, Tell
 from trtlab.judge.drift import MAX_ERRORS
 from trtlab.judge.judging import NoValues
-from trtlab.judge.models import proof, summing_up
+from trtlab.judge.models import partitions, proof, summing_up
 from trtlab.judge.models.locating import how_far_off
 from trtlab.judge.models.nodes import findings_of_nodes, with_failures_to_run
 from trtlab.judge.models.tracing import Trace, Tracer
@@ -49,20 +49,21 @@ class ModelStages(Stages):
         super().__init__(task, host)
         assert task.groundwork
         self._tell, self._groundwork, self._parts = tell, task.groundwork, task.groundwork.parts
-        self._front_end = MODEL_FRONT_END
         self._found: list[Finding] = []
         self._traces: list[Trace] = []
         self._blockers: BlockerSearch | None = None
         self._has_verdict = False
         self._standards: dict[tuple[str, bool], Standard] = {}
         self._lacking: list[str] = []
+        self._network_without = lru_cache(maxsize=2)(self._convert_without)  # each point meets the same faults
 
     def prepare(self) -> None:
         """Opens the model, and leaves out of its program the nodes that are known to be broken."""
         self.host.enter(Stage.PREPARING)
         self._tell("reading the model")
         parts, loss = self._parts, self._groundwork.loss
-        self._model = model = self._front_end.open(self.task.case.subject.model or b"", self._tell)
+        self._front_end: ModelFrontEnd = installed_front_end(self.task)
+        self._model = model = self._open(self.task.case.subject)
         alone = findings_of_nodes(self._groundwork.nodes, model.graph, parts.survey)
         alone = with_failures_to_run(alone, model.size_findings(parts), bool(parts.usable))
         # The graph may make a node acceptable that is refused alone, so such a node is only a suspect.
@@ -78,11 +79,14 @@ class ModelStages(Stages):
             self._found += [*suspects, *([finding_of(loss)] if loss else [])]
             self._end()
 
+    def _open(self, subject: Subject) -> Model:
+        return self._front_end.open(subject.model or b"", self.task.case.config, self._tell)
+
     def expect(self) -> None:
         """The truth is computed tensor by tensor as the layers are, so here it is only set up."""
         against = self.task.case.against
         try:
-            other = self._front_end.open(against.model or b"", self._tell) if against else None
+            other = self._open(against) if against else None
         except InvalidCase as error:
             raise UsageError(f"{self.task.case.config['against']}: {error}") from None
         self._tracer = Tracer(self._model, other, self._standard_of, self._tell)
@@ -223,8 +227,12 @@ class ModelStages(Stages):
         graph, parts, traces = self._model.graph, self._parts, self._traces
         limits = {name: self._standard_of(name).limit for trace in traces for name in trace.outputs}
         rounding = proof.rounding_shares(traces, limits)
+        partition = self._conversion and self._conversion.partition
+        found = partitions.as_partitioned(found, partition) if partition else found
         found += self._blockers.findings
         found += list(self._of_traces(found))
+        if partition:
+            found = partitions.with_harmless_ranks(partitions.placed(found, self._blockers.suspects), traces, limits)
         found += self._lacking_outputs()
         found += self._model.form_findings(parts)
         found += summing_up.overflowing_inputs(graph, parts.points, self.task.case.input_sets)
@@ -233,7 +241,9 @@ class ModelStages(Stages):
         found += list(summing_up.uncompared_outputs(graph, traces, found))
         findings = self._model.with_remedies(summing_up.ordered(found, graph), self.host.environment.edition)
         findings = list(map(self._with_known_fault, findings))
-        figures = summing_up.figures_of(graph, parts, traces, limits)
+        figures = replace(
+            summing_up.figures_of(graph, parts, traces, limits), engines=partition.engines if partition else None
+        )
         notes = [fact("amplifies_rounding", output=name, share=share) for name, share in rounding.items()]
         self.outcome = replace(
             self.outcome,
@@ -247,11 +257,20 @@ class ModelStages(Stages):
     def _with_known_fault(self, finding: Finding) -> Finding:
         """The table of known faults may tell why a node fails, where nothing else has."""
         alone = next((outcome for outcome in self._groundwork.nodes if finding.node in outcome.case.nodes), None)
-        fault = alone and finding.is_fault and not finding.remedies and fault_behind([alone.case], alone.status)
+        is_told = finding.remedies and not self._front_end.is_framework
+        fault = (
+            alone
+            and finding.is_fault
+            and not is_told
+            and not self.task.user_op
+            and fault_behind([alone.case], alone.status)
+        )
         if not fault:
             return finding
         remedy = fact("workaround", text=fault.workaround) if fault.workaround else fact(f"for_{finding.kind}")
-        return replace(finding, remedies=(fact("because", fault=fault.reason), remedy))
+        return replace(
+            finding, remedies=(fact("tool_does", tool=fault.tool, fault=fault.reason), *(finding.remedies or [remedy]))
+        )
 
     def _notes_on_depth(self, has_errors: bool) -> Iterator[Fact]:
         if has_errors and any(self._model.graph.named[name].role is not Role.DRAWS for name in self._cuts):
@@ -311,12 +330,16 @@ class ModelStages(Stages):
                 return (fact("input_in_fp32", tensor=name, dtype=fed.dtype.name),)
         return ()
 
+    def _convert_without(self, nodes: frozenset[str]) -> Network | None:
+        """Raises Rejected."""
+        program = self._model.program(self._parts, nodes)
+        return self._converted(program).network if program else None
+
     def _trace_without(self, nodes: set[str], trace: Trace) -> bool:
         point, graph = self._parts.points[trace.place], self._model.graph
-        if (program := self._model.program(self._parts, self._cuts | nodes)) is None:
-            return True
         try:
-            network = self._converted(program).network
+            if (network := self._network_without(frozenset(self._cuts | nodes))) is None:
+                return True
         except Rejected:
             return False
         if (feed := self._tracer.feed(point, network)) is None:
@@ -350,10 +373,9 @@ class ModelStages(Stages):
         return [replace(finding, example=examples.get(finding.node)) for finding in findings]
 
     def _shows(self, finding: Finding, example: Case) -> bool:
-        parts = self._front_end.open(example.subject.model or b"", self._tell).split(example, self.host.tensorrt)
-        task = Task(
-            example, replace(self.task.options, depth="convert"), self.task.front_end, groundwork=Groundwork(parts)
-        )
+        parts = self._open(example.subject).split(example, self.host.tensorrt)
+        options = replace(self.task.options, depth="convert")
+        task = replace(self.task, case=example, options=options, groundwork=Groundwork(parts), keep_arrays=False)
         stages = ModelStages(task, self.host, self._tell)
         stages.run()
         return any(found.is_fault and found.kind is finding.kind for found in stages.outcome.findings)

@@ -8,7 +8,7 @@ from typing import Any
 from trtlab.core.case import Case
 from trtlab.core.facts import fact
 from trtlab.core.options import Options
-from trtlab.execution.user_code import UserCode
+from trtlab.execution.user_code import UserCode, owner_of
 from trtlab.store.scan import Scope
 from trtlab.store.table import Table
 
@@ -27,7 +27,7 @@ class Replay:
 
     @property
     def scope(self) -> Scope:
-        last, ops = self.table.scans[-1].scope, dict.fromkeys(case.op for case in self._cases if case.is_op)
+        last, ops = self.table.scans[-1].scope, dict.fromkeys(map(owner_of, self._cases))
         return replace(
             last,
             axes={name: values for name, values in self.table.axes.items() if not self.table.is_derived(name)},

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from trtlab.core.case import Kind
 from trtlab.core.environment import DEPTHS
 from trtlab.core.findings import finding_of
 from trtlab.core.options import Options
@@ -57,7 +58,7 @@ class Scanner:
     ) -> None:
         check_screen(screen, options)
         self._work, scope = work, work.scope
-        first_op = next(iter(scope.grids), scope.title)
+        first_op = next(iter(scope.grids or (scope.user_ops if scope.kind is Kind.NODE else ())), scope.title)
         framework = framework_of(scope.user_ops.get(first_op))
         self._whole = work.whole if isinstance(work, ModelCases) else None
         if workers is None and isinstance(work, ModelCases) and work.is_large:

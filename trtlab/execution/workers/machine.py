@@ -51,9 +51,11 @@ def pool_of(options: Options, framework: str = "") -> Pool:
     return pool_for(options.edition or default_edition(driver), driver, options.libraries, framework)
 
 
-def call_worker(function: Callable[[WorkerServices, Any], Any], argument: Any, options: Options, watch: Watch) -> Any:
+def call_worker(
+    function: Callable[[WorkerServices, Any], Any], argument: Any, options: Options, watch: Watch, framework: str = ""
+) -> Any:
     """Calls a function in a worker. Raises WorkerLost, Stopped, CancelledError, or what the function does."""
-    return pool_of(options).use(lambda worker: worker.call(function, argument, options.timeout, watch))
+    return pool_of(options, framework).use(lambda worker: worker.call(function, argument, options.timeout, watch))
 
 
 def settle(options: Options, found: Environment, demands: Mapping[str, Iterable[Any]]) -> Options:

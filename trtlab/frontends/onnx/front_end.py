@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 import onnxruntime
 
-from trtlab.core.case import Case
+from trtlab.core.case import Case, Subject
 from trtlab.core.dtypes import Dims
 from trtlab.core.literals import Call
 from trtlab.core.model import Model
@@ -29,6 +29,7 @@ from trtlab.frontends.onnx.parser import parse, parse_fixed
 from trtlab.frontends.onnx.standalone import model_source, standalone_test
 from trtlab.frontends.protocol import Converter, FixedCopy, FixOrder, FrontEnd, ModelFrontEnd, Standalone, Tell
 from trtlab.space.op import Op
+from trtlab.trt.edition import TensorRT
 
 
 class LowersToOnnx(FrontEnd):
@@ -59,7 +60,7 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
     """ONNX's operators by name, and whole models."""
 
     name = "onnx"
-    model_settings = MODEL_SETTINGS
+    model_settings, suffix = MODEL_SETTINGS, ".onnx"
 
     def op_names(self, with_grid: bool = False) -> list[str]:
         return sorted(name for name in versions() if name in operators.DECLARED or not with_grid)
@@ -79,18 +80,21 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
     def takes(self, source: object) -> bool:
         return isinstance(source, onnx.ModelProto)
 
+    def read(self, source: Any, keywords: dict[str, Any], tensors: Any) -> tuple[Subject, Any]:
+        return reading.read_model(source), tensors
+
     def source_of(self, model: bytes) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(model)
 
     def source_code(self, model: bytes) -> Call:
         return model_source(self.source_of(model))
 
-    def open(self, model: bytes, tell: Tell) -> Model:
+    def open(self, model: bytes, config: Config, tell: Tell) -> Model:
         from trtlab.frontends.onnx.models.opened import OnnxModel  # onnx_ir is slow to import, and ops don't need it
 
         return OnnxModel(model, tell)
 
-    def fix(self, order: FixOrder, tell: Tell) -> FixedCopy:
+    def fix(self, order: FixOrder, tensorrt: TensorRT, tell: Tell) -> FixedCopy:
         from trtlab.frontends.onnx.models import fixing
 
         return fixing.fix(order, tell)
@@ -99,7 +103,6 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
         return op_keywords(node, self.op_of(node))
 
     title_of = staticmethod(reading.title_of)
-    read = staticmethod(reading.read_model)
     files_of = staticmethod(reading.files_of)
     model_config = staticmethod(model_config)
     check_case = staticmethod(reading.check_case)

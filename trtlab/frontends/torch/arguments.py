@@ -30,7 +30,7 @@ def as_argument(name: str, value: Any) -> Any:
     """A config holds lists for tuples, and names for dtypes."""
     if isinstance(value, list):
         return tuple(as_argument(name, item) for item in value)
-    if isinstance(value, str) and (value.startswith("torch.") or name.endswith("dtype")):
+    if isinstance(value, str) and (value.startswith("torch.") or name.endswith(("dtype", "precision_type"))):
         dtype = getattr(torch, value.removeprefix("torch."), None)
         return dtype if isinstance(dtype, torch.dtype) else value
     return value

@@ -19,10 +19,11 @@ from trtlab.core.program import Program
 from trtlab.frontends.onnx.case_files import input_files
 from trtlab.frontends.onnx.commands import model_files
 from trtlab.frontends.onnx.standalone import standalone_test
-from trtlab.frontends.protocol import Converter, FrontEnd, Standalone, UsersPart
+from trtlab.frontends.protocol import Converter, Standalone, UsersPart
 from trtlab.frontends.torch import ops
 from trtlab.frontends.torch.functions import DECLARED
 from trtlab.frontends.torch.install import is_installed, require_torch, untested_warning, versions
+from trtlab.frontends.torch.models.front_end import TorchModels
 from trtlab.frontends.torch.origins import torch_origin
 from trtlab.frontends.torch.own_code import OwnCode, Registration, gather, registrations
 from trtlab.space.op import Op
@@ -48,7 +49,7 @@ def _op(name: str) -> Op | None:
     return ops.sampled_op(name, list(opinfo.samples(function))) if lookup.find_function(function) else None
 
 
-class TorchFrontEnd(FrontEnd):
+class TorchFrontEnd(TorchModels):
     name, is_framework = "torch", True
 
     def __init__(self) -> None:
@@ -125,7 +126,11 @@ class TorchFrontEnd(FrontEnd):
 
     def prepare(self, case: Case) -> Iterator[Program]:
         from trtlab.frontends.torch import arguments, program
+        from trtlab.frontends.torch.models.programs import one_program
 
+        if not case.is_op:
+            yield one_program(case)
+            return
         op = self.op_of(case)
         call = (
             arguments.own_call(op, case, self._function) if case.op.endswith("()") else arguments.named_call(op, case)
@@ -139,7 +144,8 @@ class TorchFrontEnd(FrontEnd):
     def _convert(self, name: str, tensorrt: TensorRT, program: Program) -> Conversion:
         from trtlab.frontends.torch import dynamo, onnx_route
 
-        kept = {key: code for key, code in _sources(program).items() if len(code) <= _MAX_KEPT_SOURCE}
+        kept = _sources(program) if _is_small(program) else {}
+        kept = {key: code for key, code in kept.items() if len(code) <= _MAX_KEPT_SOURCE}
         if self._registered:  # the script knows only the built-in converters
             kept.pop("repro", None)
         try:
@@ -148,7 +154,14 @@ class TorchFrontEnd(FrontEnd):
             ending.evidence = self._with_places(ending.evidence) | kept
             raise
         notes = _notes_on(self._registered, conversion.evidence.get("aten_ops", []))
-        return replace(conversion, evidence=self._with_places(conversion.evidence) | kept, notes=notes)
+        return replace(
+            conversion, evidence=self._with_places(conversion.evidence) | kept, notes=conversion.notes + notes
+        )
+
+    def where_it_starts(self, program: Program, conversion: Conversion) -> Facts:
+        from trtlab.frontends.torch import blaming
+
+        return blaming.where_it_starts(program, conversion)
 
     def holds_weights(self, evidence: Mapping[str, Any]) -> bool:
         # A graph that could not be printed may hold anything.
@@ -180,6 +193,12 @@ class TorchFrontEnd(FrontEnd):
         return Standalone("torch, torch-tensorrt and a GPU", outcome.attachments.files["repro.py"].decode())
 
 
+def _is_small(program: Program) -> bool:
+    """Whether it may be worth printing. That takes long for a large one."""
+    weights = program.source.record.weights.values() if program.source.record else ()
+    return not program.source.is_whole and sum(array.nbytes for array in weights) <= _MAX_KEPT_SOURCE
+
+
 def _sources(program: Program) -> dict[str, str]:
     from trtlab.frontends.torch import scripts
 
@@ -187,7 +206,7 @@ def _sources(program: Program) -> dict[str, str]:
     with suppress(scripts.Unprintable):
         if program.source.config["converter"] == "torch_tensorrt":
             sources["repro"] = scripts.plain_script(program)
-        if not program.source.call.spelling:
+        if not program.source.call.spelling and not program.source.given_record:
             sources["traced"] = scripts.traced_function(program)
     return sources
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from trtlab.core.errors import UnavailableError
 from trtlab.core.facts import Fact, fact
 
-TESTED_RELEASES = ("2.13",)
+TESTED_RELEASES = ("2.13", "2.14")
 HOW_TO_INSTALL = 'run make lab-torch in a trtlab checkout, or pip install ".[torch]" in an environment of its own'
 
 

@@ -26,22 +26,31 @@ def _argument(value: Any) -> Any:
     raise TypeError
 
 
+def _option(value: Any) -> Any:
+    """Ops and types go by name, and a set is a sorted list."""
+    if isinstance(value, list | set | frozenset):
+        items = list(map(_option, value))
+        return items if isinstance(value, list) else sorted(items)
+    return f"torch.ops.{value}" if type(value).__name__ == "OpOverload" else _argument(value)
+
+
 def _options(value: Any) -> Config:
     if not isinstance(value, dict):
         raise TypeError
-    return {str(name): _argument(item) for name, item in value.items()}
+    return {str(name): _option(item) for name, item in value.items()}
 
 
 _ARGUMENT = Param(ValueType("a number, a string, a dtype, or a list of those", _argument), optional=True)
+COMPILE_OPTIONS = Param(
+    ValueType('a dict such as {"use_fp32_acc": True}', _options),
+    role="setting",
+    doc="Keywords of torch_tensorrt.dynamo.compile.",
+)
 _SETTINGS = {
     "precision": replace(SETTINGS["precision"], choices=tuple(PRECISIONS)),
     "converter": replace(SETTINGS["converter"], default=CONVERTERS[0], choices=CONVERTERS),
     "opset": Param(SIZE, role="setting", doc="For the converter onnx; unset leaves it to the exporter."),
-    "compile_options": Param(
-        ValueType('a dict such as {"use_fp32_acc": True}', _options),
-        role="setting",
-        doc="Keywords of torch_tensorrt.dynamo.compile.",
-    ),
+    "compile_options": COMPILE_OPTIONS,
 }
 _OWN_SHAPES = {
     "input_shape": Param(SHAPE, role="size", doc=f"Of each tensor that is not given; unset is {USUAL_SHAPE}."),

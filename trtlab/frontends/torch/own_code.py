@@ -27,11 +27,11 @@ def is_built_in(function: Any) -> bool:
 
 def place_of(function: Any) -> str:
     code = getattr(inspect.unwrap(function), "__code__", None)
-    if code is None:
-        return ""
-    file = (
-        re.sub(r".*[/\\](?=torch_tensorrt[/\\])", "", code.co_filename) if is_built_in(function) else code.co_filename
-    )
+    return place_of_code(code) if code else ""
+
+
+def place_of_code(code: types.CodeType) -> str:
+    file = re.sub(r".*[/\\](?=torch_tensorrt[/\\])", "", code.co_filename)
     return f"{'a notebook cell' if 'ipykernel_' in file else file}:{code.co_firstlineno}"
 
 

@@ -2,23 +2,30 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 
-from trtlab.core.case import Case
-from trtlab.core.dtypes import PRECISIONS, Array, Dims, Feed, is_float
+from trtlab.core.case import Case, names_a_function
+from trtlab.core.dtypes import Array, Dims, Feed, is_float
 from trtlab.core.endings import InvalidCase, Rejected, require
 from trtlab.core.errors import UsageError, first_line
+from trtlab.core.facts import Fact, fact
 from trtlab.core.program import ErrorModel, Input, Output, Program
 from trtlab.core.values import Config
 from trtlab.frontends.torch.arguments import arguments_of
 from trtlab.frontends.torch.calls import TorchCall
 from trtlab.frontends.torch.error_models import error_model
+from trtlab.frontends.torch.models.record import Record
+from trtlab.frontends.torch.models.recording import record_of, with_whole_stacks
+from trtlab.frontends.torch.models.running import TAG
+from trtlab.frontends.torch.ops import USUAL_SHAPE
 from trtlab.frontends.torch.reference import EagerReference, refusal
-from trtlab.frontends.torch.tensors import numpy_dtype, outputs_of, to_tensor, torch_dtype
+from trtlab.frontends.torch.tensors import at_precision, numpy_dtype, outputs_of, to_tensor, torch_dtype
 from trtlab.space.data import Operand
 from trtlab.space.layout import Layout, draw, element_type, lay_out, values_of
 from trtlab.space.op import Op, Shapes
@@ -31,19 +38,19 @@ class CallModule(torch.nn.Module):
         super().__init__()
         self._call, self._names, self._constants = call, names, list(constants)
         self.function: Any = call.function
+        self.is_named = bool(call.spelling)  # one of PyTorch's own functions
+        self.written: list[str] = []  # the inputs and buffers whose new values it also returns
         if isinstance(call.function, torch.nn.Module):
-            self.function = copy.deepcopy(call.function).cpu()
-            if precision in ("fp16", "bf16"):
-                self.function.to(torch_dtype(PRECISIONS[precision]))
-            elif any(tensor.dtype is torch.float64 for tensor in self.function.parameters()):
-                self.function.float()  # as its inputs are
+            self.function = at_precision(copy.deepcopy(call.function), precision)
         for name, array in constants.items():
             self.register_buffer(name, to_tensor(array))
         self.eval()
 
     def forward(self, *inputs: Any) -> tuple[Any, ...]:
         tensors = dict(zip(self._names, inputs, strict=True)) | {name: getattr(self, name) for name in self._constants}
-        return outputs_of(self._call(tensors, self.function))
+        outputs = outputs_of(self._call(tensors, self.function))
+        state = tensors | dict(self.named_buffers()) if self.written else {}
+        return (*outputs, *(state[name].clone() for name in self.written))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +59,23 @@ class TorchSource:
     config: Config
     example: tuple[Any, ...]  # the inputs that it was traced with
     traced: Any  # the ExportedProgram, or the exception that torch.export raised
+    given_record: Record | None = None  # that it was exported from
+    is_whole: bool = False  # a model, and no single op or function
+
+    @cached_property
+    def record(self) -> Any:
+        """The program as a `Record`, whose steps the nodes' tags name. None if it can't be one."""
+        if self.given_record or isinstance(self.traced, Exception):
+            return self.given_record
+        with suppress(InvalidCase):
+            record = record_of(self.traced)
+            steps = [replace(step, module=(step.module or "").partition(".")[2] or None) for step in record.steps]
+            return replace(
+                record,
+                steps=steps,
+                written={name: own.removeprefix("function.") for name, own in record.written.items()},
+            )
+        return None
 
     @property
     def exported(self) -> Any:
@@ -116,15 +140,22 @@ def torch_program(op: Op, case: Case, call: TorchCall) -> Program:
     require(feed, "a function needs a tensor among its arguments")
     model = CallModule(call, list(feed), data.constants, precision)
     reference = EagerReference(model, feed)
+    model.written = sorted(reference.written)
     # Export takes a size of 0 or 1 for a constant, so it sees the largest shapes.
     example = tuple(map(to_tensor, data.feeds.get("max", feed).values()))
     source = TorchSource(call, config, example, _export(model, example, feed, data.profile))
     inputs = [Input(name, array.dtype, layout.dims(name)) for name, array in feed.items()]
     outputs = declared_outputs(source, precision == "tf32")
     attrs = {name: config[name] for name in config if name in arguments_of(op, config)}
-    return Program(
-        source, inputs, outputs, data.feeds, reference, data.profile, data.constants, attrs, notes=data.notes
-    )
+    notes = (*data.notes, *_assumed_shapes(case, call))
+    return Program(source, inputs, outputs, data.feeds, reference, data.profile, data.constants, attrs, notes=notes)
+
+
+def _assumed_shapes(case: Case, call: TorchCall) -> Iterator[Fact]:
+    if names_a_function(case.op) and case.config["input_shape"] is None:
+        told = {*case.tensors, *(case.config["other_shapes"] or ())}
+        if names := [name for name in call.operands if name not in told]:
+            yield fact("shape_assumed", names=names, shape=USUAL_SHAPE)
 
 
 def dynamic_ranges(feed: Feed, profile: dict[str, Any]) -> list[dict[int, tuple[int, int]]]:
@@ -139,12 +170,19 @@ def _export(model: CallModule, example: tuple[Any, ...], feed: Feed, profile: di
         for ranges in dynamic_ranges(feed, profile)
     )
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            return torch.export.export(model, example, dynamic_shapes=(dims,) if profile else None)
+        with (
+            torch.no_grad(),
+            warnings.catch_warnings(action="ignore"),
+            nullcontext() if model.is_named else with_whole_stacks(),
+        ):
+            traced = torch.export.export(model, example, dynamic_shapes=(dims,) if profile else None)
     except MemoryError:
         raise
     except Exception as error:
         return error
+    for node in traced.graph.nodes:
+        node.meta["custom"] = {TAG: node.name}
+    return traced
 
 
 def declared_outputs(source: TorchSource, allows_tf32: bool) -> list[Output]:

@@ -2,13 +2,14 @@
 
 import traceback
 import warnings
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -33,14 +34,42 @@ class _Widening(TorchDispatchMode):
         super().__init__()
         self._narrow, self._wide = narrow, wide
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def widened(tensor: Any) -> Any:
-            return tensor.to(self._wide) if tensor.dtype in self._narrow else tensor
+    def widened(self, arguments: Any) -> Any:
+        return _pytree.tree_map_only(
+            torch.Tensor, lambda own: own.to(self._wide) if own.dtype in self._narrow else own, arguments
+        )
 
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A copy would break the link between a view, or a tensor that is written to, and its source.
         if not any(result.alias_info for result in op._schema.returns):
-            args, kwargs = _pytree.tree_map_only(torch.Tensor, widened, (args, kwargs))
+            args, kwargs = self.widened((args, kwargs))
+        elif op._schema.is_mutable and torch.is_tensor(args[0]) and args[0].is_floating_point():
+            target = args[0]
+            args = _pytree.tree_map_only(
+                torch.Tensor, lambda own: own.to(target.dtype) if own.is_floating_point() else own, args
+            )
         return op(*args, **kwargs or {})
+
+
+class _MixedTypes(TorchFunctionMode):
+    """Some functions refuse a narrow tensor beside a widened one before they get as far as `_Widening`."""
+
+    def __init__(self, widening: _Widening) -> None:
+        super().__init__()
+        self._widening = widening
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return function(*args, **kwargs or {})
+        except RuntimeError:
+            args, kwargs = self._widening.widened((args, kwargs or {}))
+            return function(*args, **kwargs)
+
+
+@contextmanager
+def _widening(narrow: tuple[Any, ...], wide: Any) -> Iterator[None]:
+    with _Widening(narrow, wide) as mode, _MixedTypes(mode):
+        yield
 
 
 class _TieWatch(TorchDispatchMode):
@@ -74,10 +103,12 @@ def _reconciled(wide: Array, narrow: Array) -> Array:
 class EagerReference(Reference):
     """A 16-bit case runs twice: in fp32, to be free of the CPU's own rounding, and in its own types."""
 
+    is_sound_in_float64 = True
+
     def __init__(self, module: Any, main: Feed) -> None:
         """Raises InvalidCase."""
         self._module, self._main = module, main
-        self._unseen: set[str] = set()  # the inputs and buffers that it writes to, and does not return
+        self.written: set[str] = set()  # the inputs and buffers that it writes to, and does not return
         outputs = self._in_own_types(main)
         self._has_halves = any(array.dtype.itemsize == 2 for array in (*main.values(), *(outputs or ())))
         self._has_halves |= any(tensor.dtype in HALVES for tensor in module.state_dict().values())
@@ -92,7 +123,7 @@ class EagerReference(Reference):
             arrays = list(map(to_array, outputs))
             returned = {array.tobytes() for array in arrays}
             written = {name: to_array(tensor).tobytes() for name, tensor in watched.items() if tensor._version}
-            self._unseen |= {
+            self.written |= {
                 name for name, data in written.items() if data not in {*returned, to_array(before[name]).tobytes()}
             }
         except (MemoryError, InvalidCase):
@@ -117,7 +148,7 @@ class EagerReference(Reference):
     def run(self, feed: Feed) -> list[Array]:
         if not self._has_halves:
             return self._call(feed)
-        wide = list(map(widen, self._call(feed, widen, _Widening(HALVES, torch.float32))))
+        wide = list(map(widen, self._call(feed, widen, _widening(HALVES, torch.float32))))
         with np.errstate(over="ignore"):
             narrow = self._in_own_types({name: array.astype(self._main[name].dtype) for name, array in feed.items()})
         return list(map(_reconciled, wide, narrow)) if narrow else wide
@@ -127,7 +158,7 @@ class EagerReference(Reference):
             return array.astype(np.float64) if is_float(array.dtype) else array
 
         with suppress(InvalidCase):
-            return self._call(feed, doubled, _Widening((*HALVES, torch.float32), torch.float64))
+            return self._call(feed, doubled, _widening((*HALVES, torch.float32), torch.float64))
         return None
 
     def doubt(self, feed: Feed) -> str | None:
@@ -138,9 +169,6 @@ class EagerReference(Reference):
 
     @cached_property
     def obstacle(self) -> str | None:
-        if self._unseen:
-            name = min(self._unseen).removeprefix("function.")
-            return f"the function writes to {name}, and only what it returns can be compared; return that too"
         first, second = self.run(self._main), self.run(self._main)
         is_steady = all(one.tobytes() == other.tobytes() for one, other in zip(first, second, strict=True))
         return None if is_steady else "eager PyTorch gives other values each time"

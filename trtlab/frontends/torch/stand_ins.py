@@ -1,6 +1,6 @@
 """What Torch-TensorRT asks of a GPU before it builds anything, answered on a machine that has none.
 
-Each stand-in lasts for one import or one compile, and none touches a converter. Where CUDA works, there are none.
+Each stand-in lasts for one import or one compile, and none touches a converter. Where CUDA works, only one is left.
 """
 
 import importlib
@@ -45,12 +45,18 @@ def _for_importing() -> Iterator[None]:
 
 @contextmanager
 def for_compiling() -> Iterator[None]:
-    if torch.cuda.is_available():
-        yield
-        return
-    with _a_device() as patches:
-        patches.enter_context(mock.patch("torch.cuda.mem_get_info", lambda *device: (1, 1)))  # feeds a warning
-        patches.enter_context(mock.patch("torch_tensorrt.Device.to", lambda device, kind: torch.device("cpu")))
+    """Programs are traced on the CPU, so the tensors that lowering makes must lie there too, even beside a GPU."""
+    device = sys.modules["torch_tensorrt"].Device
+    real = device.to
+
+    def on_the_cpu(own: Any, kind: Any) -> Any:
+        return torch.device("cpu") if kind is torch.device else real(own, kind)
+
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(device, "to", on_the_cpu))
+        if not torch.cuda.is_available():
+            patches.enter_context(_a_device())
+            patches.enter_context(mock.patch("torch.cuda.mem_get_info", lambda *device: (1, 1)))  # feeds a warning
         yield
 
 

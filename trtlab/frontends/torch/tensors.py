@@ -1,12 +1,13 @@
 """Between NumPy's arrays and PyTorch's tensors."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree
 
-from trtlab.core.dtypes import BFLOAT16, Array, DType
+from trtlab.core.dtypes import BFLOAT16, PRECISIONS, Array, DType
 from trtlab.core.endings import require
 
 HALVES = (torch.float16, torch.bfloat16)
@@ -42,3 +43,28 @@ def outputs_of(returned: Any) -> tuple[Any, ...]:
     tensors = tuple(leaf for leaf in _pytree.tree_leaves(returned) if isinstance(leaf, torch.Tensor))
     require(tensors, f"the function must return a tensor, or several, and not {type(returned).__name__}")
     return tensors
+
+
+def shared_array(tensor: Any) -> Array:
+    """Without a copy, where the tensor lies on the CPU."""
+    if tensor.dtype is torch.bfloat16:
+        return tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
+    return tensor.numpy(force=True).view(numpy_dtype(tensor.dtype))
+
+
+def shared_tensor(array: Array) -> Any:
+    """Without a copy, so nothing may write to it."""
+    with warnings.catch_warnings(action="ignore"):  # that the array is read-only
+        return (
+            torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+            if array.dtype == BFLOAT16
+            else torch.from_numpy(array)
+        )
+
+
+def at_precision(module: Any, precision: str) -> Any:
+    """Moves a module to the CPU and casts it, in place. One whose weights mix types on purpose keeps them."""
+    dtypes = {tensor.dtype for tensor in module.parameters() if tensor.is_floating_point()}
+    if precision in ("fp16", "bf16") and len(dtypes) <= 1:
+        return module.to("cpu", torch_dtype(PRECISIONS[precision]))
+    return module.to("cpu", torch.float32) if torch.float64 in dtypes else module.cpu()  # as its inputs are

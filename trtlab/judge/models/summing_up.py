@@ -30,6 +30,7 @@ _REMEDIES = {
     "lost_in_rounding": "give_real_inputs",
     "output_lacking": "export_all_outputs",
     "more_behind": "mend_faults",
+    "nothing_converted": "lower_min_block_size",
     "would_overflow": "cast_with_care",
 }
 _WITHOUT_A_NODE = {FindingKind.DRIFT: "compare_weights", FindingKind.BUILD_FAILED: "try_another_tensorrt"}
@@ -61,7 +62,11 @@ def ordered(findings: list[Finding], graph: NodeGraph) -> list[Finding]:
     for finding in sorted(findings, key=gravity):
         node = graph.named.get(finding.node or "")
         at_any_point = (finding.kind, *(told for told in finding.facts if told.code != "at_point"))
-        placed = replace(finding, node=node.name, op=node.op) if node else replace(finding, node=None, op=None)
+        placed = (
+            replace(finding, node=node.name, op=node.op, module=node.module, source=node.source)
+            if node
+            else replace(finding, node=None, op=None)
+        )
         gravest.setdefault(placed.node or at_any_point, _with_general_remedy(placed))
     return sorted(
         gravest.values(),

@@ -127,7 +127,7 @@ class LabState(Part):
 
     def open(self, path: str | None = None) -> None:
         path = path or self.text("path", "a run's file")
-        if path.lower().endswith(".onnx"):
+        if path.lower().endswith((".onnx", ".pt2")):
             self.model.set("path", path)
             self.fields["tab"] = "model"
             return

@@ -77,7 +77,7 @@ class ModelNodes(Source):
 
     @property
     def nearby(self) -> list[Path]:
-        return files_below(".onnx")
+        return [*files_below(".onnx"), *files_below(".pt2")]
 
     def model(self) -> Any:
         if self.given is not None and not self.fields["path"].strip():
@@ -116,7 +116,13 @@ class ModelNodes(Source):
     def usual_output(self) -> str:
         model = self.model()
         path = model if isinstance(model, Path) else Path(re.sub(r"\W", "_", title_of_model(model)))
-        return short(free(path.with_name(f"{path.stem}.{self.fields['precision'] or 'fixed'}.onnx")))
+        return short(
+            free(
+                path.with_name(
+                    f"{path.stem}.{self.fields['precision'] or 'fixed'}{'.pt2' if path.suffix == '.pt2' else '.onnx'}"
+                )
+            )
+        )
 
 
 class AtlasSource(Source):

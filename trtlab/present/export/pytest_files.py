@@ -58,7 +58,7 @@ def module_names(groups: Sequence[Sequence[Repro]], suffix: str = "", taken: Col
         words = ["onnx" if op[:1].isupper() and usual == "onnx" else "", op, "" if converter == usual else converter]
         if first.case.is_model:
             words = [
-                op.removesuffix(".onnx"),
+                re.sub(r"\.(onnx|pt2)$", "", op),
                 *(finding.node or "" for finding in first.outcome.findings[:1] if finding.example),
             ]
         stem = f"test_{identifier(' '.join(words))}_{first.outcome.status}{suffix}"

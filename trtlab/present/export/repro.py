@@ -16,8 +16,8 @@ from trtlab.core.options import Options
 from trtlab.core.origin import OpOrigin, Origin
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import Config
-from trtlab.execution.user_code import UserCode
-from trtlab.frontends.registry import MODEL_FRONT_END, find_op
+from trtlab.execution.user_code import UserCode, owner_of
+from trtlab.frontends.registry import find_op, model_front_end_of
 from trtlab.space.settings import SETTINGS
 from trtlab.store.table import Table
 
@@ -104,7 +104,7 @@ class Repro:
     def _must_spell(self, name: str, value: Any) -> bool:
         """What is unset, or a setting at its usual value, is left out unless this op's default is another."""
         if not self.case.is_op:
-            setting = MODEL_FRONT_END.model_settings.get(name)
+            setting = model_front_end_of(self.case).model_settings.get(name)
             return (
                 (name in _ALWAYS_SPELT or value != setting.default)
                 if setting
@@ -125,7 +125,7 @@ class Repro:
 def repro_with(code: UserCode, outcome: Outcome, options: Options) -> Repro:
     """The repro for a case that has just been judged."""
     case = outcome.case
-    user_op = code.origin_of_op(case.op) if case.is_op else None
+    user_op = code.origin_of_op(owner_of(case))
     return Repro(
         outcome,
         case,
@@ -152,7 +152,7 @@ def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list
             (scope.converters[name] for scope in scopes if name in scope.converters), None
         )
         user_op = local.user_op or next(
-            (scope.user_ops[case.op] for scope in scopes if case.op in scope.user_ops), None
+            (scope.user_ops[owner_of(case)] for scope in scopes if owner_of(case) in scope.user_ops), None
         )
         is_from_file = converter is not local.converter or user_op is not local.user_op
         traced = table.store.evidence(outcome.id).get("traced", "") if names_a_function(case.op) else ""
@@ -166,7 +166,17 @@ def example_repro(table: Table, model: Outcome, finding: Finding) -> Repro:
     outcome = Outcome(
         case, model.depth, model.environment, verdict_of([finding]), findings=(finding,), known=finding.known
     )
-    return Repro(replace(outcome, id=model.id, scan=model.scan, identity=model.identity), case, table.options_of(model))
+    outcome, user_op = (
+        replace(outcome, id=model.id, scan=model.scan, identity=model.identity),
+        table.scan_of(model).scope.user_ops.get(owner_of(case)),
+    )
+    return Repro(
+        outcome,
+        case,
+        table.options_of(model),
+        user_op=user_op,
+        is_from_file=bool(user_op and user_op.has_registrations),
+    )
 
 
 def repros_of_findings(table: Table, whole: Repro) -> list[Repro]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from trtlab.core.errors import UsageError
 from trtlab.core.literals import Call, Code, array_source, source
 from trtlab.core.values import upper_first
-from trtlab.frontends.registry import MODEL_FRONT_END
+from trtlab.frontends.registry import model_front_end_of
 from trtlab.present.export.preamble import ScriptPreamble
 from trtlab.present.export.repro import Repro
 from trtlab.present.export.subjects import registrations_of, subject_of
@@ -35,12 +35,12 @@ def snippet_of(repro: Repro) -> Snippet:
 def _script(repro: Repro) -> str:
     case, preamble = repro.case, ScriptPreamble()
     subject, keywords = subject_of(repro, preamble)
-    keywords |= repro.data_keywords(array_source, MODEL_FRONT_END.source_code)
+    keywords |= repro.data_keywords(array_source, model_front_end_of(case).source_code)
     registrations = registrations_of(repro)
     lines = ["trtlab.import_torch_tensorrt()\n", registrations] if registrations else []
     if case.subject.model is not None:
         subject = Code(preamble.free_name("model"))
-        lines.append(source(MODEL_FRONT_END.source_code(case.subject.model), f"{subject.text} = "))
+        lines.append(source(model_front_end_of(case).source_code(case.subject.model), f"{subject.text} = "))
     result = preamble.free_name("result")
     lines += [source(Call("trtlab.check", (subject,), keywords), f"{result} = "), f"print({result})"]
     body = "\n".join(lines)

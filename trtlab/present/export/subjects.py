@@ -38,7 +38,7 @@ def subject_of(repro: Repro, preamble: Preamble, number: int = 0) -> tuple[Any, 
     if origin and not is_traced(repro):
         return preamble.define(origin.functions["function"]), keywords
     if not repro.traced:
-        raise UsageError(f"{repro.case.op} is no plain function, and its trace is not at hand; move it into a def")
+        raise UsageError(f"{repro.case.op} is too large to print. Export it as a test.")
     name = f"traced_{number}" if number else "traced"
     preamble.define(Origin(name, statements=(repro.traced.replace("traced", name, 1),)))
     params = get_op(repro.case.op).params  # the trace holds the others

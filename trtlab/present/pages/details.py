@@ -17,7 +17,7 @@ from trtlab.core.findings import Finding
 from trtlab.core.literals import Call, source
 from trtlab.core.outcome import Outcome
 from trtlab.execution.user_code import UserCode
-from trtlab.frontends.registry import MODEL_FRONT_END
+from trtlab.frontends.registry import model_front_end_of
 from trtlab.present.export.drawn import on_drawn_data, without_remarks, without_users_code
 from trtlab.present.export.pytest_files import Style, render_tests
 from trtlab.present.export.repro import Data, Repro, example_repro, repros_of
@@ -58,7 +58,9 @@ class Details:
         elif not self._with_data:
             evidence = public_evidence(evidence, case in self._private)
         if case in self._private and not outcome.case.is_op:
-            outcome = replace(outcome, case=replace(outcome.case, config=MODEL_FRONT_END.public_config(outcome.case)))
+            outcome = replace(
+                outcome, case=replace(outcome.case, config=model_front_end_of(outcome.case).public_config(outcome.case))
+            )
         tolerance, cause = table.options_of(outcome).tolerance, causes_of(table).by_case.get(case)
         page = html.case_html(
             outcome, tolerance, evidence, self.snippets[case], cause, html.MAX_CHANNELS if is_prominent else 1

@@ -151,6 +151,8 @@ class _Evaluator:
             raise
 
     def _apply(self, layer: Layer, inputs: list[Array | None]) -> tuple[list[Array], Undefined | None]:
+        if layer.compute:
+            return layer.compute(*inputs), None
         if layer.type == "CONDITIONAL_INPUT":
             return [np.asarray(inputs[0])], None
         semantics = MOVING.get(layer.type) or COMPUTING.get(layer.type)

@@ -70,6 +70,8 @@ def _places(layer: Layer, inputs: list[Array | None], gaps: list[Gap | None]) ->
     kind, params = layer.type, layer.params
     if kind == "SHAPE":
         return False
+    if kind == "HANDOVER" and masks[0].size > 1:
+        return masks[0]
     if kind in _POINTWISE:
         return masks[0] | masks[-1]
     if kind == "SELECT":

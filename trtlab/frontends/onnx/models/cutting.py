@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtlab.core.dtypes import Array, Feed
+from trtlab.core.dtypes import Array
 from trtlab.core.graph import Node, NodeGraph
 from trtlab.core.model import CORNERS, ModelParts, Seen, Survey, corner_places
-from trtlab.core.program import Input, ModelRules, NoReference, Program, Reference
+from trtlab.core.program import Input, ModelRules, Program, Unjudged
 from trtlab.frontends.onnx.graph import IR_VERSION, dims_of, runtime_inputs
 from trtlab.frontends.onnx.model import drop_repeated_outputs, forget_shapes
 from trtlab.frontends.onnx.tidying import copy_of
@@ -90,7 +90,7 @@ def served_program(model: onnx.ModelProto, parts: ModelParts) -> Program:
         Input(value.name, best[value.name].dtype, dims_of(value) or ()) for value in runtime_inputs(model.graph)
     ]
     feeds = {"opt": best, "min": low, "max": high}
-    return Program(model, declared, [], feeds, _Unjudged(), profile, model_rules=ModelRules())
+    return Program(model, declared, [], feeds, Unjudged(), profile, model_rules=ModelRules())
 
 
 def _grows(seen: Seen, places: list[int]) -> bool:
@@ -102,8 +102,3 @@ def _like(seen: Seen, place: int) -> Array:
     """The builder needs values only where they may be a shape."""
     place = place if place in seen.shapes else min(seen.shapes)
     return seen.values.get(place, np.broadcast_to(np.zeros((), seen.dtype), seen.shapes[place]))
-
-
-class _Unjudged(Reference):
-    def run(self, feed: Feed) -> list[Array]:
-        raise NoReference("a whole model is judged as it is traced")

@@ -1,5 +1,8 @@
 """What a sorted graph's structure tells of its tensors, without running it."""
 
+import re
+from pathlib import PureWindowsPath
+
 import onnx
 
 from trtlab.core.graph import Node, NodeGraph, Role
@@ -44,7 +47,18 @@ def _node_of(node: onnx.NodeProto) -> Node:
         tuple(sources_of(node)),
         frozenset(name for slot, name in enumerate(node.input) if name and slot in slots),
         tuple(_node_of(inner) for body in bodies(node) for inner in body.node),
+        *_place_of(node),
     )
+
+
+def _place_of(node: onnx.NodeProto) -> tuple[str | None, str | None]:
+    """The module and the line, as far as PyTorch's exporters tell them in a node's metadata or its name."""
+    metadata = {entry.key: entry.value for entry in node.metadata_props}
+    scopes = re.findall(r"'([^']*)'", metadata.get("pkg.torch.onnx.name_scopes", ""))[:-1]
+    folders = node.name.split("/")[1:-1] if node.name.startswith("/") else []
+    frames = re.findall(r'File "(.*?)", line (\d+)', metadata.get("pkg.torch.onnx.stack_trace", ""))
+    lines = [f"{PureWindowsPath(file).name}:{line}" for file, line in frames if not re.search(r"[/\\]torch[/\\]", file)]
+    return (scopes[-1] if scopes else ".".join(folders)) or None, lines[-1] if lines else None
 
 
 def node_graph(graph: onnx.GraphProto) -> NodeGraph:

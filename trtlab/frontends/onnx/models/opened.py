@@ -4,12 +4,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-import numpy as np
 import onnx
 from onnx import helper
 
 from trtlab.core.case import Case
-from trtlab.core.dtypes import DType, Feed
+from trtlab.core.dtypes import DType, Feed, with_fewer_bits
 from trtlab.core.facts import Fact
 from trtlab.core.findings import Finding
 from trtlab.core.graph import Node
@@ -73,7 +72,8 @@ class OnnxModel:
 
     def truth(self, point: Point, lost_bits: int = 0) -> Stepper:
         def roughened(name: str, value: Value) -> Value:
-            return _with_fewer_bits(value, lost_bits) if lost_bits and name in self.graph.data else value
+            is_rounded = lost_bits and name in self.graph.data
+            return with_fewer_bits(value, lost_bits) if is_rounded and not isinstance(value, list) else value
 
         feed = {name: roughened(name, array) for name, array in wide_feed(self._model, point).items()}
         return Stepper(self._model.graph, self._widened_runner, feed, point.sizes, roughened)
@@ -122,12 +122,3 @@ class OnnxModel:
 
 def _fails_at_assumed_sizes(parts: ModelParts) -> bool:
     return any(point.is_assumed and parts.survey.objections(place) for place, point in enumerate(parts.points))
-
-
-def _with_fewer_bits(value: Value, lost_bits: int) -> Value:
-    """Unlike random noise, rounding keeps equal values equal and small integers exact, so comparisons hold."""
-    if isinstance(value, list) or value.dtype != np.float32:
-        return value
-    bits = np.array(value).view(np.uint32)
-    rounded = np.asarray((bits + np.uint32(1 << lost_bits - 1)) >> lost_bits << lost_bits).view(np.float32)
-    return np.where(np.isfinite(value) & np.isfinite(rounded), rounded, value)

@@ -1,20 +1,17 @@
 """A model or node for others to see: with drawn values in place of the user's, and without the exporter's remarks."""
 
-import math
-import zlib
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 import onnx
 from google.protobuf.message import Message
 from onnx import numpy_helper
 
 from trtlab.core.case import Case
-from trtlab.core.dtypes import Array, is_float
 from trtlab.core.values import Config
 from trtlab.frontends.onnx.graph import all_graphs, all_nodes
 from trtlab.frontends.onnx.lifted import context_of, set_context
+from trtlab.space.data import drawn_like
 
 _MAX_SETTING_SIZE = 16
 # The inputs at which a few floats say what an operator is to do, and are nothing that was learnt.
@@ -95,7 +92,8 @@ def with_drawn_data(case: Case, scale: float) -> Case | None:
             if not all(_redraw_attribute(node, attribute, readers) for attribute in node.attribute):
                 return None
     tensors, *sets = (
-        {name: _like(name, array, scale) for name, array in feed.items()} for feed in (case.tensors, *case.input_sets)
+        {name: drawn_like(name, array, scale) for name, array in feed.items()}
+        for feed in (case.tensors, *case.input_sets)
     )
     subject = replace(case.subject, model=model.SerializeToString())
     return replace(case, subject=subject, config=public_config(case), tensors=tensors, input_sets=tuple(sets))
@@ -115,7 +113,7 @@ def _redraw_attribute(
         attribute.CopyFrom(onnx.helper.make_attribute("value", numpy_helper.from_array(values)))
         _redraw(attribute.t, name, readers)
     elif attribute.floats and not onnx.defs.has(node.op_type):
-        attribute.floats[:] = _like(name + attribute.name, np.array(attribute.floats)).tolist()
+        attribute.floats[:] = drawn_like(name + attribute.name, np.array(attribute.floats)).tolist()
     return not (attribute.tensors or attribute.sparse_tensors or attribute.HasField("sparse_tensor"))
 
 
@@ -123,31 +121,4 @@ def _redraw(tensor: onnx.TensorProto, name: str, readers: dict[str, list[tuple[s
     values = numpy_helper.to_array(tensor)
     uses = (_is_a_setting(op, slot, values.dtype.name) for op, slot in readers.get(name) or [("", 0)])
     if values.size > _MAX_SETTING_SIZE or not all(uses):
-        tensor.CopyFrom(numpy_helper.from_array(_like(name, values), tensor.name))
-
-
-def _like(name: str, values: Array, scale: float = 1) -> Array:
-    """Drawn values that share nothing with these but their signs and, to a power of two, how far they reach."""
-    rng, dtype = np.random.default_rng(zlib.crc32(name.encode())), values.dtype
-    if dtype.kind in "OUSc":
-        return np.full(values.shape, "" if dtype.kind != "c" else 0, dtype)
-    if dtype.kind == "b":
-        return np.asarray(rng.random(values.shape) < 0.5)
-    wide = values.astype(np.float64)
-    finite = wide[np.isfinite(wide)]
-    low, high = -_power_of_two_within(-finite.min(initial=0)), _power_of_two_within(finite.max(initial=0))
-    if not is_float(dtype):  # indices then stay within their table
-        return np.asarray(np.rint(rng.uniform(low, high, values.shape) * (1 - 2**-52))).astype(dtype)
-    is_one_sided = finite.size and (finite.min() > 0 or finite.max() < 0)
-    # Twice that covers the original's range, and a scale or divisor must stay away from zero.
-    drawn = (
-        rng.uniform(0.5, 2, values.shape) * (low + high)
-        if is_one_sided
-        else rng.uniform(2 * low, 2 * high, values.shape)
-    )
-    most = float(ml_dtypes.finfo(dtype).max)
-    return np.asarray(np.clip(scale * drawn, -most, most)).astype(dtype)
-
-
-def _power_of_two_within(size: float) -> float:
-    return 2.0 ** math.floor(math.log2(size)) if size > 0 else 0.0
+        tensor.CopyFrom(numpy_helper.from_array(drawn_like(name, values), tensor.name))

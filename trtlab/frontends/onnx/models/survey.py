@@ -3,13 +3,12 @@
 import numpy as np
 import onnx
 
-from trtlab.core.dtypes import is_float, peak_of
-from trtlab.core.model import Point, Seen, Survey
-from trtlab.frontends.onnx.models.node_runner import NodeRunner, Value
+from trtlab.core.dtypes import is_float
+from trtlab.core.model import Point, Survey
+from trtlab.frontends.onnx.models.node_runner import NodeRunner
 from trtlab.frontends.onnx.models.stepping import Step, Stepper
 from trtlab.frontends.protocol import Tell
 
-_MAX_KEPT = 64  # values of a tensor that may be a shape
 # From minus infinity these give what they would from a huge negative number.
 _ABSORB_A_MASK = frozenset(
     {"ArgMax", "Attention", "Clip", "Equal", "Exp", "Greater", "Less", "Max", "MaxPool", "ReduceMax", "Relu", "Shape"}
@@ -23,31 +22,17 @@ def survey(tell: Tell, model: onnx.ModelProto, points: list[Point], runner: Node
         stepper = Stepper(model.graph, runner, point.feed, point.sizes)
         infinite: dict[str, set[str]] = {}  # for each tensor, the nodes whose overflow it holds
         for name, array in point.feed.items():
-            _note(found, place, name, array)
+            found.note(place, name, array)
         for number, step in enumerate(stepper.steps(), 1):
             tell(f"running the model at {point}: node {number:,} of {count:,}")
             for name, value in step.computed.values.items():
-                _note(found, place, name, value)
+                if not isinstance(value, list):
+                    found.note(place, name, value)
             _follow_overflow(found, place, step, infinite)
         for output in model.graph.output:
             found.harmful |= infinite.get(output.name, set())
         found.failures.append(stepper.failures)
     return found
-
-
-def _note(found: Survey, place: int, name: str, value: Value) -> None:
-    if isinstance(value, list):
-        return
-    seen = found.tensors.setdefault(name, Seen(value.dtype))
-    seen.shapes[place] = value.shape
-    if value.size <= _MAX_KEPT:
-        seen.values[place] = value
-    if not is_float(value.dtype) or value.dtype.itemsize == 1:
-        return
-    if not np.isfinite(value).all():
-        seen.is_finite, seen.has_nan = False, seen.has_nan or bool(np.isnan(value).any())
-    if peak := peak_of(value):
-        seen.peak, seen.least_peak = max(seen.peak, peak), min(seen.least_peak, peak)
 
 
 def _follow_overflow(found: Survey, place: int, step: Step, infinite: dict[str, set[str]]) -> None:

@@ -111,7 +111,7 @@ def _put(config: Config) -> dict[str, Operand]:
     place = 0 if ":" in pattern.strip(":") else len(pattern) - len(pattern.lstrip(":"))
     shape = [*kept[:place], *picked, *kept[place:]]
     return subscripts | {
-        "values": Operand(tuple({"scalar": [], "row": shape[-1:]}.get(config.get("values_are"), shape)))
+        "values": Operand(tuple({"scalar": [], "row": shape[-1:]}.get(str(config.get("values_are")), shape)))
     }
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.frontends.torch.calls import Tensor
-from trtlab.frontends.torch.functions.declaration import LARGE, declare, positional
+from trtlab.frontends.torch.functions.declaration import LARGE, declare, length, positional
 from trtlab.space.data import Operand
 
 _SHAPES = [(2, 3, 5), (5,)]
@@ -16,6 +17,13 @@ _TYPES = ("float32", "int64")
 def _second(config: Config) -> dict[str, Operand]:
     dtype = np.dtype(config["other_dtype"]) if config["other_dtype"] else None
     return {"y": Operand(config["input_shape"], config["constant_other"], dtype=dtype)}
+
+
+def _inserted(config: Config) -> dict[str, Operand]:
+    shape, size = list(config["input_shape"]), length(config, config["dim"])
+    require(config["step"] != 0, "step can't be 0")
+    shape[config["dim"] or 0] = len(range(size)[config["start"] : config["end"] : config["step"]])
+    return {"src": Operand(tuple(shape))}
 
 
 def _as_a_list(tensors: dict[str, Tensor], arguments: Config) -> tuple[tuple[Any, ...], Config]:
@@ -52,6 +60,14 @@ FUNCTIONS = {
         start=[None, 1, -2, -9, 9],
         end=[None, 3, -1, -9, 9],
         step=[1, 2],
+    ),
+    "slice_scatter": declare(
+        [(2, 5), (1, 2, 5, 3)],
+        others=_inserted,
+        dim=[-1, 1, 2],
+        start=[None, 1, -2, -9],
+        end=[None, 3, -1, 9],
+        step=[None, 2],
     ),
     "narrow": declare(_SHAPES, dim=[-1, 0], start=[0, 1, -2], length=[2, 0]),
     "select": declare(_SHAPES, dim=[0, -1], index=[1, -1, -2]),
