@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH_VENV ?= .venv-torch
 SELECTED ?= not exhaustive
 
-.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo findings pictures bench bench-audit bench-verdicts
+.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo findings pictures bench bench-audit bench-verdicts bench-torch-audit
 
 install: $(VENV)/.installed
 
@@ -29,7 +29,12 @@ $(TORCH_VENV)/.installed: pyproject.toml constraints.txt constraints-torch.txt
 lab-torch: install-torch
 	$(TORCH_VENV)/bin/trtlab lab --notebook 07-torch-tensorrt
 
-test-torch: install-torch
+# The tests compare the pinned Torch-TensorRT with this newer one, on the same PyTorch and TensorRT-RTX.
+$(TORCH_VENV)/newer-torch-tensorrt: $(TORCH_VENV)/.installed
+	rm -rf $@
+	$(TORCH_VENV)/bin/pip install --quiet --no-deps --target $@ torch-tensorrt-rtx==2.14.0
+
+test-torch: install-torch $(TORCH_VENV)/newer-torch-tensorrt
 	$(TORCH_VENV)/bin/pytest --numprocesses 2 --dist worksteal -m "$(SELECTED)" tests/torch_front_end
 
 # The tests compare the pinned TensorRT-RTX with this older one.
@@ -87,7 +92,13 @@ build/verdicts/gpt2.onnx: benchmarks/verdict_models.py build/audit/autocast_seco
 bench-verdicts: install build/verdicts/gpt2.onnx
 	$(BIN)/python benchmarks/verdicts.py build/verdicts
 
-bench: install install-torch bench-audit bench-verdicts
+build/transformers: $(TORCH_VENV)/.installed
+	$(TORCH_VENV)/bin/pip install --quiet --constraint $(TORCH_VENV)/constraints.txt --target $@ transformers==5.27.1
+
+bench-torch-audit: install-torch build/transformers
+	PYTHONPATH=build/transformers $(TORCH_VENV)/bin/python benchmarks/torch_audit.py
+
+bench: install install-torch bench-torch-audit bench-audit bench-verdicts
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/screening.py --whole
 	$(BIN)/python benchmarks/screening.py

@@ -25,7 +25,7 @@ MODELS = {
     "MiniLM, fp16, dynamic": (AutoModel, MINILM, {"precision": "fp16", "dynamic": ANY_LENGTH}),
     "ResNet-50": (AutoModelForImageClassification, "microsoft/resnet-50", {}),
     "DINOv2": (AutoModel, "facebook/dinov2-small", {}),
-    "DistilGPT2": (AutoModelForCausalLM, "distilbert/distilgpt2", {"use_cache": False}),
+    "DistilGPT2": (AutoModelForCausalLM, "distilbert/distilgpt2", {"use_cache": False, "dynamic": ANY_LENGTH}),
     "T5 encoder, fp16": (T5EncoderModel, "google-t5/t5-small", {"precision": "fp16"}),
     "Flan-T5 encoder, fp16": (T5EncoderModel, "google/flan-t5-small", {"precision": "fp16"}),
 }

@@ -17,6 +17,7 @@ CELLS = {
     "status": lambda fault: fault.status,
     "repro": lambda fault: f"`{fault.repro}`" if fault.repro else "",
     "workaround": lambda fault: fault.workaround,
+    "releases": lambda fault: ", ".join(version.removesuffix(".0") for version in fault.versions),
     "GPU": lambda fault: "yes" if fault.on_a_gpu else "",
 }
 COLUMNS = {
@@ -24,7 +25,7 @@ COLUMNS = {
     ("onnx", "accepted"): ("ops", "it", "its limit", "status", "repro", "workaround", "GPU"),
     ("onnx", "open"): ("ops", "it", "what is open", "status", "repro", "workaround", "GPU"),
     ("onnx", "refusal"): ("ops", "it", "workaround"),
-    ("torch_tensorrt", "fault"): ("ops", "it", "why, and where", "status", "repro", "workaround"),
+    ("torch_tensorrt", "fault"): ("ops", "it", "why, and where", "status", "repro", "workaround", "releases"),
 }
 
 

@@ -1,27 +1,72 @@
+import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from installs import installed
 from manual import follow
 
 import trtlab
+from trtlab.api.faults import run_repro
+from trtlab.faults.table import all_faults
 from trtlab.frontends.torch import install
 
 DOCS = Path(__file__).parents[2] / "docs"
-ROW = r"^\|.*`(\S+\.py)` \| (mismatch|wrong_shape) \| `(.*)` \|"
-FINDINGS = re.findall(ROW, (DOCS / "torch-findings.md").read_text(), re.M)
+FAULTS = [fault for fault in all_faults().values() if fault.converter == "torch_tensorrt"]
+UNDER_THE_NEWER = """
+import json, sys, torch, trtlab
+from trtlab.api.faults import run_repro
+from trtlab.faults.table import all_faults
+
+class Cache(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", torch.ones(1, 2, 8, 4))
+
+    def forward(self, x):
+        self.cache[:, :, 1:4] = x * 2
+        return self.cache.sum(2)
+
+if __name__ == "__main__":
+    trtlab.load("old.trtlab").replay("new.trtlab", progress=False)
+    statuses = {name: run_repro(all_faults()[name], "convert").status for name in sys.argv[1:]}
+    print(json.dumps([statuses, trtlab.check(Cache(), input_shape=(1, 2, 3, 4)).status]))
+"""
 
 
-def test_the_table_is_read():
-    assert len(FINDINGS) >= 20
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_a_finding_builds_and_is_wrong_in_the_releases_that_it_lists(fault):
+    result = run_repro(fault)
+    if "2.13.0" not in fault.versions:
+        assert not fault.ends_as(result.status)
+        return
+    assert (result.status, result.engine_size > 0) == (fault.status, True)
+    assert fault.holds_for(result.config)
+    assert result.known_fault
+    assert (install.folder() / "dynamo" / re.sub("^impl/", "conversion/impl/", fault.where)).is_file()
 
 
-@pytest.mark.parametrize(("file", "status", "arguments"), FINDINGS)
-def test_a_finding_builds_and_is_wrong(file, status, arguments):
-    result = eval(f"check({arguments}, depth='build')", {"check": trtlab.check})
-    assert (result.status, result.engine_size > 0) == (status, True)
-    assert (install.folder() / "dynamo" / re.sub("^impl/", "conversion/impl/", file)).is_file()
+def test_the_newer_release_has_its_own_faults_and_a_diff_shows_them(tmp_path):
+    grid = {"step": [None, 2], "precision": ["fp32", "bf16"]}
+    fixed = {"input_shape": [1, 2, 5, 3], "dim": 2, "start": 1, "end": 4, "depth": "convert", "progress": False}
+    old = trtlab.scan("torch.slice_scatter", grid, path=tmp_path / "old.trtlab", **fixed)
+    (tmp_path / "newer.py").write_text(UNDER_THE_NEWER)
+    env = os.environ | {"PYTHONPATH": str(installed("newer-torch-tensorrt"))}
+    command = [sys.executable, "newer.py", *(fault.name for fault in FAULTS)]
+    statuses, with_a_buffer = json.loads(subprocess.check_output(command, cwd=tmp_path, env=env).splitlines()[-1])
+    assert [fault.name for fault in FAULTS if fault.ends_as(statuses[fault.name])] == [
+        fault.name for fault in FAULTS if "2.14.0" in fault.versions
+    ]
+    assert with_a_buffer == "passed"
+    new = trtlab.load(tmp_path / "new.trtlab")
+    assert (old.failures, len(new.where(step=2).failures), len(new.failures)) == ([], 2, 2)
+    assert "newly failing" in str(old.diff(new))
 
 
-def test_the_page_can_be_followed(tmp_path):
-    assert follow(DOCS / "torch.md", tmp_path) > 0
+@pytest.mark.parametrize("page", ["torch.md", "torch-models.md"])
+@pytest.mark.exhaustive
+def test_a_page_can_be_followed(page, tmp_path):
+    assert follow(DOCS / page, tmp_path) > 0

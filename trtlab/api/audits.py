@@ -11,6 +11,7 @@ from trtlab.api.result import Result
 from trtlab.api.run import Run
 from trtlab.core.case import Case, Subject
 from trtlab.core.errors import UsageError, unknown
+from trtlab.core.facts import find
 from trtlab.core.files import PathLike
 from trtlab.core.findings import Finding
 from trtlab.execution.models.request import ModelRequest, model_file
@@ -63,6 +64,8 @@ class Audit:
         for finding in self._model.findings:
             if finding.node == node and finding.example:
                 return Result(example_repro(table, self._model, finding), self.run.code)
+        if find(self._model.notes, "nodes_vouched"):
+            raise UsageError("this audit had no need to judge its nodes alone; trtlab.scan_model does that")
         if node not in table.by_node:
             raise unknown("node with a case", node, table.by_node)
         return self.run.result(table.by_node[node].id)

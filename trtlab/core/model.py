@@ -121,6 +121,7 @@ class ModelParts:
     cases: list[Case] = field(default_factory=list)  # one for each distinct node
     flaws: list[Finding] = field(default_factory=list)  # the ways in which the file is no sound graph
     notes: list[Fact] = field(default_factory=list)
+    has_cases: bool = True  # False where they would take long, and may not be needed
 
     @property
     def usable(self) -> list[int]:
@@ -146,7 +147,7 @@ class Model(Protocol):
     def masks(self) -> set[str]:
         """The tensors that may hold huge constants, whose exact size does not matter."""
 
-    def split(self, case: Case, tensorrt: Any) -> ModelParts:
+    def split(self, case: Case, tensorrt: Any, needs_cases: bool = True) -> ModelParts:
         """Chooses the points, surveys the model at each, and cuts out its distinct nodes. Raises UsageError."""
 
     def truth(self, point: Point, lost_bits: int = 0) -> Truth:

@@ -29,12 +29,12 @@ _AS_ALONE = (Stage.PREPARING, Stage.REFERENCE, Stage.CONVERTING, Stage.BUILDING)
 _not_screened: set[tuple[str, str]] = set()
 
 
-def judge_one(task: Task) -> tuple[Outcome, Options]:
+def judge_one(task: Task, watch: Watch | None = None) -> tuple[Outcome, Options]:
     """One case on this machine, and the options that repeat it."""
     options, config = task.options, task.case.config
     found = machine.environment(options.edition, options.driver, framework=task.framework)
     options = machine.settle(options, found, {name: [config[name]] for name in machine.DEMANDS})
-    outcome = run_task(replace(task, options=options, earlier=None), Watch())
+    outcome = run_task(replace(task, options=options, earlier=None), watch or Watch())
     return replace(outcome, case=task.case), replace(options, depth=outcome.depth)
 
 

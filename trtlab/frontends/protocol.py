@@ -190,7 +190,8 @@ class ModelFrontEnd(FrontEnd):
     def read(self, source: ModelSource, keywords: dict[str, Any], tensors: Any) -> tuple[Subject, Any]:
         """The model with its weights, under its title, and the tensors for it. Raises UsageError.
 
-        It removes those of the call's keywords that have gone into the model.
+        It removes those of the call's keywords that have gone into the model, and may add the `Subject` to hold it
+        `against`.
         """
 
     @abstractmethod

@@ -11,6 +11,7 @@ SENTENCES = {
     "type_conflict": "",  # marks a quoted objection as being to the types of a node's inputs
     # Blockers.
     "size_from_data": " (a size is computed from data at {node})",
+    "same_line": " (seen at {node}, which comes from the same line)",
     "somewhere": " (somewhere from {first} to {last})",
     "rest_unbuilt": "the rest of the model could not be built, so its values are NOT checked",
     "local_functions": "the parser fails at the model's local functions: ",

@@ -110,7 +110,17 @@ class BlockerSearch:
                 [fact("somewhere", first=names[passing], last=node.name)] if 1 < failing - passing < len(names) else []
             )
             return [Finding(_kind_of(refusal), None, (quoted(refusal), *where))]
-        return self._blaming(refusal, {node: str(refusal)})
+        # Each repeat of that line would cost a search of its own.
+        twins = [
+            other
+            for other in self._kept
+            if other is not node and node.source and (other.op, other.source) == (node.op, node.source)
+        ]
+        facts = (quoted(refusal), fact("same_line", node=node.name))
+        return [
+            *self._blaming(refusal, {node: str(refusal)}),
+            *(Finding(_kind_of(refusal), twin.name, facts, twin.op) for twin in twins),
+        ]
 
 
 def _kind_of(refusal: Refusal) -> FindingKind:

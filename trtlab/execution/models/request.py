@@ -76,7 +76,8 @@ def _read(source: ModelSource, keywords: Mapping[str, Any], tensors: Any) -> tup
 
 def program_case(front_end: ModelFrontEnd, subject: Subject, keywords: Mapping[str, Any], tensors: Any) -> Case:
     """The case in which a model is one program at one size. Raises UsageError."""
-    case = Case(replace(subject, kind=Kind.PROGRAM), front_end.model_config(keywords), as_tensors(tensors))
+    settings = {name: value for name, value in keywords.items() if name != "against" or not front_end.is_framework}
+    case = Case(replace(subject, kind=Kind.PROGRAM), front_end.model_config(settings), as_tensors(tensors))
     front_end.check_case(case)
     return case
 

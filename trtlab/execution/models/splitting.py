@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import UsageError
+from trtlab.core.facts import find
 from trtlab.core.model import ModelParts
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
@@ -22,14 +23,19 @@ from trtlab.store.run_file import Store
 
 
 def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCases:
-    """Raises UsageError or CancelledError."""
+    """Raises UsageError or CancelledError.
+
+    Where a model's nodes are slow to judge alone, it is first judged whole. That is all, if each tensor is right.
+    """
     code = UserCode()
     case, task = request.case, code.task(request.case, options)
     scope = replace(request.scope, user_ops=code.op_origins([owner_of(case)]))
-    try:
-        parts = call_worker(_split, task, task.options, watch, task.framework)
-    except (InvalidCase, WorkerLost) as error:
-        raise UsageError(f"{case.op}: {error}") from None
+    parts = _parts_of(task, watch, needs_cases=not case.is_model)
+    outcome = None
+    if not parts.has_cases:
+        outcome, _ = judge_one(replace(task, groundwork=Groundwork(parts)), watch)
+        if not find(outcome.notes, "nodes_vouched"):
+            parts, outcome = _parts_of(task, watch, needs_cases=True), None
     ops = sorted({node.op for node in parts.cases})
     if not case.is_model:
         return ModelCases(replace(scope, axes={"op": ops}, notes=tuple(parts.notes)), parts.cases, code=code)
@@ -37,12 +43,20 @@ def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCa
     return ModelCases(
         scope,
         parts.cases,
-        replace(task, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=True)),
+        replace(task, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=True, outcome=outcome)),
         code=code,
     )
 
 
-def _split(services: WorkerServices, task: Task) -> ModelParts:
+def _parts_of(task: Task, watch: Watch, needs_cases: bool) -> ModelParts:
+    try:
+        return call_worker(_split, (task, needs_cases), task.options, watch, task.framework)
+    except (InvalidCase, WorkerLost) as error:
+        raise UsageError(f"{task.case.op}: {error}") from None
+
+
+def _split(services: WorkerServices, job: tuple[Task, bool]) -> ModelParts:
+    task, needs_cases = job
     case = task.case
     services.enter(Stage.PREPARING)
     services.tell("reading the model")
@@ -52,7 +66,7 @@ def _split(services: WorkerServices, task: Task) -> ModelParts:
         if case.is_model:  # its own case will say why
             return ModelParts()
         raise
-    return model.split(case, services.host().tensorrt)
+    return model.split(case, services.host().tensorrt, needs_cases)
 
 
 def judge_alone(task: Task) -> tuple[Outcome, Options]:
@@ -61,7 +75,8 @@ def judge_alone(task: Task) -> tuple[Outcome, Options]:
         return judge_one(task)
     work = model_work(ModelRequest(task.case), for_a_model(task.options), Watch())
     assert work.whole and work.whole.groundwork
-    whole = replace(task, groundwork=replace(work.whole.groundwork, finds_examples=False))
+    earlier = None if task.keep_arrays else work.whole.groundwork.outcome
+    whole = replace(task, groundwork=replace(work.whole.groundwork, finds_examples=False, outcome=earlier))
     scanner = Scanner(replace(work, whole=whole, keeps_data=False), for_a_model(task.options))
     scanner.begin(Store(None, create=True))
     scanner.run()

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from trtlab.core.facts import Fact, Facts, fact, find, quoted
 from trtlab.core.findings import Finding, FindingKind, finding_of, verdict_of
 from trtlab.core.graph import Role
 from trtlab.core.model import Model, Point
-from trtlab.core.network import Network
+from trtlab.core.network import Network, Partition
 from trtlab.core.outcome import Accuracy, Attachments
 from trtlab.core.program import Program
 from trtlab.core.status import Stage
@@ -55,6 +56,7 @@ class ModelStages(Stages):
         self._has_verdict = False
         self._standards: dict[tuple[str, bool], Standard] = {}
         self._lacking: list[str] = []
+        self._uncut: tuple[Partition | None, Any] | None = None  # how a framework lowered the model before any cut
         self._network_without = lru_cache(maxsize=2)(self._convert_without)  # each point meets the same faults
 
     def prepare(self) -> None:
@@ -126,7 +128,11 @@ class ModelStages(Stages):
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """TensorRT stops at the first node that it refuses. Without that node, the next one shows."""
         assert self._blockers
-        if self._blockers.cut_out(refusal):
+        self._uncut = self._uncut or (
+            self._conversion and self._conversion.partition,
+            self.outcome.evidence.get("aten_ops"),
+        )
+        if self._parts.has_cases and self._blockers.cut_out(refusal):
             self._take_form(self._cuts)
         else:
             self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("rest_unbuilt"),)))
@@ -227,7 +233,14 @@ class ModelStages(Stages):
         graph, parts, traces = self._model.graph, self._parts, self._traces
         limits = {name: self._standard_of(name).limit for trace in traces for name in trace.outputs}
         rounding = proof.rounding_shares(traces, limits)
-        partition = self._conversion and self._conversion.partition
+        partition, steps = self._uncut or (None, None)
+        partition = partition or (self._conversion and self._conversion.partition)
+        if steps:
+            self.outcome = replace(
+                self.outcome,
+                evidence=self.outcome.evidence
+                | {"aten_ops": _merged(steps, self.outcome.evidence.get("aten_ops", []))},
+            )
         found = partitions.as_partitioned(found, partition) if partition else found
         found += self._blockers.findings
         found += list(self._of_traces(found))
@@ -245,6 +258,8 @@ class ModelStages(Stages):
             summing_up.figures_of(graph, parts, traces, limits), engines=partition.engines if partition else None
         )
         notes = [fact("amplifies_rounding", output=name, share=share) for name, share in rounding.items()]
+        if not parts.has_cases and partitions.vouches_for_the_nodes(findings, traces, limits):
+            notes.append(fact("nodes_vouched", count=len(set().union(*(trace.tensors for trace in traces)))))
         self.outcome = replace(
             self.outcome,
             verdict=verdict_of(findings, names_the_node=len(graph.named) > 1),
@@ -302,7 +317,10 @@ class ModelStages(Stages):
     def _of_traces(self, earlier: list[Finding]) -> Iterator[Finding]:
         graph, points = self._model.graph, self._parts.points
         wrong = [finding for finding in earlier if finding.node in graph.named and finding.kind is FindingKind.WRONG]
-        search = FaultSearch(graph, self._parts, self._standard_of, self._trace_without)
+        # Without the nodes' own cases, any fault only calls for those.
+        search = FaultSearch(
+            graph, self._parts, self._standard_of, self._trace_without if self._parts.has_cases else lambda *_: False
+        )
         for trace in self._traces:
             point = points[trace.place]
             where = (fact("at_point", point=str(point)),) if len(points) > 1 else ()
@@ -379,6 +397,12 @@ class ModelStages(Stages):
         stages = ModelStages(task, self.host, self._tell)
         stages.run()
         return any(found.is_fault and found.kind is finding.kind for found in stages.outcome.findings)
+
+
+def _merged(first: list[dict[str, Any]], later: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A converter that refuses a node never gets to the later ones."""
+    origins = {step["origin"] for step in first}
+    return first + [step for step in later if step["origin"] not in origins]
 
 
 def _is_within(program: Program, feed: Feed) -> bool:

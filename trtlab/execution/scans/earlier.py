@@ -134,6 +134,8 @@ class EarlierResults:
         if isinstance(work, Replay):  # its run may hold only a part of the model
             cases = [outcome.case for outcome in work.table.whole.outcomes]
             fewer = min(fewer, len(cases))
+        if not cases or all(case.is_model for case in theirs):  # one of the two has vouched for its nodes
+            return
         mine = {key for case in cases for key in _node_keys(case)}
         if 2 * sum(not mine.isdisjoint(_node_keys(case)) for case in theirs) < fewer:
             raise UsageError(

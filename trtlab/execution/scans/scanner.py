@@ -143,7 +143,7 @@ class Scanner:
         held = {outcome.identity: outcome for outcome in self._store.outcomes()[0]}
         groundwork = replace(whole.groundwork, nodes=[held[self._keys.identity(case)] for case in self._work.cases()])
         task = replace(whole, options=self.options, groundwork=groundwork)
-        outcome = run_task(task, self._watch)
+        outcome = groundwork.outcome or run_task(task, self._watch)
         if not outcome.findings and outcome.is_lost:  # another worker can still gather all else that is known
             outcome = run_task(replace(task, groundwork=replace(groundwork, loss=outcome.verdict)), self._watch)
         if not outcome.findings and outcome.status != Status.PASSED:

@@ -49,7 +49,7 @@ class OnnxModel:
     def masks(self) -> set[str]:
         return may_hold_masks(self._model.graph, self.graph)
 
-    def split(self, case: Case, tensorrt: TensorRT) -> ModelParts:
+    def split(self, case: Case, tensorrt: TensorRT, needs_cases: bool = True) -> ModelParts:
         if not case.is_model:
             return self._lifted(case, *points_of_a_scan(self._model, case))
         parts = self._as_served(case, tensorrt, doubles=False)

@@ -18,6 +18,7 @@ from trtlab.core.values import Config
 from trtlab.frontends.protocol import FixedCopy, FixOrder, ModelFrontEnd, Tell
 from trtlab.frontends.torch.install import require_torch
 from trtlab.frontends.torch.models import record, settings, sharing
+from trtlab.frontends.torch.models.aligning import has_other_steps, named_like
 from trtlab.frontends.torch.models.points import sizes_of
 from trtlab.trt.edition import TensorRT
 
@@ -45,7 +46,14 @@ class TorchModels(ModelFrontEnd):
         require_torch()
         from trtlab.frontends.torch.models import reading
 
+        in_fp32 = {name: value for name, value in keywords.items() if name != "precision"}
+        is_cast = str(keywords.get("precision")).lower() in ("fp16", "bf16")
         recorded, sets = reading.read(source, keywords, tensors)
+        # A module may clamp its values only in 16 bits, say. Its own graph would then hide the overflow.
+        if is_cast and has_other_steps(recorded, original := reading.read(source, in_fp32, tensors)[0]):
+            keywords["against"] = Subject(
+                Kind.MODEL, f"{self.title_of(source)} in fp32", record.to_bytes(named_like(original, recorded))
+            )
         if not sets:
             raise UsageError(
                 f"give the model's inputs as tensors: {', '.join(value.name for value in recorded.inputs)}"

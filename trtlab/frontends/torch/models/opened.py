@@ -24,6 +24,7 @@ from trtlab.frontends.torch.models.settings import MODEL_SETTINGS
 from trtlab.frontends.torch.models.truth import Stepper, widened
 from trtlab.trt.edition import TensorRT
 
+_MANY_STEPS = 100  # to compile each kind alone then takes several times as long as to compile them together
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -41,9 +42,11 @@ class TorchModel:
     def _wide(self) -> Record:
         return widened(self.record)
 
-    def split(self, case: Case, tensorrt: TensorRT) -> ModelParts:
+    def split(self, case: Case, tensorrt: TensorRT, needs_cases: bool = True) -> ModelParts:
         points = points_of(self.record, case.input_sets or [case.tensors], case.config.get("variations", ()))
         parts = ModelParts(points, surveyed(self.record, points, self._tell))
+        if not needs_cases and len(self.record.steps) > _MANY_STEPS:
+            return replace(parts, has_cases=False)
         settings = {name: case.config[name] for name in MODEL_SETTINGS}
         # Alone, any op is too small a block. Options that go by a module's name mean nothing to it.
         options = (settings["compile_options"] or {}).items()

@@ -127,7 +127,7 @@ def _exported(
         raise unknown("input", name, named)
     for name in profile.keys() - _flat(sets[0]).keys():
         raise unknown("input", name, _flat(sets[0]))
-    module = at_precision(copy.deepcopy(module), precision).eval()
+    module = at_precision(_copy_of(module), precision).eval()
     dims = torch.export.ShapesCollection()
     arguments = {name: _example(name, value, profile, precision, module, dims) for name, value in sets[0].items()}
     leading = [arguments.pop(name) for name in list(arguments)] if not named else []
@@ -143,6 +143,16 @@ def _exported(
     names = dict(zip(_flat(sets[0]), program.graph_signature.user_inputs, strict=False))
     profile.update({names[name]: profile.pop(name) for name in list(profile)})
     return program, [{names.get(name, name): array for name, array in _flat(given).items()} for given in sets]
+
+
+def _copy_of(module: Any) -> Any:
+    """It shares the weights' memory, which neither casting nor export writes to."""
+    shared = {
+        id(weight): torch.nn.Parameter(weight.detach(), weight.requires_grad)
+        for weight in module.parameters()
+        if type(weight) is torch.nn.Parameter
+    }
+    return copy.deepcopy(module, shared)
 
 
 def _example(name: str, value: Any, profile: Profile, precision: str, module: Any, dims: Any) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -102,13 +103,13 @@ def _size(size: Any) -> int | str:
 
 def with_whole_stacks() -> AbstractContextManager[Any]:
     """Around an export, which by itself keeps only the frames of functions that are named `forward`."""
-    real = torch.fx.proxy.TracerBase._filter_traceback_frames
-
-    def frames(tracer: Any, stack: Any) -> Any:
-        with mock.patch.object(tracer, "_record_forward_stack_traces_only", False):
-            return real(tracer, stack)
-
-    return mock.patch.object(torch.fx.proxy.TracerBase, "_filter_traceback_frames", frames)
+    real, settings = (
+        torch.fx.proxy.TracerBase._filter_traceback_frames,
+        SimpleNamespace(_record_forward_stack_traces_only=False),
+    )
+    return mock.patch.object(
+        torch.fx.proxy.TracerBase, "_filter_traceback_frames", lambda _, stack: real(settings, stack)
+    )
 
 
 def source_of(node: Any) -> str | None:
