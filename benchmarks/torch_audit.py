@@ -84,9 +84,9 @@ def main(names):
         seconds = time.perf_counter() - began
         print(audit, flush=True)
         bare = bare_seconds(model, tensors, keywords)
-        print(
-            f"=== {name}: {audit.status}, {len(audit.run)} cases, {seconds:.0f} s, bare {bare:.0f} s, {seconds / bare:.1f}x\n"
-        )
+        times = f"{seconds:.0f} s, bare {bare:.0f} s, {seconds / bare:.1f}x"
+        print(f"=== {name}: {audit.status}, {len(audit.run)} cases, {times}
+")
 
 
 if __name__ == "__main__":

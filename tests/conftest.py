@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -54,3 +55,14 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     DRAFTS.clear()
     return tmp_path
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test marked `sweep(every=n)`, each n-th case always runs, and the others are exhaustive."""
+    seen = Counter()
+    for item in items:
+        if sweep := item.get_closest_marker("sweep"):
+            if seen[item.function] % sweep.kwargs["every"]:
+                item.add_marker("exhaustive")
+            seen[item.function] += 1

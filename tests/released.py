@@ -66,7 +66,7 @@ def frame_of(run):
 
 def default_samples():
     """For each default grid, a digest of the cases that a sample takes."""
-    run = trtlab.atlas(sample=12, depth="convert", progress=False)
+    run = trtlab.atlas(sample=12, dynamic=False, depth="convert", progress=False)
     by_op = {}
     for op, identity in zip(run.frame.op, identities(run.table.store.path), strict=True):
         by_op.setdefault(op, []).append(identity)

@@ -15,6 +15,7 @@ from trtlab.frontends.registry import front_end_of, get_op
 from trtlab.judge.expectation import Expectation
 
 HALVES = {"precision": ["fp32", "fp16", "bf16"]}
+NEED_FIXED_SIZES = ("AveragePool", "ConvTranspose", "Hardmax", "LpPool", "MaxPool", "Resize")  # in some of their forms
 # Each is the op's default grid with these axes. Left out are the forms that the docs list as not rewritten.
 GRIDS = {
     **{op: {} for op in ("AveragePool", "Softmax", "Hardmax", "ArgMax", "ArgMin", "Selu", "Swish", "Attention", "Pad")},
@@ -38,7 +39,8 @@ GRIDS = {
 
 def grid_of(op, sample):
     """Large grids are taken whole only in fp32."""
-    grid = trtlab.default_grid(op) | GRIDS[op]
+    is_static = op in NEED_FIXED_SIZES or sample > 1000
+    grid = trtlab.default_grid(op) | GRIDS[op] | ({"dynamic": [False]} if is_static else {})
     return grid | {"precision": ["fp32"]} if sample > grid_size(grid) > 20_000 else grid
 
 

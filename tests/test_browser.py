@@ -120,6 +120,7 @@ def test_from_an_empty_folder_to_a_failing_test_and_a_report(server, page, tmp_p
     assert "AssertionError: mismatch" in report
 
 
+@pytest.mark.exhaustive
 def test_running_the_cell_again_keeps_the_scan_in_view(show, page, folder):
     show('trtlab.Lab("conv2d", sample=900, depth="build")')
     press(page, "Scan 900 cases")
@@ -162,6 +163,7 @@ def test_what_is_on_screen_is_what_is_exported(show, page, folder):
     assert inputs.stat().st_size < 2 * 5000 * 4
 
 
+@pytest.mark.exhaustive
 def test_an_export_says_how_many_tests_it_writes(show, page, folder, deconv_run):
     deconv_run.save(folder / "run.trtlab")
     show('trtlab.Lab("run.trtlab")')
@@ -180,6 +182,7 @@ def test_an_export_says_how_many_tests_it_writes(show, page, folder, deconv_run)
     assert len(list(folder.glob("regressions/*standalone*.py"))) == causes
 
 
+@pytest.mark.exhaustive
 def test_another_tolerance_reaches_every_panel(show, page, folder):
     run = trtlab.scan("conv2d", {"groups": [1, 2]}, precision="fp16", depth="convert", path=folder / "run.trtlab")
     show('trtlab.Lab("run.trtlab")')
@@ -197,6 +200,7 @@ def test_another_tolerance_reaches_every_panel(show, page, folder):
     assert set(pd.read_csv(folder / "run.csv").tolerance) == {0.001}
 
 
+@pytest.mark.exhaustive
 def test_nothing_outlives_its_run_or_case(show, page, folder, deconv_run):
     for name in ("mine", "theirs"):
         deconv_run.save(folder / f"{name}.trtlab")
@@ -265,6 +269,7 @@ def test_scan_and_its_code_do_what_the_form_shows(show, page, folder, deconv_run
     assert not (folder / "runs").exists()
 
 
+@pytest.mark.exhaustive
 def test_a_slow_start_leaves_the_lab_in_working_order(show, page):
     """On a busy machine, anywidget's limit of two seconds is over before a widget's script has loaded."""
     page.add_init_script("""
@@ -327,6 +332,7 @@ def test_the_keyboard_is_enough_and_stays_in_the_lab(show, page, folder, deconv_
         keys("Control+s")
 
 
+@pytest.mark.exhaustive
 def test_a_long_map_keeps_its_headers_and_a_narrow_pane_stacks(show, page, folder):
     grid = {"k": range(-20, 20), "data_seed": range(24)}
     trtlab.scan("Trilu", grid, input_shape=(3, 3), depth="convert", path=folder / "run.trtlab")

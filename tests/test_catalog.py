@@ -25,6 +25,7 @@ def test_matches_paddle(line, converter):
 
 
 @pytest.mark.parametrize("op", CATALOG)
+@pytest.mark.sweep(every=3)
 def test_default_grid_raises_no_false_alarm(op):
     settings = {
         "precision": ["fp32", "tf32", "fp16", "bf16", "int8"],

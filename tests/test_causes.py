@@ -43,7 +43,7 @@ def test_conv_transpose_has_a_few_causes_with_short_rules(deconv_sample):
 
 
 def test_the_operands_that_the_builder_prints_do_not_split_a_cause():
-    run = trtlab.scan("ConvTranspose", precision="bf16", sample=40, depth="build", progress=False)
+    run = trtlab.scan("ConvTranspose", precision="bf16", dynamic=False, sample=40, depth="build", progress=False)
     assert run.causes["count"].tolist() == [40]
 
 
@@ -110,7 +110,7 @@ def test_refine_adds_new_valid_cases_to_the_run_file(tmp_path):
 
 
 def test_refine_reaches_values_that_are_valid_only_together():
-    run = scan("LpPool", sample=10, sample_seed=5)
+    run = scan("LpPool", sample=10, sample_seed=5, dynamic=False)
     assert {len(shape) for shape in run.frame.input_shape} == {4}
     assert {len(shape) for shape in run.refine(30, progress=False).frame.input_shape} == {3, 4, 5}
 

@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 
 from trtlab.core.case import Settings
 from trtlab.core.errors import UnavailableError
+from trtlab.core.network import Conversion
 from trtlab.trt.build import build
 from trtlab.trt.edition import TensorRT
 from trtlab.trt.network.reader import _ATTENTION_SETTINGS, _ATTENTION_TENSORS, _CLASSES
@@ -160,9 +161,7 @@ def test_each_build_starts_from_the_timings_of_those_before(classic, tmp_path):
         create_optimization_profile=lambda: None,
         build_serialized_network=lambda *_: memoryview(b"plan"),
     )
-    conversion = SimpleNamespace(
-        builder=builder, definition=SimpleNamespace(num_inputs=0, num_layers=0, get_input=None)
-    )
+    conversion = Conversion(builder, SimpleNamespace(num_inputs=0, num_layers=0, get_input=None), None, "")
     for _ in range(2):
         build(TensorRT("rtx"), conversion, None, Settings("fp32", "onnx", None, {}), tmp_path / "timings")
     assert (tmp_path / "timings").read_bytes() == b"tactic,tactic,"

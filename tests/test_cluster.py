@@ -55,6 +55,7 @@ def test_a_machine_with_no_tensorrt_drives_a_scheduler(client, python):
     assert "5 passed" in done.stdout, done.stderr
 
 
+@pytest.mark.exhaustive
 def test_a_worker_that_joins_late_is_checked_too():
     def pretend_to_be_older():
         from dataclasses import replace

@@ -8,6 +8,7 @@ import trtlab
 
 
 @pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.sweep(every=3)
 def test_a_planted_fault_is_caught_and_its_twin_passes(name):
     op, faulty, sound = twins(name)
     bad, good = (trtlab.scan(op, converter=each, sample=100, depth="convert") for each in (faulty, sound))

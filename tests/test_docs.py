@@ -38,11 +38,13 @@ RUN_ELSEWHERE = ("lab", "selftest", "conformance")
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
+@pytest.mark.sweep(every=3)
 def test_a_page_can_be_followed_and_shows_real_output(page, tmp_path):
     assert follow(page, tmp_path) > 0
 
 
 @pytest.mark.parametrize("command", INLINE_COMMANDS)
+@pytest.mark.sweep(every=2)
 def test_a_command_in_the_text_runs(command, here, capsys):
     name, *words = [PLACEHOLDERS.get(word, word) for word in re.sub(r"[][]", "", command).split()]
     with pytest.raises(SystemExit, match="0"):
@@ -68,6 +70,7 @@ def make(*arguments):
     return ["make", "-f", ROOT / "Makefile", "-o", "install", f"VENV={sys.prefix}", *arguments]
 
 
+@pytest.mark.exhaustive
 def test_make_demo_writes_a_report_a_map_and_tests(here):
     subprocess.run(make("demo"), check=True, capture_output=True)
     assert {path.suffix for path in (here / "demo").rglob("*.*")} >= {".trtlab", ".html", ".png", ".py"}

@@ -106,6 +106,7 @@ def test_a_scripts_converter_is_carried_with_what_it_uses(tmp_path, python):
     assert_ruff_clean(python)
 
 
+@pytest.mark.exhaustive
 def test_a_users_op_is_declared_again_in_the_test(tmp_path, python):
     def lower_upper(graph, attrs):
         return graph.node("Trilu", "x")
@@ -120,6 +121,7 @@ def test_an_unset_value_is_spelt_out_where_it_is_not_the_default(tmp_path):
     assert '"zero_point": None' in path.read_text()
 
 
+@pytest.mark.exhaustive
 def test_a_converter_that_asserts_is_carried(tmp_path, python):
     def picky(network, inputs, attrs):
         assert attrs["scale"] == 5, "only five"

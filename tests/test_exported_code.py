@@ -106,6 +106,7 @@ def run_script(tmp_path, python):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.sweep(every=3)
 def test_the_test_fails_as_its_case_did(run_script, python, name):
     done = run_script(SCRIPTS[name])
     assert done.returncode == 0, done.stderr
@@ -121,6 +122,7 @@ def test_the_test_fails_as_its_case_did(run_script, python, name):
         ("module.SETTINGS['offset'] = 1.0", "the scan found mismatch, and the test finds passed"),
     ],
 )
+@pytest.mark.sweep(every=2)
 def test_a_setting_that_the_test_would_miss_stops_the_export(run_script, tmp_path, change, words):
     assert words in run_script(f"import module\n{change}\nexport(module.mine)").stderr
     assert not (tmp_path / "out").exists()
@@ -133,6 +135,7 @@ def test_an_export_from_a_file_runs_none_of_its_code_and_says_so(run_script, tmp
 
 
 @pytest.mark.parametrize("standalone", [False, True])
+@pytest.mark.exhaustive
 def test_two_folders_of_exports_share_a_pytest_run(tmp_path, python, standalone):
     for folder, shape in (("a/regressions", [1, 1, 5, 5]), ("b/regressions", [1, 1, 7, 7])):
         result = trtlab.check("MaxPool", input_shape=shape, ceil_mode=1, strides=[2, 2], pads=[1, 1, 1, 1])
@@ -158,6 +161,7 @@ def test_a_variable_that_the_test_would_miss_stops_the_export(run_script, tmp_pa
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.exhaustive
 def test_an_export_says_when_its_tests_need_the_working_folder(run_script, tmp_path):
     done = run_script("""
         def mine(network, inputs, attrs):

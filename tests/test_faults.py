@@ -100,6 +100,7 @@ def wait_for_results(path, count=20):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.sweep(every=2)
 def test_a_stopped_scan_resumes_and_leaves_no_worker(tmp_path, python, stop):
     write_spec(tmp_path, range(1500))
     scan = start(tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
@@ -119,6 +120,7 @@ def test_a_stopped_scan_resumes_and_leaves_no_worker(tmp_path, python, stop):
     assert set(kept.frame.index) <= set(whole.index)
 
 
+@pytest.mark.exhaustive
 def test_a_full_disk_keeps_what_was_written(tmp_path, python):
     write_spec(tmp_path, range(800))
     scan = start(tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)))

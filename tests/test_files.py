@@ -102,6 +102,7 @@ def test_a_shared_tensor_is_held_once(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status"), [(["ops"], 141), (["scan", "Trilu", "--sample=6", "--report=r.html"], 1)]
 )
+@pytest.mark.sweep(every=2)
 def test_a_closed_pipe_is_no_success(tmp_path, arguments, status):
     read, write = os.pipe()
     os.close(read)

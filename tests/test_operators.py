@@ -36,6 +36,7 @@ def test_default_grids_find_the_real_faults(op, status):
     assert status in set(trtlab.scan(op, sample=200, depth="convert").frame.status)
 
 
+@pytest.mark.exhaustive
 def test_every_default_grid_scans():
     run = trtlab.atlas(sample=8, precision="fp32", depth="convert")
     frame = run.frame
@@ -63,6 +64,7 @@ def test_an_input_becomes_an_attribute_in_an_old_opset():
     assert shapes == {(2, 1, 4)}
 
 
+@pytest.mark.exhaustive
 def test_conformance_cases_match_or_are_classed():
     frame = trtlab.conformance(depth="convert").frame
     findings = (Path(__file__).parents[1] / "docs/findings.md").read_text()

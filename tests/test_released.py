@@ -61,13 +61,15 @@ def test_notes_outlive_a_new_scan_into_a_saved_run(saved):
         assert len(run) == len(GOLDEN["identities"][name])
 
 
-def test_samples_of_the_default_grids_take_the_same_cases():
+@pytest.mark.exhaustive
+def test_static_samples_of_the_default_grids_take_the_same_cases():
     differing = {op for op, digest in released.default_samples().items() if digest != GOLDEN["samples"][op]}
     assert differing == {"MeanVarianceNormalization"}  # the release took its default axes for invalid
 
 
 @pytest.mark.filterwarnings("ignore:These tests were not tried")
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.sweep(every=3)
 def test_exported_tests_keep_their_names_and_still_fail(saved, python, name):
     old = sorted(each.name for each in (saved / "exported" / name).iterdir())
     trtlab.load(saved / f"{name}.trtlab").export_pytest(saved / "again", per_cause=1)

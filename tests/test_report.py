@@ -59,9 +59,10 @@ def of_a_module(here, python):
 
 
 @pytest.mark.parametrize("scanned", [of_a_model, of_given_tensors, of_a_script, of_a_module])
+@pytest.mark.sweep(every=2)
 def test_a_repro_runs_as_pasted_where_nothing_else_is(here, python, scanned):
     run = scanned(here, python)
-    for with_data in (False, True):
+    for with_data in (True,) if scanned in (of_a_script, of_a_module) else (False, True):  # source is data too
         (code,) = repros(run.report("report.html", with_data=with_data))
         done = python("-c", code)
         assert "mismatch" in done.stdout, done.stderr

@@ -26,6 +26,7 @@ def test_every_rule_has_a_grid_or_a_test_here():
 
 
 @pytest.mark.parametrize("op", GRIDS)
+@pytest.mark.sweep(every=2)
 def test_a_rule_holds_on_a_sample_of_its_grid(op):
     rewritten, differing = differences_in_the_reference(op, sample=25)
     assert differing == []
@@ -191,5 +192,6 @@ def test_a_rewritten_model_keeps_the_inputs_that_have_defaults():
 
 
 @pytest.mark.parametrize("op", sorted(GRIDS.keys() - {"Attention"}))
+@pytest.mark.sweep(every=6)
 def test_a_rule_holds_in_every_opset_and_type(op):
     assert differences_in_the_reference(op, sample=40, is_across_forms=True)[1] == []

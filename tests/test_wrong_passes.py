@@ -87,6 +87,7 @@ def spoilt_outputs_that_pass(case):
 
 
 @pytest.mark.parametrize("op", op_names(with_grid=True))
+@pytest.mark.sweep(every=6)
 def test_spoilt_outputs_never_pass_in_any_grid_or_precision(op):
     passing, tried = [], 0
     for seed, precision in enumerate([*PRECISIONS, *QUANTIZED]):

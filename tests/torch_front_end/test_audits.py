@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from notebooks_run import NOTEBOOKS, executed_twice
 from planted_models import ANY_WIDTH, PLANTED, SHAPE, Around, line_of
 from torch import nn
 
@@ -150,10 +151,12 @@ def test_a_clamp_that_only_fp16_takes_hides_no_overflow():
 
 def test_a_saved_program_is_audited_and_fixed_on_the_command_line(here, capsys):
     batch = {"x": {0: torch.export.Dim("batch", min=1, max=4)}}
-    torch.export.save(torch.export.export(Around(lambda x: x.roll(-7, 1)), (X,), dynamic_shapes=batch), "net.pt2")
+    torch.export.save(
+        torch.export.export(Around(lambda x: F.softplus(x, threshold=1)), (X,), dynamic_shapes=batch), "net.pt2"
+    )
     assert main(["fix", "net.pt2", "-o", "new.pt2", "--json", "--compile-options", '{"min_block_size": 1}']) == 0
     printed = json.loads(capsys.readouterr().out)
-    assert printed["compile_options"]["torch_executed_ops"] == ["torch.ops.aten.roll.default"]
+    assert printed["compile_options"]["torch_executed_ops"] == ["torch.ops.aten.softplus.default"]
     assert "max (x[0]=4)" in printed["points"]
     assert torch.export.load("new.pt2").module()(X[:1]).shape == (1, 5, 6)
 
@@ -238,3 +241,10 @@ def test_a_stored_graph_can_name_only_ops(here):
     keeps = Step("neg", "aten.neg.default", [ref("x")], {}, [Value("z", "float32", [2])])
     result = trtlab.check(to_bytes(Record([value], [step, keeps], ["z"], is_node=True)), tensors={"x": np.ones(2)})
     assert (result.status, (here / "made").exists()) == ("invalid", False)
+
+
+@pytest.mark.exhaustive
+def test_the_notebook_ends_with_options_that_cure_its_module(tmp_path):
+    (path,) = (path for path in NOTEBOOKS if "torch-module" in path.name)
+    for cells in executed_twice(path, tmp_path):
+        assert "_adaptive_avg_pool2d" in cells[-1].outputs[-1].data["text/plain"]

@@ -38,6 +38,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.sweep(every=3)
 def test_a_finding_builds_and_is_wrong_in_the_releases_that_it_lists(fault):
     result = run_repro(fault)
     if "2.13.0" not in fault.versions:

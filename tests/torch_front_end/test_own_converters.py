@@ -78,6 +78,7 @@ def test_red_edit_green_in_one_kernel_and_the_exported_test_keeps_its_converter(
     assert "2 failed, 1 passed" in python("-m", "pytest", "-q", "red").stdout
 
 
+@pytest.mark.exhaustive
 def test_converters_of_one_name_and_of_none_are_all_under_test(tmp_path):
     several = """
         import functools
@@ -92,6 +93,7 @@ def test_converters_of_one_name_and_of_none_are_all_under_test(tmp_path):
     assert in_a_kernel(tmp_path, IMPORTS, several) == ["mismatch mismatch mismatch passed"]
 
 
+@pytest.mark.exhaustive
 def test_a_custom_op_of_a_notebook(tmp_path, python):
     check = "result = trtlab.check(lambda x: twice(x) + 1); print(result.status, result.message[:40])"
     printed = in_a_kernel(
@@ -111,6 +113,7 @@ def test_a_custom_op_of_a_notebook(tmp_path, python):
     assert "mismatch" in python("pasted.py").stdout
 
 
+@pytest.mark.exhaustive
 def test_a_module_is_read_from_disk_at_each_scan(tmp_path, python):
     module = IMPORTS + TWICE + TWICE_CONVERTER
     (tmp_path / "mine.py").write_text(module.format(kind="PROD"))
@@ -167,18 +170,20 @@ except trtlab.UnavailableError as error:
 """
 
 
+@pytest.mark.exhaustive
 def test_an_edited_checkout_another_release_and_a_broken_hook(tmp_path, python):
     shutil.copytree(install.folder(), tmp_path / "checkout/torch_tensorrt")
     done = python("-c", CHECKOUT)
     assert done.stdout.startswith("passed mismatch"), done.stderr
     assert "with Torch-TensorRT 9.0.0; choose another path" in done.stdout
     assert re.search(r"Torch-TensorRT 2.13.0.* against .*Torch-TensorRT 9.0.0.*1 newly failing", done.stdout)
-    assert "tested only with Torch-TensorRT 2.13, and this is 9.0.0" in done.stdout
+    assert "tested only with Torch-TensorRT 2.13, 2.14, and this is 9.0.0" in done.stdout
     assert "can't get at the networks of Torch-TensorRT 9.0.0" in done.stdout.splitlines()[-1]
 
 
+@pytest.mark.exhaustive
 def test_the_notebook_turns_its_map_green_each_time(tmp_path):
-    (path,) = (path for path in NOTEBOOKS if "torch" in path.name)
+    (path,) = (path for path in NOTEBOOKS if "torch-tensorrt" in path.name)
     first, second = executed_twice(path, tmp_path)
     assert all("image/png" in cell.outputs[-1].data for cell in first + second if ".heatmap(" in cell.source)
     assert trtlab.load(tmp_path / "runs/roll.trtlab").failures

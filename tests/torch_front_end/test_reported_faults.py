@@ -58,6 +58,7 @@ def test_the_validator_that_declined_is_named_and_a_default_shape_is_stated():
     assert "[2, 3, 4]" in result.notes[0]
 
 
+@pytest.mark.exhaustive
 def test_a_large_module_is_exported(tmp_path):
     module = nn.Sequential(nn.Conv2d(32, 32, 3), nn.AdaptiveAvgPool2d(3))
     run = trtlab.scan(module, {"input_shape": [(1, 32, 7, 9)]}, depth="convert", progress=False)

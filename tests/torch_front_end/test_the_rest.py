@@ -48,6 +48,7 @@ def test_a_rescan_computes_nothing_again(run):
     assert list(again.frame.index) == list(run.frame.index)
 
 
+@pytest.mark.exhaustive
 def test_exported_tests_of_a_name_a_function_a_lambda_and_a_module(run, python):
     run.export_pytest("tests")
     trtlab.scan(rolled, {"by": [-7, 1]}, input_shape=(2, 5), depth="convert").export_pytest("tests")

@@ -15,6 +15,7 @@ X = np.arange(10, dtype=np.float32).reshape(2, 5)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["code"])
+@pytest.mark.sweep(every=2)
 def test_a_known_case_earns_its_status(case):
     function = eval(f"lambda {', '.join(case['tensors'])}: {case['code']}")
     tensors = {name: np.array(tensor["data"], tensor["dtype"]) for name, tensor in case["tensors"].items()}
@@ -63,7 +64,7 @@ def test_a_case_tells_its_ops_converters_and_layers():
         (lambda x: {"b": x + 1, "a": (x * 2, x + 1, x)}, "passed", ""),
         (lambda x: (y := x.relu(), y), "passed", ""),
         (lambda x: x.add_(1), "passed|fallback", ""),
-        (lambda x: (x.add_(1), x * 2)[1], "unchecked|fallback", ""),
+        (lambda x: (x.add_(1), x * 2)[1], "passed", ""),
         (lambda x: (x * 0).topk(3), "passed|unchecked", ""),
         (lambda unused, x: -x, "passed", ""),
         (lambda *tensors: tensors[0] + 1, "passed", ""),
@@ -105,7 +106,7 @@ def test_what_depends_on_the_type_is_no_false_alarm(function):
     assert trtlab.check(function, tensors=tensors).status == "passed"
 
 
-def test_a_module_is_judged_from_its_first_state_and_an_unseen_write_is_no_pass():
+def test_a_module_is_judged_from_its_first_state_and_its_write_is_compared():
     class Cache(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -117,8 +118,8 @@ def test_a_module_is_judged_from_its_first_state_and_an_unseen_write_is_no_pass(
             return total
 
     result = trtlab.check(Cache(), tensors={"x": np.ones(3)}, depth="convert")
-    assert (list(result.expected[0]), result.status) == ([1, 1, 1], "unchecked")
-    assert "writes to last" in result.message
+    assert [list(array) for array in result.expected] == [[1, 1, 1], [2, 2, 2]]
+    assert (result.status, "never stores" in result.notes[0]) == ("passed", True)
 
 
 def test_a_refusal_of_the_builder_comes_in_tensorrts_words():

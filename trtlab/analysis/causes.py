@@ -310,8 +310,14 @@ class _OpCases:
         }
 
 
-def plainness(outcome: Outcome) -> tuple[int, int, int, str]:
+def plainness(outcome: Outcome) -> tuple[bool, int, int, int, str]:
     """Orders cases whatever order their results arrived in."""
     config = outcome.config
     text, shape = repr(list(config.values())), config.get("input_shape") if outcome.case.is_op else None
-    return sum(value is not None for value in config.values()), math.prod(shape or ()), len(text), text
+    return (
+        bool(config.get("dynamic")),
+        sum(value is not None for value in config.values()),
+        math.prod(shape or ()),
+        len(text),
+        text,
+    )

@@ -77,9 +77,10 @@ def fault_behind(cases: Sequence[Case], status: str) -> Fault | None:
     """The known fault whose rule fits these cases of one op and one status best, and of two the narrower."""
     configs, converter = list(map(config_of, cases)), cases[0].settings.converter
     fitting = [fault for fault in faults_of(cases[0].op) if fault.converter == converter and fault.ends_as(status)]
+    fitting = [fault for fault in fitting if fault.status == status or status not in _REFUSALS]
     shares = {fault.name: sum(map(fault.holds_for, configs)) / len(configs) for fault in fitting}
     return max(
-        (fault for fault in fitting if shares[fault.name] >= _MOST and (fault.repro or not cases[0].is_op)),
+        (fault for fault in fitting if shares[fault.name] >= _MOST and fault.repro),
         key=lambda fault: (fault.status == status, shares[fault.name], len(parse_condition(fault.when).clauses)),
         default=None,
     )

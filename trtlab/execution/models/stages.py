@@ -106,6 +106,10 @@ class ModelStages(Stages):
                 self._found[position] = replace(finding, facts=(*finding.facts, also))
 
     @property
+    def _partition(self) -> Partition | None:
+        return self._conversion.partition if self._conversion else None
+
+    @property
     def _cuts(self) -> set[str]:
         assert self._blockers
         return self._blockers.cuts
@@ -129,7 +133,7 @@ class ModelStages(Stages):
         """TensorRT stops at the first node that it refuses. Without that node, the next one shows."""
         assert self._blockers
         self._uncut = self._uncut or (
-            self._conversion and self._conversion.partition,
+            self._partition,
             self.outcome.evidence.get("aten_ops"),
         )
         if self._parts.has_cases and self._blockers.cut_out(refusal):
@@ -234,7 +238,7 @@ class ModelStages(Stages):
         limits = {name: self._standard_of(name).limit for trace in traces for name in trace.outputs}
         rounding = proof.rounding_shares(traces, limits)
         partition, steps = self._uncut or (None, None)
-        partition = partition or (self._conversion and self._conversion.partition)
+        partition = partition or (self._partition)
         if steps:
             self.outcome = replace(
                 self.outcome,

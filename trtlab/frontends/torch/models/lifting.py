@@ -86,7 +86,7 @@ def node_cases(record: Record, graph: NodeGraph, parts: ModelParts, settings: Co
             ]
         )
         if signature not in cases:
-            config = (
+            config: Config = (
                 settings | {"dims": None, "node": step.name, "nodes": [], "opset": None, "outputs": len(given)} | about
             )
             tensors = {name: np.array(array, order="C") for name, array in feed.items()}
