@@ -85,8 +85,7 @@ def main(names):
         print(audit, flush=True)
         bare = bare_seconds(model, tensors, keywords)
         times = f"{seconds:.0f} s, bare {bare:.0f} s, {seconds / bare:.1f}x"
-        print(f"=== {name}: {audit.status}, {len(audit.run)} cases, {times}
-")
+        print(f"=== {name}: {audit.status}, {len(audit.run)} cases, {times}")
 
 
 if __name__ == "__main__":

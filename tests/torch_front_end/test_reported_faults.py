@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -95,3 +96,9 @@ def test_torch_tensorrts_own_converters_are_measured():
     run = trtlab.scan("torch.roll", {"shifts": [1, 2]}, dims=1, depth="convert", progress=False)
     assert "impl/permutation.py:" in str(run.explain())
     assert not run.coverage.code.str.contains("node.meta").any()
+
+
+def test_at_depth_run_each_engine_of_a_split_function_is_run(tmp_path):
+    script = Path(__file__).with_name("split_on_a_double.py")
+    done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
+    assert done.stdout.splitlines()[-2:] == ["fallback None None", "mismatch builder None"], done.stderr

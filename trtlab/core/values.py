@@ -20,6 +20,11 @@ def plain(value: Any) -> Any:
     return value
 
 
+def words(text: str) -> frozenset[str]:
+    """For a long set of names, such as those of ops."""
+    return frozenset(text.split())
+
+
 def label(value: Any) -> str:
     """A value as people read it on an axis."""
     if value is None:

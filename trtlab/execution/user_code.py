@@ -11,7 +11,7 @@ from trtlab.core.options import Options
 from trtlab.core.origin import OpOrigin, Origin
 from trtlab.core.task import Task
 from trtlab.frontends.protocol import FrontEnd
-from trtlab.frontends.registry import claimant_of, front_end_of
+from trtlab.frontends.registry import claimant_of, front_end_of, owner_of
 from trtlab.frontends.user_code.origins import origin_of
 from trtlab.frontends.user_code.shipping import PickledCode, pack
 from trtlab.space.settings import BUILT_IN_CONVERTERS
@@ -108,11 +108,6 @@ def framework_of(origin: OpOrigin | None) -> str:
     front_end = claimant_of(origin.values["name"])
     assert front_end
     return f"{front_end.name} {origin.framework}"
-
-
-def owner_of(case: Case) -> str:
-    """The name under which the user's part in a case goes. All models and nodes of a front end share one."""
-    return case.op if case.is_op else f"{front_end_of(case).name}.models"
 
 
 def _part_name(front_end: FrontEnd, op: str) -> str:

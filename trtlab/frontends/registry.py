@@ -109,6 +109,11 @@ def front_end_of(case: Case) -> FrontEnd:
     return front_end_of_op(case.op) if case.is_op else model_front_end_of(case)
 
 
+def owner_of(case: Case) -> str:
+    """The op's name, or one that all models and nodes of a front end share. The user's part in a case goes under it."""
+    return case.op if case.is_op else f"{model_front_end_of(case).name}.models"
+
+
 def converter_names(op: str) -> list[str]:
     return list(front_end_of_op(op).converters(op))
 

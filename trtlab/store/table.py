@@ -18,7 +18,7 @@ from trtlab.core.reach import Reach
 from trtlab.core.status import SHOWN_STATUSES, Reason, Status
 from trtlab.core.values import counted, label, plain
 from trtlab.core.wording.remarks import LEFT_OUT
-from trtlab.frontends.registry import tools_title
+from trtlab.frontends.registry import owner_of, tools_title
 from trtlab.reach.outline import outline_of
 from trtlab.store.known import KnownIssue, finding_outcomes, marked, stray_words
 from trtlab.store.run_file import Store
@@ -213,7 +213,9 @@ class Table:
 
     @cached_property
     def tools(self) -> str:
-        return " and ".join(dict.fromkeys(tools_title(found, self.outcomes[0].op) for found in self.environments))
+        return " and ".join(
+            dict.fromkeys(tools_title(found, owner_of(self.outcomes[0].case)) for found in self.environments)
+        )
 
     @property
     def devices(self) -> str:

@@ -15,10 +15,11 @@ from trtlab.execution.models.request import ModelRequest, for_a_model
 from trtlab.execution.scans.scanner import Scanner
 from trtlab.execution.scans.work import ModelCases
 from trtlab.execution.stages import installed_front_end
-from trtlab.execution.user_code import UserCode, owner_of
+from trtlab.execution.user_code import UserCode
 from trtlab.execution.workers.machine import call_worker
 from trtlab.execution.workers.process import WorkerServices
 from trtlab.execution.workers.watching import Watch
+from trtlab.frontends.registry import owner_of
 from trtlab.store.run_file import Store
 
 

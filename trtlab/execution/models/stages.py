@@ -56,7 +56,9 @@ class ModelStages(Stages):
         self._has_verdict = False
         self._standards: dict[tuple[str, bool], Standard] = {}
         self._lacking: list[str] = []
-        self._uncut: tuple[Partition | None, Any] | None = None  # how a framework lowered the model before any cut
+        # How a framework shared out and lowered the model before any node was cut out.
+        self._first_partition: Partition | None = None
+        self._lowered: list[dict[str, Any]] = []
         self._network_without = lru_cache(maxsize=2)(self._convert_without)  # each point meets the same faults
 
     def prepare(self) -> None:
@@ -107,7 +109,7 @@ class ModelStages(Stages):
 
     @property
     def _partition(self) -> Partition | None:
-        return self._conversion.partition if self._conversion else None
+        return self._first_partition or (self._conversion.partition if self._conversion else None)
 
     @property
     def _cuts(self) -> set[str]:
@@ -132,10 +134,8 @@ class ModelStages(Stages):
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """TensorRT stops at the first node that it refuses. Without that node, the next one shows."""
         assert self._blockers
-        self._uncut = self._uncut or (
-            self._partition,
-            self.outcome.evidence.get("aten_ops"),
-        )
+        self._first_partition = self._partition
+        self._lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
         if self._parts.has_cases and self._blockers.cut_out(refusal):
             self._take_form(self._cuts)
         else:
@@ -237,14 +237,7 @@ class ModelStages(Stages):
         graph, parts, traces = self._model.graph, self._parts, self._traces
         limits = {name: self._standard_of(name).limit for trace in traces for name in trace.outputs}
         rounding = proof.rounding_shares(traces, limits)
-        partition, steps = self._uncut or (None, None)
-        partition = partition or (self._partition)
-        if steps:
-            self.outcome = replace(
-                self.outcome,
-                evidence=self.outcome.evidence
-                | {"aten_ops": _merged(steps, self.outcome.evidence.get("aten_ops", []))},
-            )
+        partition = self._partition
         found = partitions.as_partitioned(found, partition) if partition else found
         found += self._blockers.findings
         found += list(self._of_traces(found))
@@ -261,6 +254,7 @@ class ModelStages(Stages):
         figures = replace(
             summing_up.figures_of(graph, parts, traces, limits), engines=partition.engines if partition else None
         )
+        lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
         notes = [fact("amplifies_rounding", output=name, share=share) for name, share in rounding.items()]
         if not parts.has_cases and partitions.vouches_for_the_nodes(findings, traces, limits):
             notes.append(fact("nodes_vouched", count=len(set().union(*(trace.tensors for trace in traces)))))
@@ -269,6 +263,7 @@ class ModelStages(Stages):
             verdict=verdict_of(findings, names_the_node=len(graph.named) > 1),
             findings=tuple(self._with_examples(findings) if self._groundwork.finds_examples else findings),
             figures=figures,
+            evidence=self.outcome.evidence | ({"aten_ops": lowered} if lowered else {}),
             accuracy=Accuracy(figures.error),
             notes=tuple(dict.fromkeys([*self.outcome.notes, *notes, *self._notes_on_depth(bool(limits))])),
         )
@@ -401,12 +396,6 @@ class ModelStages(Stages):
         stages = ModelStages(task, self.host, self._tell)
         stages.run()
         return any(found.is_fault and found.kind is finding.kind for found in stages.outcome.findings)
-
-
-def _merged(first: list[dict[str, Any]], later: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A converter that refuses a node never gets to the later ones."""
-    origins = {step["origin"] for step in first}
-    return first + [step for step in later if step["origin"] not in origins]
 
 
 def _is_within(program: Program, feed: Feed) -> bool:

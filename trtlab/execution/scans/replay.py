@@ -8,7 +8,8 @@ from typing import Any
 from trtlab.core.case import Case
 from trtlab.core.facts import fact
 from trtlab.core.options import Options
-from trtlab.execution.user_code import UserCode, owner_of
+from trtlab.execution.user_code import UserCode
+from trtlab.frontends.registry import owner_of
 from trtlab.store.scan import Scope
 from trtlab.store.table import Table
 

@@ -6,19 +6,15 @@ from typing import Any
 import torch
 
 from trtlab.core.program import ErrorModel
+from trtlab.core.values import words
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_FEW_TERMS = _names("add sub rsub addcmul addcdiv lerp remainder fmod frac logaddexp tanhshrink softshrink")
-_UNIT_SIZED = _names(
+_FEW_TERMS = words("add sub rsub addcmul addcdiv lerp remainder fmod frac logaddexp tanhshrink softshrink")
+_UNIT_SIZED = words(
     "sigmoid tanh erf erfc elu selu celu softplus gelu mish silu hardsigmoid hardswish log_sigmoid log_softmax log "
     "log2 log10 sin cos logsumexp logit lstm gru glu"
 )
-_PRODUCTS = _names("linear matmul mm bmm addmm baddbmm mv dot einsum scaled_dot_product_attention lstm gru cdist")
-_CASTS = _names("to _to_copy type_as")
+_PRODUCTS = words("linear matmul mm bmm addmm baddbmm mv dot einsum scaled_dot_product_attention lstm gru cdist")
+_CASTS = words("to _to_copy type_as")
 
 
 def _name(node: Any) -> str:

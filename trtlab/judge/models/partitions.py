@@ -1,6 +1,7 @@
 """What changes in a model's findings where a framework shares its nodes out between TensorRT and itself."""
 
 from dataclasses import replace
+from typing import Any
 
 from trtlab.core.facts import fact, find
 from trtlab.core.findings import WARNINGS, Finding, FindingKind
@@ -54,3 +55,9 @@ def vouches_for_the_nodes(findings: list[Finding], traces: list[Trace], limits: 
         return False
     limit = max(limits.values())
     return not any(trace.misshapen or any(drift.exceeds(limit) for drift in trace.tensors.values()) for trace in traces)
+
+
+def merged(first: list[dict[str, Any]], later: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The lowered ops of two conversions. One that refuses a node never gets to those after it."""
+    origins = {step["origin"] for step in first}
+    return first + [step for step in later if step["origin"] not in origins]

@@ -16,8 +16,8 @@ from trtlab.core.options import Options
 from trtlab.core.origin import OpOrigin, Origin
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import Config
-from trtlab.execution.user_code import UserCode, owner_of
-from trtlab.frontends.registry import find_op, model_front_end_of
+from trtlab.execution.user_code import UserCode
+from trtlab.frontends.registry import find_op, model_front_end_of, owner_of
 from trtlab.space.settings import SETTINGS
 from trtlab.store.table import Table
 

@@ -9,73 +9,57 @@ from trtlab.core.dtypes import PRECISIONS, peak_of
 from trtlab.core.findings import FP16_MAX, FP16_MIN, HEADROOM
 from trtlab.core.graph import NodeGraph, Role
 from trtlab.core.model import Survey
+from trtlab.core.values import words
 from trtlab.frontends.torch.models.flow import numbers_in
 from trtlab.frontends.torch.models.record import Record, Step, Value, ref
 
-_SUMS = [
-    "batch_norm",
-    "cumsum",
-    "group_norm",
-    "instance_norm",
-    "layer_norm",
-    "log_softmax",
-    "mean",
-    "norm",
-    "rms_norm",
-    "softmax",
-    "std",
-    "sum",
-    "var",
-]
-_PRODUCTS = [
-    "addmm",
-    "bmm",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "convolution",
-    "einsum",
-    "embedding",
-    "linear",
-    "matmul",
-    "mm",
-]
+_SUMS = words(
+    "batch_norm cumsum group_norm instance_norm layer_norm log_softmax mean norm rms_norm softmax std sum var"
+)
+_PRODUCTS = words("addmm bmm conv1d conv2d conv3d convolution einsum embedding linear matmul mm")
 
 
 def steps_to_narrow(
     record: Record, graph: NodeGraph, survey: Survey, precision: str, pinned: Collection[str], drifts: int
 ) -> set[str]:
     """Each time that a copy has drifted too far, a further kind of step stays in fp32."""
-    kept, narrow = set[str](), set[str]()
+    with_epsilon, narrow = set[str](), set[str]()
     for step in record.steps:
-        floats = [
-            name
-            for name in step.reads
-            if record.values[name].dtype == "float32" and record.values[name].dims is not None
-        ]
-        node = graph.named[step.name]
+        floats, node = _float_inputs(record, step), graph.named[step.name]
         if not floats or node.role is Role.MEASURES or not graph.data.intersection(node.outputs):
             continue
-        touched = [*floats, *node.outputs]
-        names_a_type = any(_is_a_type(argument) for argument in (*step.args, *step.kwargs.values()))
-        is_bound = names_a_type or not step.target.startswith("aten.") or record.overwritten.intersection(touched)
-        is_delicate = (drifts >= 1 and step.function in (*_SUMS, "add")) or (
-            drifts >= 2 and step.function not in _PRODUCTS
-        )
-        is_tiny = (
-            precision == "fp16"
-            and any(0 < abs(number) < FP16_MIN for number in numbers_in(step.args))
-            and step.function not in _SUMS
-        )
-        fits = precision != "fp16" or (
-            all(_fits_fp16(record, survey, name) for name in touched)
-            and all(abs(number) <= FP16_MAX or isinstance(number, int) for number in numbers_in(step.args))
-        )
-        if is_tiny:  # what reads a sum with an epsilon must see that too
-            kept.update(node.outputs)
-        if fits and not (step.name in pinned or is_bound or is_delicate or is_tiny or kept.intersection(floats)):
+        tensors = [*floats, *node.outputs]
+        if precision == "fp16" and _has_an_epsilon(step):
+            with_epsilon.update(node.outputs)
+        if precision == "fp16" and not _all_fit_fp16(record, survey, step, tensors):
+            continue
+        if step.name in pinned or with_epsilon.intersection(tensors) or _is_delicate(step, drifts):
+            continue
+        names_a_type = any(map(_is_a_type, (*step.args, *step.kwargs.values())))
+        if step.target.startswith("aten.") and not names_a_type and record.overwritten.isdisjoint(tensors):
             narrow.add(step.name)
     return narrow
+
+
+def _float_inputs(record: Record, step: Step) -> list[str]:
+    values = map(record.values.__getitem__, step.reads)
+    return [value.name for value in values if value.dtype == "float32" and value.dims is not None]
+
+
+def _is_delicate(step: Step, drifts: int) -> bool:
+    if drifts == 1:
+        return step.function in (*_SUMS, "add")
+    return drifts > 1 and step.function not in _PRODUCTS
+
+
+def _has_an_epsilon(step: Step) -> bool:
+    """A normalisation adds its own in fp32."""
+    return step.function not in _SUMS and any(0 < abs(number) < FP16_MIN for number in numbers_in(step.args))
+
+
+def _all_fit_fp16(record: Record, survey: Survey, step: Step, tensors: list[str]) -> bool:
+    has_a_huge_number = any(isinstance(number, float) and abs(number) > FP16_MAX for number in numbers_in(step.args))
+    return not has_a_huge_number and all(_fits_fp16(record, survey, name) for name in tensors)
 
 
 def _is_a_type(argument: Any) -> bool:
@@ -140,11 +124,7 @@ def narrowed(record: Record, narrow: set[str], precision: str) -> Record:
 
     for step in record.steps:
         dtype = half if step.name in narrow else "float32"
-        floats = {
-            name: form(name, dtype, step)
-            for name in step.reads
-            if record.values[name].dtype == "float32" and record.values[name].dims is not None
-        }
+        floats = {name: form(name, dtype, step) for name in _float_inputs(record, step)}
         changed = step.with_arguments(partial(_renamed, floats))
         outputs = list(step.outputs)
         for place, value in enumerate(outputs if step.name in narrow else ()):

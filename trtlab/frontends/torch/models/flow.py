@@ -7,51 +7,18 @@ import numpy as np
 
 from trtlab.core.dtypes import is_float
 from trtlab.core.graph import Node, NodeGraph, Role
+from trtlab.core.values import words
 from trtlab.frontends.torch.models.record import Record, Step
 from trtlab.judge.drift import MASK_LEVEL
 
-_MOVES = frozenset(
-    [
-        "cat",
-        "chunk",
-        "clone",
-        "contiguous",
-        "copy",
-        "dropout",
-        "embedding",
-        "flatten",
-        "flip",
-        "gather",
-        "index",
-        "index_select",
-        "pad",
-        "repeat",
-        "roll",
-        "stack",
-        "tile",
-    ]
+_MOVES = words(
+    "cat chunk clone contiguous copy dropout embedding flatten flip gather index index_select pad repeat roll stack "
+    "tile"
 )
-_MAGNIFIES = frozenset(["div", "log", "reciprocal", "rsqrt"])
-_MEASURES = frozenset(
-    [
-        "empty_like",
-        "full_like",
-        "new_empty",
-        "new_full",
-        "new_ones",
-        "new_zeros",
-        "ones_like",
-        "sym_numel",
-        "sym_size",
-        "zeros_like",
-    ]
-)
-_DRAWS = frozenset(
-    ["bernoulli", "multinomial", "normal", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "uniform"]
-)
-_CARRY_A_MASK = frozenset(
-    ["add", "full", "maximum", "masked_fill", "mul", "scalar_tensor", "sub", "to", "tril", "triu", "type_as", "where"]
-)
+_MAGNIFIES = words("div log reciprocal rsqrt")
+_MEASURES = words("empty_like full_like new_empty new_full new_ones new_zeros ones_like sym_numel sym_size zeros_like")
+_DRAWS = words("bernoulli multinomial normal rand rand_like randint randn randn_like randperm uniform")
+_CARRY_A_MASK = words("add full maximum masked_fill mul scalar_tensor sub to tril triu type_as where")
 
 
 def _role(step: Step) -> Role:

@@ -11,34 +11,14 @@ from torch.fx import traceback as fx_traceback
 from torch.utils import _pytree
 
 from trtlab.core.endings import InvalidCase, require
+from trtlab.core.values import words
 from trtlab.frontends.torch.models.points import shape_at
 from trtlab.frontends.torch.models.record import Record, Step, from_graph_data, mapped
 from trtlab.frontends.torch.models.replacements import REPLACEMENTS
 from trtlab.frontends.torch.tensors import shared_tensor, torch_dtype
 
 TAG = "trtlab_step"  # in a node's custom metadata, which lowering hands on to the nodes that it becomes
-_ARITHMETIC = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "neg",
-    "pos",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "and_",
-    "or_",
-    "not_",
-    "lshift",
-    "rshift",
-]
+_ARITHMETIC = words("add sub mul truediv floordiv mod pow neg pos eq ne lt le gt ge and_ or_ not_ lshift rshift")
 _PYTHON: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in _ARITHMETIC},
     **{name: getattr(math, name) for name in ("ceil", "floor", "trunc")},
