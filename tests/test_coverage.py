@@ -261,3 +261,18 @@ def test_a_click_on_a_line_dims_the_other_cells_of_a_report(tmp_path):
         assert "mismatch" in page.locator("#detail").inner_text()
         page.locator(".trt-line", has_text="secret sauce").click()
         assert first_map.locator(".trt-dimmed").count() == 0
+
+
+def shifting(network, inputs, attrs):
+    dividend, divisor = inputs["A"], inputs["B"]
+    if divisor.size == 1 and divisor.item() > 100:
+        return unchanged(network, dividend)  # rare
+    weights = network.add_constant((1,) * len(dividend.shape), divisor.reshape(1).copy()).get_output(0)
+    return network.add_elementwise(dividend, weights, trt.ElementWiseOperation.DIV).get_output(0)
+
+
+def test_refining_changes_the_value_of_a_constant():
+    fixed = {"broadcast": "scalar", "other_inputs": "constant", "precision": "fp32", "input_dtype": "float32"}
+    run = trtlab.scan("Div", {"input_shape": [[2, 3]]}, converter=shifting, **fixed, **QUIET).refine(10, progress=False)
+    rare = run.where(line=place(shifting, "# rare"))
+    assert rare.result(rare.failures[0]).again().status == "mismatch"

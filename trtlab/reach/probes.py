@@ -11,7 +11,7 @@ from trtlab.core.reach import Sighting
 from trtlab.reach.swapping import call_of
 
 _MAX_SIGHTINGS = 600
-_MAX_ITEMS = 32
+_MAX_ITEMS, _MAX_RANGE = 32, 2048
 _UNKNOWN = object()
 
 _sightings: list[Sighting] = []
@@ -42,6 +42,8 @@ def _plain(value: Any) -> Any:
         return _plain(value.tolist()) if value.size <= _MAX_ITEMS else _UNKNOWN
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, range) and len(value) <= _MAX_RANGE:
+        return list(value)
     if isinstance(value, list | tuple | set | frozenset | range) or type(value).__name__.startswith("Dims"):
         try:
             items = list(map(_plain, value)) if len(value) <= _MAX_ITEMS else [_UNKNOWN]

@@ -12,6 +12,7 @@ from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import UsageError
 from trtlab.core.reach import Sighting
 from trtlab.core.values import Config
+from trtlab.space.data import Operand
 from trtlab.space.op import Op
 from trtlab.space.params import FLOAT, FLOATS, LIST_TYPES
 
@@ -19,6 +20,7 @@ Leaf = tuple[str, int | None]
 """A parameter that is a number, or one place in one that is a list."""
 
 _SHAPE, _OTHER_SHAPES = "input_shape", "other_shapes"
+CONSTANTS = "constant inputs"  # in a config under search: for some of those, the one value that fills it
 _ROUND_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 8, 16, 32, 64, 128, 256)
 _MAX_RANK = 8
 _MAX_SIZE = 2**20
@@ -56,6 +58,8 @@ class Changer:
             own, goal = self._sides(sighting)
             if is_number(goal) and self._rng.random() < 0.15 and self._resize_another(changed, own, goal):
                 continue
+            if is_number(goal) and self._rng.random() < 0.25 and self._fill_a_constant(changed, goal):
+                continue
             if not (self._as_a_setting(changed, goal) or self._replace(changed, own, goal)):
                 self._move(changed, own, goal)
         return changed
@@ -75,6 +79,7 @@ class Changer:
             self._set_unset,
             self._change_rank,
             self._reorder,
+            lambda config: self._fill_a_constant(config, self._constant()),
             lambda config: self._resize_another(config, None, self._constant()),
         ]
         for change in self._rng.choices(changes, k=self._rng.choice((1, 1, 2))):
@@ -92,6 +97,7 @@ class Changer:
                 for name in others
                 if isinstance(after.get(name), list)
             }
+        yield from self._with_equal_lengths(before, after, others)
         for leaf in moved[:1]:
             old, new = self._get(before, leaf), self._get(after, leaf)
             if _SHAPE in others and (size := math.ceil(abs(new))):
@@ -119,6 +125,19 @@ class Changer:
         for _ in range(3 if others else 0):
             names = self._rng.sample(others, min(len(others), 2))
             yield after | {name: self._rng.choice(self._values.get(name) or [after.get(name)]) for name in names}
+
+    def _with_equal_lengths(self, before: Config, after: Config, others: list[str]) -> Iterator[Config]:
+        """When a list has grown, those that were as long follow it, and the input gets an axis for each item."""
+        for name in (name for name in self._open if name != _SHAPE and isinstance(after.get(name), list)):
+            old, length = before.get(name) or [], len(after[name])
+            if len(old) != length <= _MAX_RANK:
+                peers = [other for other in others if other != _SHAPE and isinstance(after.get(other), list)]
+                followed = after | {
+                    other: self._with_length(after[other], length) for other in peers if len(after[other]) == len(old)
+                }
+                yield followed
+                for rank in (length, length + 2) if _SHAPE in others and after.get(_SHAPE) is not None else ():
+                    yield followed | {_SHAPE: self._with_length(after[_SHAPE], rank)}
 
     def _with_multiples(self, config: Config, names: list[str], factor: int) -> Iterator[Config]:
         """A count of groups or blocks has to divide some of the sizes."""
@@ -314,6 +333,26 @@ class Changer:
         else:
             config[name] = value
 
+    def _fill_a_constant(self, config: Config, value: float) -> bool:
+        """A converter sees the values of an input that is a constant, such as a divisor."""
+        names = [
+            name
+            for name, operand in self._other_inputs(config).items()
+            if operand.constant and math.prod(operand.shape) == 1
+        ]
+        if names:
+            config[CONSTANTS] = config.get(CONSTANTS, {}) | {
+                self._rng.choice(names): self._rng.choice((value, value, -value))
+            }
+        return bool(names)
+
+    def _other_inputs(self, config: Config) -> dict[str, Operand]:
+        """Those after the first, but for any that holds a parameter."""
+        with suppress(UsageError, InvalidCase, LookupError, TypeError, ValueError):
+            _, *others = self._op.operands(config).items()
+            return {name: operand for name, operand in others if operand.value is None}
+        return {}
+
     def _reorder(self, config: Config) -> None:
         if lists := [name for name in self._open if isinstance(config.get(name), list)]:
             self._rng.shuffle(config[self._rng.choice(lists)])
@@ -322,11 +361,7 @@ class Changer:
         """Changes one size of an input other than the first, by preference a size that equals `own`."""
         if _OTHER_SHAPES not in self._free:
             return False
-        try:
-            _, *others = self._op.operands(config).items()
-        except (UsageError, InvalidCase, LookupError, TypeError, ValueError):
-            return False
-        shapes = {name: list(operand.shape) for name, operand in others if operand.value is None}
+        shapes = {name: list(operand.shape) for name, operand in self._other_inputs(config).items()}
         places = [(name, axis) for name, shape in shapes.items() for axis in range(len(shape))]
         if not places:
             return False
@@ -339,9 +374,11 @@ class Changer:
         if _SHAPE in self._open and isinstance(shape := config.get(_SHAPE), list):
             config[_SHAPE] = self._with_length(shape, min(len(shape) + self._rng.choice((-1, 1, 2)), _MAX_RANK))
 
-    @staticmethod
-    def _with_length(values: list[Any], length: int) -> list[Any]:
-        return [*values, *[min(values[-1:] or [2])] * length][: max(length, 0)]
+    def _with_length(self, values: list[Any], length: int) -> list[Any]:
+        """It grows by its last value or, as a list of axes must, by new ones."""
+        unused = [number for number in range(length) if number not in values]
+        is_distinct = len(set(map(repr, values))) == len(values) and self._rng.random() < 0.5
+        return [*values, *(unused if is_distinct else []), *(values[-1:] or [2]) * length][: max(length, 0)]
 
     def _resized(self, values: list[Any], old_rank: int, rank: int) -> list[Any]:
         """A list with one or two values for each axis, or for each spatial one, as it would be at another rank."""

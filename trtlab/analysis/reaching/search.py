@@ -13,8 +13,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from trtlab.analysis.coverage import coverage_of
-from trtlab.analysis.reaching.changes import Changer
+from trtlab.analysis.reaching.changes import CONSTANTS, Changer
 from trtlab.analysis.reaching.distances import ORDERINGS, distance_of, is_number, result_of
 from trtlab.core.case import Case
 from trtlab.core.endings import InvalidCase
@@ -35,6 +37,7 @@ _GENERATION = 24
 _SEEDS = 40
 _NEAREST = 4
 _SMALL, _LARGE = 2**13, 2**22  # elements; a case is large only where a condition seems to ask for that
+_MOST_INPUTS = 70
 _LARGEST_WINDOW = 2**12  # the evaluator takes a step for each place in a window
 # How many cases something new is worth. A branch may be wrong for only some of the cases that take it.
 _WORTH = {"arc": 24, "result": 4, "edge": 2, "loss": 2, "empty": 2}
@@ -52,6 +55,11 @@ class _Tried:
     features: frozenset[Feature]
     sightings: tuple[Sighting, ...]
     is_refused: bool
+    constants: Config  # the values that the search has put into constant inputs
+
+    @property
+    def config(self) -> Config:
+        return self.case.config | ({CONSTANTS: self.constants} if self.constants else {})
 
     @property
     def size(self) -> int:
@@ -103,7 +111,7 @@ def _is_affordable(case: Case, most: int) -> bool:
     """Whether it is valid, and small enough to evaluate."""
     try:
         operands = get_op(case.op).operands(case.config)
-        if any(math.prod(operand.shape) > most for operand in operands.values()):
+        if len(operands) > _MOST_INPUTS or any(math.prod(operand.shape) > most for operand in operands.values()):
             return False
         shapes = front_end_of(case).output_shapes(case)
     except (InvalidCase, UsageError):
@@ -122,6 +130,7 @@ class _Search:
         axes = table.scan_of(last).scope.grids.get(op) or table.axes
         self._changer = Changer(get_op(op), free_parameters(table, op), axes, rng)
         self._seen = {_key(outcome.config) for outcome in table.whole.outcomes if outcome.op == op}
+        self._has_given_tensors = bool(table.store.cases([min(outcomes, key=lambda outcome: outcome.id)])[0].tensors)
         self._is_users = any(file.source.is_users for file in coverage_of(table).files)
         self._sources: set[Source] = set()
         self._corpus: dict[frozenset[Feature], _Tried] = {}  # one for each path
@@ -195,8 +204,13 @@ class _Search:
     def _tried(self, cases: list[Case]) -> list[_Tried]:
         tried = []
         for case, outcome in zip(cases, self._probe(cases), strict=True):
+            constants = (
+                {}
+                if self._has_given_tensors
+                else {name: array.item() for name, array in case.tensors.items() if array.size == 1}
+            )
             if outcome.is_lost:
-                tried.append(_Tried(case, frozenset({("loss", outcome.status)}), (), True))
+                tried.append(_Tried(case, frozenset({("loss", outcome.status)}), (), True, constants))
             elif outcome.reach:
                 features = set(self._arcs(outcome.reach))
                 files = {source.file for source in self._sources}
@@ -209,7 +223,7 @@ class _Search:
                 )
                 if _is_empty(case.config):  # it has no value to get wrong, so it stands in for no other case
                     features = {("empty", feature) for feature in features if feature[0] == "arc"}
-                tried.append(_Tried(case, frozenset(features), sightings, outcome.status != Status.PASSED))
+                tried.append(_Tried(case, frozenset(features), sightings, outcome.status != Status.PASSED, constants))
         return tried
 
     def _absorb(self, tried: _Tried, is_new: bool = True) -> bool:
@@ -261,13 +275,36 @@ class _Search:
         )
         if (typed := self._changer.checked(config)) is None:
             return None
-        for attempt in itertools.chain([typed], self._changer.repairs(parent.case.config, typed)):
+        for attempt in itertools.chain([typed], self._changer.repairs(parent.config, typed)):
             checked = self._changer.checked(attempt)
             if checked and (key := _key(checked)) not in self._seen:
                 self._seen.add(key)
-                if _is_affordable(case := replace(parent.case, config=checked), most):
+                if (case := self._case_of(checked, parent.case)) and _is_affordable(case, most):
                     return case
         return None
+
+    def _case_of(self, config: Config, parent: Case) -> Case | None:
+        """None if an input is no longer a constant of one value."""
+        constants, config = (
+            config.get(CONSTANTS, {}),
+            {name: value for name, value in config.items() if name != CONSTANTS},
+        )
+        if self._has_given_tensors or not constants:
+            return (
+                None
+                if constants
+                else replace(parent, config=config, tensors=parent.tensors if self._has_given_tensors else {})
+            )
+        try:
+            operands = get_op(parent.op).operands(config)
+        except (InvalidCase, UsageError):
+            return None
+        if not all(
+            name in operands and operands[name].constant and math.prod(operands[name].shape) == 1 for name in constants
+        ):
+            return None
+        tensors = {name: np.full(operands[name].shape, value, np.float32) for name, value in constants.items()}
+        return replace(parent, config=config, tensors=tensors)
 
     def _changed(self) -> tuple[_Tried, Config, Sighting | None]:
         """A probe, a change to its config, and the condition that this is meant to turn."""
@@ -280,7 +317,7 @@ class _Search:
                 or [tried for tried in self._corpus.values() if feature in tried.features]
                 or [parent]
             )
-            return parent, (changer.varied if rng.random() < 0.6 else changer.blind)(parent.case.config), None
+            return parent, (changer.varied if rng.random() < 0.6 else changer.blind)(parent.config), None
         seen = rng.choice(parent.sightings) if parent.sightings else None
         if draw < 0.8 and self._nearest:
             goal = self._pick(list(self._nearest))
@@ -291,8 +328,8 @@ class _Search:
                 rng.choice(on_the_way) if on_the_way and rng.random() < 0.3 else rng.choice(self._nearest[goal])[2:]
             )
         if seen is None or rng.random() < 0.25:
-            return parent, changer.blind(parent.case.config), None
-        return parent, changer.aimed(parent.case.config, self._to_turn(parent, seen)), seen
+            return parent, changer.blind(parent.config), None
+        return parent, changer.aimed(parent.config, self._to_turn(parent, seen)), seen
 
     def _to_turn(self, parent: _Tried, seen: Sighting) -> list[Sighting]:
         """A condition, or one just before it whose result it may take in, or all of one that runs in a loop."""
