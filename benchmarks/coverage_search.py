@@ -6,6 +6,7 @@ import time
 
 import more_rare_faults
 import rare_faults
+import unseen_rare_faults
 
 import trtlab
 
@@ -48,7 +49,7 @@ def main(faults):
 
 
 if __name__ == "__main__":
-    for module in (rare_faults, more_rare_faults):
+    for module in (rare_faults, more_rare_faults, unseen_rare_faults):
         if module.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(module.__name__)
             main(module.FAULTS)
