@@ -37,6 +37,8 @@ _GENERATION = 24
 _SEEDS = 40
 _NEAREST = 4
 _SMALL, _LARGE = 2**13, 2**22  # elements; a case is large only where a condition seems to ask for that
+# An op's rules don't foresee all that a search tries, such as half an axis.
+_NONSENSE = (InvalidCase, UsageError, TypeError, ValueError, LookupError, ArithmeticError)
 _MOST_INPUTS = 70
 _LARGEST_WINDOW = 2**12  # the evaluator takes a step for each place in a window
 # How many cases something new is worth. A branch may be wrong for only some of the cases that take it.
@@ -114,7 +116,7 @@ def _is_affordable(case: Case, most: int) -> bool:
         if len(operands) > _MOST_INPUTS or any(math.prod(operand.shape) > most for operand in operands.values()):
             return False
         shapes = front_end_of(case).output_shapes(case)
-    except (InvalidCase, UsageError):
+    except _NONSENSE:
         return False
     results = max((math.prod(size or 1 for size in shape or ()) for shape in shapes), default=1)
     kernels = (value for name, value in case.config.items() if name.startswith("kernel") and isinstance(value, list))
@@ -297,7 +299,7 @@ class _Search:
             )
         try:
             operands = get_op(parent.op).operands(config)
-        except (InvalidCase, UsageError):
+        except _NONSENSE:
             return None
         if not all(
             name in operands and operands[name].constant and math.prod(operands[name].shape) == 1 for name in constants
