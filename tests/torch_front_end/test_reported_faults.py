@@ -102,3 +102,11 @@ def test_at_depth_run_each_engine_of_a_split_function_is_run(tmp_path):
     script = Path(__file__).with_name("split_on_a_double.py")
     done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True)
     assert done.stdout.splitlines()[-2:] == ["fallback None None", "mismatch builder None"], done.stderr
+
+
+def test_a_fallback_that_the_cpu_lacks_in_16_bits_is_no_failure():
+    assert trtlab.check("torch.cdist", dynamic=True, precision="fp16", depth="convert").status == "fallback"
+
+
+def test_tags_do_not_disturb_lowering():
+    assert trtlab.check("torch.index", constant_indices=True, depth="convert").status == "passed"

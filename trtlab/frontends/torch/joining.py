@@ -17,7 +17,7 @@ from trtlab.core.errors import first_line
 from trtlab.core.network import Conversion, EnginePart, Layer, Network, TensorInfo
 from trtlab.frontends.torch.partition import is_a_write_back
 from trtlab.frontends.torch.parts import Part, origin_of
-from trtlab.frontends.torch.tensors import numpy_dtype, to_array, to_tensor
+from trtlab.frontends.torch.tensors import HALVES, in_fp32, numpy_dtype, to_array, to_tensor
 from trtlab.trt.network.semantics.base import LayerError
 
 Origin = Callable[[Any], str | None]
@@ -172,6 +172,21 @@ def _fitted(info: TensorInfo, is_number: bool, array: Array) -> Array:
     return array.astype(info.dtype, copy=False)
 
 
+def _called(node: Any, args: Any, kwargs: Any) -> Any:
+    """A GPU has 16-bit kernels that the CPU lacks. Those are computed in fp32, and rounded."""
+    try:
+        return node.target(*args, **kwargs)
+    except RuntimeError:
+        halves = [leaf.dtype for leaf in _pytree.tree_leaves((args, kwargs)) if getattr(leaf, "dtype", None) in HALVES]
+        if not halves:
+            raise
+    args, kwargs = _pytree.tree_map_only(torch.Tensor, in_fp32, (args, kwargs))
+    result = node.target(*args, **kwargs)
+    return _pytree.tree_map_only(
+        torch.Tensor, lambda own: own.to(halves[0]) if own.is_floating_point() else own, result
+    )
+
+
 def _computed(node: Any, arguments: Any, slots: list[_Slot], wanted: list[bool], *arrays: Array) -> list[Array]:
     values = {
         slot: array.item() if slot.is_number else to_tensor(array) for slot, array in zip(slots, arrays, strict=True)
@@ -179,10 +194,12 @@ def _computed(node: Any, arguments: Any, slots: list[_Slot], wanted: list[bool],
     args, kwargs = map_aggregate(arguments, lambda value: values[value] if isinstance(value, _Slot) else value)
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            result = node.target(*args, **kwargs)
+            result = _called(node, args, kwargs)
     except Exception as error:
         raise LayerError(f"{node.target} raises {type(error).__name__} in PyTorch: {first_line(error)}") from None
     results = result if isinstance(result, list | tuple) else [result]
+    if len(results) != len(wanted):
+        raise LayerError(f"{node.target} gives {len(results)} tensors, and was compiled for {len(wanted)}")
     return [
         to_array(own) if torch.is_tensor(own) else np.array(own)
         for own, is_wanted in zip(results, wanted, strict=True)

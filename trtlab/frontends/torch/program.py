@@ -1,6 +1,7 @@
 """A call and its data as a program."""
 
 import copy
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
@@ -180,8 +181,8 @@ def _export(model: CallModule, example: tuple[Any, ...], feed: Feed, profile: di
         raise
     except Exception as error:
         return error
-    for node in traced.graph.nodes:
-        node.meta["custom"] = {TAG: node.name}
+    for node in (node for node in traced.graph.nodes if node.op == "call_function"):
+        node.meta["custom"] = {TAG: (node.args[0] if node.target is operator.getitem else node).name}
     return traced
 
 

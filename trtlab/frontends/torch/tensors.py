@@ -45,6 +45,10 @@ def outputs_of(returned: Any) -> tuple[Any, ...]:
     return tensors
 
 
+def in_fp32(tensor: Any) -> Any:
+    return tensor.float() if tensor.dtype in HALVES else tensor
+
+
 def shared_array(tensor: Any) -> Array:
     """Without a copy, where the tensor lies on the CPU."""
     if tensor.dtype is torch.bfloat16:

@@ -127,11 +127,14 @@ def exported(record: Record) -> tuple[tuple[Any, ...], Any]:
     example, dims = example_of(record)
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"), fx_traceback.preserve_node_meta():
-            return example, torch.export.export(RecordModule(record).eval(), example, dynamic_shapes=dims)
+            program = torch.export.export(RecordModule(record).eval(), example, dynamic_shapes=dims)
     except MemoryError:
         raise
     except Exception as error:
         return example, error
+    for node in program.graph.find_nodes(op="placeholder"):  # lowering refuses a weight whose readers have other tags
+        node.meta.pop("custom", None)
+    return example, program
 
 
 def as_a_program(record: Record) -> Any:

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from trtlab.core.dtypes import FLOAT32, Array, Feed, is_float, widen, with_fewer_bits
+from trtlab.core.dtypes import Array, Feed, is_float, widen, with_fewer_bits
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import TrtlabError, first_line
 from trtlab.frontends.torch.models.record import Record, Step, Value
 from trtlab.frontends.torch.models.running import arguments_of, by_name, function_of, weights_of
-from trtlab.frontends.torch.tensors import HALVES, shared_array, to_tensor, torch_dtype
+from trtlab.frontends.torch.tensors import in_fp32, shared_array, to_tensor, torch_dtype
 
 HALF_NAMES = ("float16", "bfloat16")
 _KEPT_BYTES = 2**28  # of values that may still be asked for, since the layers are evaluated in another order
@@ -96,7 +96,7 @@ class Stepper:
             args, kwargs = arguments_of(step, self._live)
             # A CPU is slow at 16 bits, or lacks the kernel. A view or a write must keep its own tensor.
             if not step.effect and step.target.startswith("aten."):
-                args, kwargs = _pytree.tree_map_only(torch.Tensor, _in_fp32, (args, kwargs))
+                args, kwargs = _pytree.tree_map_only(torch.Tensor, in_fp32, (args, kwargs))
             with torch.no_grad(), warnings.catch_warnings(action="ignore"):
                 results = by_name(step, function_of(step)(*args, **kwargs))
         except MemoryError:
@@ -107,7 +107,3 @@ class Stepper:
         for value in (value for value in step.gives if value.dims is not None and is_float(value.numpy_dtype)):
             results[value.name] = results[value.name].to(torch_dtype(value.numpy_dtype))
         return results
-
-
-def _in_fp32(tensor: Any) -> Any:
-    return tensor.to(torch_dtype(FLOAT32)) if tensor.dtype in HALVES else tensor
