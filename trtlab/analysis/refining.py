@@ -67,7 +67,8 @@ class _Chooser:
 
     def cases(self, wanted: int) -> Iterator[Case]:
         """The most telling first, for as long as the grid has any."""
-        (template,) = self._table.store.cases(self._outcomes[-1:])
+        first, last = self._table.store.cases([min(self._outcomes, key=lambda outcome: outcome.id), self._outcomes[-1]])
+        template = replace(last, tensors=first.tensors)  # the user's; a search may have given the last one its own
         seen = {_key(outcome.config) for outcome in (self._table.unfiltered or self._table).outcomes}
         self._survey()
         taught: Counter[object] = Counter()

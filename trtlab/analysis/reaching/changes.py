@@ -22,6 +22,7 @@ Leaf = tuple[str, int | None]
 _SHAPE, _OTHER_SHAPES = "input_shape", "other_shapes"
 CONSTANTS = "constant inputs"  # in a config under search: for some of those, the one value that fills it
 _ROUND_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 8, 16, 32, 64, 128, 256)
+_STEPS = range(1, 13)
 _MAX_RANK = 8
 _MAX_SIZE = 2**20
 # What the types that a converter compares with mean for a case.
@@ -68,6 +69,31 @@ class Changer:
         """With other values of the grid, which is how cases that take one branch come to differ."""
         names = self._rng.sample(list(self._values), min(len(self._values), self._rng.randint(1, 3)))
         return config | {name: self._rng.choice(self._values[name]) for name in names}
+
+    def nudged(self, config: Config) -> Config:
+        """With one small change, so that it is likely to take the same branch in another way."""
+        rng, changed = self._rng, copy.deepcopy(config)
+        if not self._free:
+            return changed
+        name = rng.choice(self._free)
+        if name == _OTHER_SHAPES:
+            self._resize_another(changed, None, rng.randint(1, 6))
+        elif (leaves := [leaf for leaf in self._leaves(config) if leaf[0] == name]) and rng.random() < 0.7:
+            leaf = rng.choice(leaves)
+            old = self._get(config, leaf)
+            new = rng.choice((old + 1, old - 1, old + 2, old + 3, 2 * old, 3 * old, -old, 1, old + rng.choice(_STEPS)))
+            # The branch may hang on an equality, so values that are equal may move together.
+            equal = [other for other in self._leaves(config) if self._get(config, other) == old and other != leaf]
+            for moved in (leaf, *rng.sample(equal, rng.choice((0, 0, rng.randint(0, len(equal)))))):
+                self._set(changed, moved, new)
+        elif name in self._values:
+            changed[name] = self._fitted(rng.choice(self._values[name]), config.get(name))
+        return changed
+
+    def _fitted(self, value: Any, old: Any) -> Any:
+        """A list of the grid may have been meant for another rank."""
+        is_list = isinstance(value, list) and isinstance(old, list)
+        return self._with_length(value, len(old)) if is_list and self._rng.random() < 0.5 else copy.deepcopy(value)
 
     def blind(self, config: Config) -> Config:
         changed = copy.deepcopy(self.varied(config) if self._rng.random() < 0.3 else config)

@@ -9,15 +9,17 @@ import itertools
 import json
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from trtlab.analysis.coverage import coverage_of
 from trtlab.analysis.reaching.changes import CONSTANTS, Changer
 from trtlab.analysis.reaching.distances import ORDERINGS, distance_of, is_number, result_of
+from trtlab.analysis.reaching.variety import Trait, novelty, traits_of
 from trtlab.core.case import Case
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import UsageError
@@ -44,6 +46,7 @@ _LARGEST_WINDOW = 2**12  # the evaluator takes a step for each place in a window
 # How many cases something new is worth. A branch may be wrong for only some of the cases that take it.
 _WORTH = {"arc": 24, "result": 4, "edge": 2, "loss": 2, "empty": 2}
 _LEAST_WORTH = 3  # where all such cases are refused, or slow
+_PATIENCE = 80  # probes meant for a branch that bring nothing new to it, after which it is left
 _RARE = 3  # cases, below which a large run's arc counts as hardly tried
 
 Feature = tuple[Hashable, ...]
@@ -66,6 +69,18 @@ class _Tried:
     @property
     def size(self) -> int:
         return math.prod(self.case.config.get("input_shape") or ())
+
+    @cached_property
+    def traits(self) -> frozenset[Trait]:
+        return traits_of(self.config)
+
+
+@dataclass(frozen=True)
+class _Change:
+    parent: _Tried
+    config: Config
+    to_turn: Sighting | None = None  # the condition that it is meant to turn
+    to_keep: Feature | None = None  # the branch that it is meant to stay in
 
 
 def free_parameters(table: Table, op: str) -> list[str]:
@@ -124,6 +139,14 @@ def _is_affordable(case: Case, most: int) -> bool:
     return results <= 8 * most and window <= _LARGEST_WINDOW and results * window <= _LARGE
 
 
+def _most_telling(probes: list[_Tried], shown: Counter[Trait]) -> _Tried | None:
+    def rank(tried: _Tried) -> tuple[bool, int, float]:
+        bulk = max(tried.size // _SMALL, 1).bit_length()
+        return tried.is_refused and bool(shown), bulk, -novelty(tried.traits, shown) if shown else 0
+
+    return min(probes, key=rank, default=None)
+
+
 class _Search:
     def __init__(self, table: Table, outcomes: list[Outcome], probe: Probe, rng: random.Random) -> None:
         self._table, self._outcomes, self._probe, self._rng = table, outcomes, probe, rng
@@ -140,6 +163,9 @@ class _Search:
         self._found: dict[Feature, list[_Tried]] = {}  # what only probes did
         self._nearest: dict[Feature, list[tuple[float, int, Sighting, _Tried]]] = {}  # for each result that none had
         self._attempts: Counter[Feature] = Counter()
+        self._traits: dict[Feature, set[Trait]] = defaultdict(set)  # of the sound probes in each new branch
+        self._in_vain: Counter[Feature] = Counter()  # attempts since a branch last gained a trait
+        self._strayed: list[_Change] = []  # changes that may bring a probe back into the branch that it left
 
     def run(self, budget: int) -> None:
         self._take_stock(min(_SEEDS, budget // 4))
@@ -147,21 +173,31 @@ class _Search:
         for _ in range(0, budget if self._corpus else 0, _GENERATION):
             if idle > max(budget // 3, 2 * _GENERATION) or not (self._nearest or self._wanting):
                 return
-            proposed = itertools.islice(filter(None, (self._proposal() for _ in range(5 * _GENERATION))), _GENERATION)
-            gains = list(map(self._absorb, self._tried(list(proposed))))
-            idle = 0 if any(gains) else idle + _GENERATION
+            changes = (self._changed() for _ in range(5 * _GENERATION))
+            valid = ((change, case) for change in changes if (case := self._valid_case(change)))
+            proposed = list(itertools.islice(valid, _GENERATION))
+            idle += _GENERATION
+            for (change, _), tried in zip(proposed, self._tried([case for _, case in proposed]), strict=True):
+                if tried and self._absorb(tried):
+                    idle = 0
+                if tried and change.to_keep and change.to_keep not in tried.features:
+                    self._lead_back(change.parent, tried)
 
     def chosen(self) -> Iterator[Case]:
-        """Each new thing gets its first case before any gets a second. Lines come first, and small cases."""
+        """Each new thing gets its first case before any gets a second. Lines come first. The first case is a small one,
+        and each further one is that which differs most from those before it."""
         features = sorted(self._found, key=lambda feature: -_WORTH[str(feature[0])])
         have: Counter[Feature] = Counter()
+        shown: dict[Feature, Counter[Trait]] = defaultdict(Counter)
         taken: set[_Tried] = set()
         for turn in range(max(_WORTH.values())):
             for feature in (feature for feature in features if have[feature] <= turn < self._worth(feature)):
                 left = [tried for tried in self._found[feature] if tried not in taken]
-                if tried := min(left, key=lambda tried: max(tried.size, _SMALL), default=None):
+                if tried := _most_telling(left, shown[feature]):
                     taken.add(tried)
                     have.update(tried.features)
+                    for own in tried.features & self._found.keys():
+                        shown[own].update(() if tried.is_refused else tried.traits)
                     yield tried.case
 
     def _take_stock(self, count: int) -> None:
@@ -175,7 +211,7 @@ class _Search:
         for reach, cases in Counter(reaches[outcome.id] for outcome in with_values).items():
             counts.update(dict.fromkeys(self._arcs(reach), cases))
         least = _RARE if len(self._outcomes) >= 20 * _RARE else 1
-        probed = self._tried(self._table.store.cases(seeds))
+        probed = list(filter(None, self._tried(self._table.store.cases(seeds))))
         self._known = {feature for tried in probed for feature in tried.features if feature[0] != "arc"}
         self._known |= {feature for feature, cases in counts.items() if cases >= least}
         self._found = {feature: [] for feature in counts if feature not in self._known}
@@ -203,8 +239,9 @@ class _Search:
                 value for value in values if isinstance(value, int | float) and is_number(value)
             )
 
-    def _tried(self, cases: list[Case]) -> list[_Tried]:
-        tried = []
+    def _tried(self, cases: list[Case]) -> list[_Tried | None]:
+        """None for a case that never got to the converter."""
+        tried: list[_Tried | None] = []
         for case, outcome in zip(cases, self._probe(cases), strict=True):
             constants = (
                 {}
@@ -226,6 +263,8 @@ class _Search:
                 if _is_empty(case.config):  # it has no value to get wrong, so it stands in for no other case
                     features = {("empty", feature) for feature in features if feature[0] == "arc"}
                 tried.append(_Tried(case, frozenset(features), sightings, outcome.status != Status.PASSED, constants))
+            else:
+                tried.append(None)
         return tried
 
     def _absorb(self, tried: _Tried, is_new: bool = True) -> bool:
@@ -238,7 +277,12 @@ class _Search:
         for feature in sorted(tried.features - self._known, key=repr) if is_new else ():
             members = self._found.setdefault(feature, [])
             is_gain |= not members
-            members.append(tried)
+            is_novel = feature[0] == "arc" and not tried.is_refused and not tried.traits <= self._traits[feature]
+            if is_novel:
+                self._traits[feature] |= tried.traits
+                self._in_vain[feature] = 0
+            if is_novel or len(members) < 2 * _WORTH[str(feature[0])]:
+                members.append(tried)
         for seen in () if _is_empty(tried.case.config) else tried.sightings:
             self._nearest.pop(("result", seen.site, result_of(seen)), None)
             goal: Feature = ("result", seen.site, not result_of(seen))
@@ -259,8 +303,12 @@ class _Search:
 
     @property
     def _wanting(self) -> list[Feature]:
-        """What has fewer probes so far than it is worth cases."""
-        return [feature for feature, members in self._found.items() if len(members) < self._worth(feature)]
+        """What has fewer probes so far than it is worth cases, and the branches whose probes still grow more varied."""
+        return [
+            feature
+            for feature, members in self._found.items()
+            if len(members) < self._worth(feature) or (feature in self._traits and self._in_vain[feature] < _PATIENCE)
+        ]
 
     def _pick(self, features: list[Feature]) -> Feature:
         """What has long been tried in vain may be out of reach, and gives way."""
@@ -268,8 +316,15 @@ class _Search:
         self._attempts[feature] += 1
         return feature
 
-    def _proposal(self) -> Case | None:
-        parent, config, seen = self._changed()
+    def _lead_back(self, parent: _Tried, strayed: _Tried) -> None:
+        """One value of a probe was changed, and it left its branch. Another value may make up for that."""
+        for before, after in zip(parent.sightings, strayed.sightings, strict=False):
+            if before.site == after.site and result_of(before) != result_of(after):
+                self._strayed.append(_Change(strayed, self._changer.aimed(strayed.config, [after]), after))
+                return
+
+    def _valid_case(self, change: _Change) -> Case | None:
+        parent, config, seen = change.parent, change.config, change.to_turn
         bounds = [abs(operand) for operand in ((seen.left, seen.right) if seen else ()) if is_number(operand)]
         most = min(
             max(_SMALL, 2 * parent.size if self._rng.random() < 0.2 else parent.size, 64 * int(max(bounds, default=0))),
@@ -308,18 +363,21 @@ class _Search:
         tensors = {name: np.full(operands[name].shape, value, np.float32) for name, value in constants.items()}
         return replace(parent, config=config, tensors=tensors)
 
-    def _changed(self) -> tuple[_Tried, Config, Sighting | None]:
-        """A probe, a change to its config, and the condition that this is meant to turn."""
+    def _changed(self) -> _Change:
+        if self._strayed:
+            return self._strayed.pop()
         rng, changer, draw = self._rng, self._changer, self._rng.random()
         parent = rng.choice(list(self._corpus.values()))
-        if draw < 0.3 and (wanting := self._wanting):
+        if draw < (0.3 if self._nearest else 0.8) and (wanting := self._wanting):
             feature = self._pick(wanting)
             parent = rng.choice(
                 self._found[feature]
                 or [tried for tried in self._corpus.values() if feature in tried.features]
                 or [parent]
             )
-            return parent, (changer.varied if rng.random() < 0.6 else changer.blind)(parent.config), None
+            self._in_vain[feature] += 1
+            (change,) = rng.choices((changer.nudged, changer.varied, changer.blind), (6, 2, 2))
+            return _Change(parent, change(parent.config), to_keep=feature if feature[0] == "arc" else None)
         seen = rng.choice(parent.sightings) if parent.sightings else None
         if draw < 0.8 and self._nearest:
             goal = self._pick(list(self._nearest))
@@ -330,8 +388,8 @@ class _Search:
                 rng.choice(on_the_way) if on_the_way and rng.random() < 0.3 else rng.choice(self._nearest[goal])[2:]
             )
         if seen is None or rng.random() < 0.25:
-            return parent, changer.blind(parent.config), None
-        return parent, changer.aimed(parent.config, self._to_turn(parent, seen)), seen
+            return _Change(parent, changer.blind(parent.config))
+        return _Change(parent, changer.aimed(parent.config, self._to_turn(parent, seen)), seen)
 
     def _to_turn(self, parent: _Tried, seen: Sighting) -> list[Sighting]:
         """A condition, or one just before it whose result it may take in, or all of one that runs in a loop."""
