@@ -153,6 +153,9 @@ class Judge:
         if point not in self._expectations:
             return _judgement(Reason.NO_REFERENCE, quoted(self._obstacle or ""))
         expectation = self._expectations[point]
+        if len(infos) != len(expectation.outputs):  # their number may depend on the sizes, as that of chunks does
+            counts = fact("output_count", actual=len(infos), expected=len(expectation.outputs))
+            return _judgement(Reason.OUTPUT_COUNT, counts)
         if isinstance(actual, NoValues):
             shapes = actual.shapes or [info.shape or () for info in infos]
         else:
