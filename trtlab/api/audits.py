@@ -5,7 +5,7 @@ import os
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trtlab.api.result import Result
 from trtlab.api.run import Run
@@ -16,11 +16,15 @@ from trtlab.core.files import PathLike
 from trtlab.core.findings import Finding
 from trtlab.execution.models.request import ModelRequest, model_file
 from trtlab.frontends.protocol import ModelSource
-from trtlab.frontends.registry import model_front_end_of
+from trtlab.frontends.registry import model_front_end_of, owner_of
 from trtlab.present import audit_text, junit
 from trtlab.present.export.repro import example_repro
+from trtlab.present.frames import nodes_frame
 from trtlab.present.privacy import public_table
 from trtlab.store.scan import ModelFile
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Audit:
@@ -48,6 +52,15 @@ class Audit:
     def errors(self) -> dict[str, float]:
         """Each output's worst relative L2 error; infinite for a new NaN or infinity."""
         return {output.name: output.error for output in self._model.figures.outputs}
+
+    @property
+    def nodes(self) -> "pandas.DataFrame":
+        """A row for each node: `node`, `op`, `module`, `error`, `headroom`, `ran_as`, `clipped` and `cost`.
+
+        `ran_as` is the type that the node's kernel reads in the built engine. For a node that quantises, `clipped` is
+        the share of values beyond its range, and `cost` the outputs' error with that pair alone.
+        """
+        return nodes_frame(self._model)
 
     @property
     def engines(self) -> int | None:
@@ -78,20 +91,23 @@ class Audit:
     @property
     def request(self) -> ModelRequest:
         scope = self.run.table.scan_of(self._model).scope
-        return ModelRequest(self.run.table.store.cases([self._model])[0], scope.model_file, scope.against_file)
+        (case,) = self.run.table.store.cases([self._model])
+        self.run.code.check_references(scope.user_ops.get(owner_of(case)))
+        return ModelRequest(case, scope.model_file, scope.against_file, code=self.run.code)
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The sizes, inputs, truth and settings that it was made with, as keywords for `audit` and `fix`."""
-        request = self.request
-        case, config = request.case, request.case.config
+        (case,) = self.run.table.store.cases([self._model])
+        config, against_file = case.config, self.run.table.scan_of(self._model).scope.against_file
         if config["input_sets"] is None or len(case.input_sets) < config["input_sets"]:
             raise UsageError(f"this run does not hold the sizes and inputs at which {case.op} was audited")
         defaults = model_front_end_of(case).model_config({}) | {"max_error": None}
         settings = {name: config[name] for name, usual in defaults.items() if config[name] != usual}
         given = {
             "tensors": list(case.input_sets) or None,
-            "against": case.against and _truth_of(case, case.against, request.against_file),
+            "against": case.against and _truth_of(case, case.against, against_file),
+            "references": self.run.code.references or None,
         }
         return settings | {name: value for name, value in given.items() if value is not None}
 

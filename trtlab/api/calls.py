@@ -15,7 +15,7 @@ from trtlab.core.files import PathLike
 from trtlab.core.options import take_options
 from trtlab.core.values import label, plain
 from trtlab.execution.models.fixing import Fixer
-from trtlab.execution.models.request import audit_options, audit_request, checked_case, nodes_request
+from trtlab.execution.models.request import audit_options, audit_request, checked_case, code_for, nodes_request
 from trtlab.execution.models.splitting import judge_alone, model_work
 from trtlab.execution.scans import collections
 from trtlab.execution.scans.completing import missing_values
@@ -25,7 +25,7 @@ from trtlab.execution.scans.work import Work, vocabulary_of_work
 from trtlab.execution.user_code import UserCode
 from trtlab.execution.workers.watching import progress_line
 from trtlab.frontends import registry
-from trtlab.frontends.protocol import ModelSource
+from trtlab.frontends.protocol import ModelSource, References
 from trtlab.frontends.registry import is_only_a_model
 from trtlab.present.export.repro import repro_with
 from trtlab.space.given import as_tensor
@@ -49,13 +49,15 @@ def check(
     `expected` gives the outputs to compare with, in place of ONNX Runtime's. What an op can't do without, such as
     a Resize's scales, is filled in from its default grid.
 
-    A model gets the verdict that `audit` gives it, and takes that call's `dims`, `tensors`, `against` and `max_error`.
-    With `expected`, `rtol`, `atol`, `freeze` or another converter, it is instead compared value by value at one size.
+    A model gets the verdict that `audit` gives it, and takes that call's `dims`, `tensors`, `against`, `max_error`
+    and `references`. With `expected`, `rtol`, `atol`, `freeze` or another converter, it is instead compared value by
+    value at one size.
     """
     options, filled = take_options(keywords), {}
     if is_only_a_model(op):
         compares_values = expected is not None or options.rtol is not None or options.atol is not None
-        case, code = checked_case(op, keywords, tensors, compares_values), UserCode()
+        case = checked_case(op, keywords, tensors, compares_values)
+        code = code_for(case, keywords.get("references"))
     else:
         request = make_request(op if callable(op) else str(op), {}, keywords, tensors)
         case, code = request.case_at(()), request.code
@@ -65,7 +67,7 @@ def check(
         if not isinstance(expected, list | tuple) or case.config.get("dynamic"):
             raise UsageError("expected must be a list with an array for each output, and needs static shapes")
         case = replace(case, expected=[as_tensor("expected", array) for array in expected])
-    outcome, options = judge_alone(replace(code.task(case, options), keep_arrays=True))
+    outcome, options = judge_alone(replace(code.task(case, options), keep_arrays=True), code)
     if filled:
         values = [f"{name}={label(value)}" for name, value in filled.items()]
         outcome = replace(outcome, notes=(fact("filled_in", values=values), *outcome.notes))
@@ -129,6 +131,7 @@ def audit(
     tensors: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     against: ModelSource | None = None,
     max_error: float | None = None,
+    references: References | PathLike | None = None,
     progress: bool = True,
     **keywords: Any,
 ) -> Audit:
@@ -138,6 +141,7 @@ def audit(
     - `tensors`: real inputs by name, or a list of such dicts.
     - `against`: the model that gives the truth; by default this one with its 16-bit types widened.
     - `max_error`: the relative L2 error that an output may have.
+    - `references`: for each plugin's operator, a `function(*arrays, **attributes)`; or a Python file that has them.
 
     A PyTorch model is a module, an ExportedProgram or a `.pt2` file. It takes `dynamic={"x": (min, opt, max)}` in
     shapes, and Torch-TensorRT's `compile_options`. A module also takes `precision`, and its other arguments.
@@ -146,7 +150,8 @@ def audit(
     """
     options = audit_options(keywords)
     path, workers, known = (keywords.pop(name, None) for name in ("path", "workers", "known"))
-    request = audit_request(model, keywords | {"dims": dims, "against": against, "max_error": max_error}, tensors)
+    given = {"dims": dims, "against": against, "max_error": max_error, "references": references}
+    request = audit_request(model, keywords | given, tensors)
     with progress_line(request.case.op, progress) as watch:
         work = model_work(request, options, watch)
         table = execute(work, options, path, workers, watch, None, read_known(known, vocabulary_of_work(work)))
@@ -162,6 +167,7 @@ def fix(
     tensors: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     against: ModelSource | None = None,
     max_error: float | None = None,
+    references: References | PathLike | None = None,
     overwrite: bool = False,
     progress: bool = True,
     **keywords: Any,
@@ -175,11 +181,12 @@ def fix(
     """
     options = audit_options(keywords)
     path, workers, known = (keywords.pop(name, None) for name in ("path", "workers", "known"))
-    request = audit_request(model, keywords | {"dims": dims, "against": against, "max_error": max_error}, tensors)
+    given = {"dims": dims, "against": against, "max_error": max_error, "references": references}
+    request = audit_request(model, keywords | given, tensors)
     fixer = Fixer(request, output, precision, overwrite)
     with progress_line(request.case.op, progress) as watch:
         store = fixer.run(options, path, workers, known, watch)
-    return Fix(fixer.copy, fixer.output, Audit(Run(read_table(store), UserCode())))
+    return Fix(fixer.copy, fixer.output, Audit(Run(read_table(store), request.code)))
 
 
 def conformance(front_end: str = "onnx", *, sample: int | None = None, **keywords: Any) -> Run:
@@ -207,7 +214,8 @@ def atlas(
 def load(path: PathLike, converters: Iterable[Callable[..., Any]] = ()) -> Run:
     """Open a run file. This needs no TensorRT, and executes nothing that the file holds.
 
-    To shrink or replay the cases of a converter function, or of a PyTorch function or module, give it in `converters`.
+    To shrink or replay the cases of a converter function, of a PyTorch function or module, or of a model with
+    `references`, give those functions in `converters`.
     """
     given, table = list(converters), read_table(Store(path))
     return Run(table, UserCode()).with_code(given)

@@ -154,9 +154,10 @@ class Result:
         case = replace(self.repro.case, config=config or self.config)
         case = as_program(case) if keep_files and case.is_model else case
         task = self._code.task(case, replace(self.repro.options, depth=depth or self.depth))
+        self._code.check_references(self.repro.user_op)
         if self.repro.has_registrations and not task.user_op:
             raise UsageError("this case was scanned with your own converters or custom ops; define them here first")
-        outcome, options = judge_alone(replace(task, keep_arrays=True, keep_files=keep_files))
+        outcome, options = judge_alone(replace(task, keep_arrays=True, keep_files=keep_files), self._code)
         return Result(replace(self.repro, outcome=outcome, case=case, options=options), self._code)
 
     def variant(self, config: Config, depth: str | None = None) -> Outcome | None:

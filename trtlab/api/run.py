@@ -33,6 +33,7 @@ from trtlab.execution.scans.replay import Replay
 from trtlab.execution.scans.work import Work
 from trtlab.execution.user_code import UserCode, converter_name
 from trtlab.execution.workers.watching import Watch
+from trtlab.frontends.registry import references_for
 from trtlab.present.csv_table import csv_text
 from trtlab.present.export.pytest_files import Style
 from trtlab.present.export.repro import Data, Repro, repros_of, repros_of_findings
@@ -86,6 +87,14 @@ def _in_a_sentence(cause: Cause | None, repro: Repro) -> str:
         return ""
     title = title_of([repro.outcome]) if repro.data is Data.DRAWN else cause.title  # it may hold one of the values
     return f"{title}, {'' if str(cause.rule) == 'always' else 'when '}{cause.rule}."
+
+
+def _references_among(functions: list[Any], table: Table) -> dict[str, Any]:
+    """The references that a run's models were judged with, as far as these functions or declared ops are those."""
+    named = {name_of(function): function for function in functions}
+    origins = [origin for scan in table.scans for origin in scan.scope.user_ops.values()]
+    given = {op: named[own.name] for origin in origins for op, own in origin.references.items() if own.name in named}
+    return dict(references_for({op: [op] for origin in origins for op in origin.referenced_ops}, given))
 
 
 def refinement_of(run: "Run", count: int, aimed: list[Case] | None = None) -> Refinement:
@@ -176,10 +185,9 @@ class Run:
         """The run with the user's converters, or their functions and modules under test, at hand."""
         functions, claimed = list(functions), self.table.converter_functions
         converters = {converter_name(name_of(function), claimed): function for function in functions}
-        return Run(
-            self.table,
-            UserCode(self.code.converters | converters, [*self.code.functions.values(), *functions], claimed),
-        )
+        references = self.code.references | _references_among(functions, self.table)
+        all_functions = [*self.code.functions.values(), *functions]
+        return Run(self.table, UserCode(self.code.converters | converters, all_functions, claimed, references))
 
     def result(self, case: int) -> Result:
         """One case, by its id in `frame`."""

@@ -71,6 +71,11 @@ def _sampling(command: ArgumentParser) -> None:
 def _model_inputs(command: ArgumentParser) -> None:
     command.add_argument("--dims", default="", metavar="NAME=SIZE,...", help="sizes of a model's symbolic dimensions")
     command.add_argument("--inputs", metavar="FILE.npz", help="a model's inputs by name")
+    _references(command)
+
+
+def _references(command: ArgumentParser) -> None:
+    command.add_argument("--references", metavar="FILE.py", help="functions that say what a model's plugins compute")
 
 
 def _strict(command: ArgumentParser) -> None:
@@ -107,7 +112,7 @@ def _auditing(command: ArgumentParser) -> None:
     command.add_argument("--junit", metavar="FILE.xml", help="also write JUnit XML")
     command.add_argument("--arch", help="the GPU architecture to build for, such as sm86")
     command.add_argument("--workers", type=int)
-    for group in (_with_data, _known, _decomposable, _machine):
+    for group in (_references, _with_data, _known, _decomposable, _machine):
         group(command)
 
 

@@ -46,6 +46,7 @@ def _builder(arguments: Namespace, given: dict[str, Any] | None = None) -> dict[
 
 def _model_keywords(arguments: Namespace) -> dict[str, Any]:
     keywords: dict[str, Any] = {"dims": typed_sizes(arguments.dims)} | _builder(arguments)
+    keywords |= _given(arguments, ("references",))
     if arguments.inputs:
         keywords["tensors"] = read_tensors(arguments.inputs)
     return keywords
@@ -171,7 +172,7 @@ def _audit_keywords(arguments: Namespace) -> dict[str, Any]:
         inputs
         | _given(arguments, (*_JUDGING, "max_error", "known", "workers", "arch"))
         | _builder(arguments)
-        | _given(arguments, ("compile_options",))
+        | _given(arguments, ("compile_options", "references"))
     )
 
 
@@ -220,8 +221,8 @@ def scan(arguments: Namespace) -> int:
                 "--set, --sample and --latency are for an op's grid; a model's nodes are all checked as they are"
             )
         return _finish(api.scan_model(subject, **flags | _model_keywords(arguments)), arguments)
-    if arguments.dims or arguments.inputs:
-        raise UsageError("--dims and --inputs are for a model")
+    if arguments.dims or arguments.inputs or arguments.references:
+        raise UsageError("--dims, --inputs and --references are for a model")
     keywords = read_spec(subject) if is_spec else {"op": subject}
     if arguments.latency:
         axes = api.default_grid(keywords["op"], latency=True)

@@ -28,6 +28,7 @@ class FindingKind(StrEnum):
     NAN = auto()
     UNDERFLOW = auto()
     DRIFT = auto()
+    QUANTIZATION = auto()  # the file's own Q/DQ pairs take it too far from the float model
     UNCHECKED = auto()
     # The rest are warnings.
     HEADROOM = auto()
@@ -38,6 +39,8 @@ class FindingKind(StrEnum):
     OLDER_TENSORRT = auto()  # this TensorRT takes it, and earlier ones do not
     LOST_WRITE = auto()  # the compiled model does not update a buffer
     FALLBACK = auto()  # a node stays in its framework
+    PLUGIN = auto()  # a reference stands in for it
+    UNFUSED = auto()  # a Q/DQ pair gives no quantised kernel
 
 
 WARNINGS = frozenset(list(FindingKind)[list(FindingKind).index(FindingKind.HEADROOM) :])
@@ -54,6 +57,7 @@ REASON_OF = {
     FindingKind.SHAPE: Reason.INPUTS_DONT_FIT,
     FindingKind.WRONG: Reason.WRONG_VALUES,
     **dict.fromkeys(PRECISION_FAULTS, Reason.LOST_ACCURACY),
+    FindingKind.QUANTIZATION: Reason.LOST_ACCURACY,
     FindingKind.UNCHECKED: Reason.INCONCLUSIVE,
 }
 KIND_OF = {
@@ -169,6 +173,19 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class NodeFigures:
+    """How the engine runs a node and, for one that quantises, what that does to the values."""
+
+    node: str
+    op: str
+    module: str | None = None
+    ran_as: str | None = None  # the type that its kernel reads; None if it has none, or nothing was built
+    is_weight: bool = False  # it follows from weights alone
+    clipped: float | None = None  # the share of the values that lie beyond the pair's range
+    cost: float | None = None  # the outputs' error with this pair alone
+
+
+@dataclass(frozen=True)
 class PartError:
     """How far a slice, row or value of an output is from the truth, as a share of its own spread."""
 
@@ -215,6 +232,7 @@ class ModelFigures:
     readings: tuple[Reading, ...] = ()  # in the order of the graph
     points: tuple[str, ...] = ()  # the inputs that were tried, in words
     engines: int | None = None  # where a framework splits the model
+    nodes: tuple[NodeFigures, ...] = ()  # all of them, by depth: a weight comes just before its first reader
 
     @property
     def error(self) -> float | None:

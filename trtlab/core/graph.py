@@ -15,6 +15,11 @@ class Role(Enum):
     MEASURES = auto()  # reads only its input's shape
     DRAWS = auto()  # gives random numbers
     CONSTANT = auto()
+    PLUGIN = auto()  # TensorRT needs a plugin for it, and a reference says what it computes
+    SELECTING_PLUGIN = auto()  # such a one that chooses among its inputs, so that any rounding may change its outputs
+
+
+PLUGINS = (Role.PLUGIN, Role.SELECTING_PLUGIN)
 
 
 @dataclass(frozen=True, eq=False)

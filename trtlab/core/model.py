@@ -14,6 +14,7 @@ from trtlab.core.facts import Fact
 from trtlab.core.findings import Finding
 from trtlab.core.graph import Node, NodeGraph
 from trtlab.core.program import Program
+from trtlab.core.quantization import Pair, Quantization
 
 Sizes = dict[str, int]
 _MAX_KEPT = 64  # values of a tensor that may be a shape
@@ -147,11 +148,21 @@ class Model(Protocol):
     def masks(self) -> set[str]:
         """The tensors that may hold huge constants, whose exact size does not matter."""
 
+    @property
+    def pairs(self) -> list[Pair]:
+        """Its Q/DQ pairs, without those of biases."""
+
     def split(self, case: Case, tensorrt: Any, needs_cases: bool = True) -> ModelParts:
         """Chooses the points, surveys the model at each, and cuts out its distinct nodes. Raises UsageError."""
 
     def truth(self, point: Point, lost_bits: int = 0) -> Truth:
         """With `lost_bits`, each fp32 value is rounded to that many fewer, which shows what rounding does to it."""
+
+    def quantization(self, against: "Model | None") -> Quantization | None:
+        """None unless its Q/DQ pairs make it differ from a float model: itself without them, or `against`."""
+
+    def plugin_outputs(self, node: str, inputs: Feed) -> Feed:
+        """What a plugin's reference gives for other inputs than the truth's. Raises NoReference."""
 
     def has_classes(self, output: str) -> bool:
         """Whether an output looks like class scores along its last axis."""

@@ -36,5 +36,24 @@ class OpOrigin:
         return bool(self.framework and self.values.keys() & {"registrations", "obstacle"})
 
     @property
+    def referenced_ops(self) -> list[str]:
+        """For a model, the custom operators of which the user has said what they compute."""
+        return self.values.get("references", [])
+
+    @property
+    def references(self) -> dict[str, Origin]:
+        """The functions that were given for some of those."""
+        return {op: self.functions[f"for {op}"] for op in self.referenced_ops if f"for {op}" in self.functions}
+
+    @property
+    def declared_ops(self) -> list["OpOrigin"]:
+        """The others, which come from `define_op`."""
+        roles = [(key.partition(" "), origin) for key, origin in self.functions.items()]
+        return [
+            OpOrigin(values, {role: origin for (op, _, role), origin in roles if op == values["name"]})
+            for values in self.values.get("declared", [])
+        ]
+
+    @property
     def has_users_code(self) -> bool:
         return bool(self.values.keys() - {"name", "stamp"}) or names_a_function(self.values["name"])

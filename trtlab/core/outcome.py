@@ -17,7 +17,7 @@ from trtlab.core.verdict import Verdict
 from trtlab.core.wording.remarks import LEFT_OUT
 
 Kernel = dict[str, Any]
-"""Its name, its type, the dtypes of its inputs and outputs, and the layers fused into it."""
+"""Its name, its type, the dtypes of its inputs and outputs, and the types and places of the layers fused into it."""
 
 _SLIGHT_ERROR = 10  # tolerances
 SCREENED = "A screened case shared its engine, so it has no build time, size or kernels; an ordinary scan adds them."

@@ -15,7 +15,7 @@ from trtlab.core.errors import OutOfDate, UnavailableError, UsageError
 from trtlab.core.facts import fact, quoted, sentence
 from trtlab.core.findings import FindingKind
 from trtlab.core.network import Conversion, Layer, Network, kinds_digest
-from trtlab.core.outcome import Attachments, Build, Digests, Outcome
+from trtlab.core.outcome import Attachments, Build, Digests, Kernel, Outcome
 from trtlab.core.program import Program
 from trtlab.core.status import SILENT_FAULTS, Reason, Stage, Status
 from trtlab.core.task import Answer, Shipped, Task, Unchanged, first_outcome
@@ -48,6 +48,7 @@ class Stages:
         self._is_unchanged = False
         self._conversion: Conversion | None = None
         self._engine: Engine | None = None
+        self._kernels: list[Kernel] | None = None  # all of the engine's
         self._program: Program | None = None
         self._function: ConverterFunction | None = None
         self.pending: deque[Callable[[], None]] = deque([self.prepare, self.expect, *self._from_converting()])
@@ -105,7 +106,7 @@ class Stages:
         shared = None if task.converter else task.builds
         self._engine = engine = self.host.build(self.conversion, self.program, settings, shared, self.outcome.depth)
         build = with_kernels(Build(engine.seconds, engine.size, engine.reused), engine.kernels, settings.precision)
-        self.outcome = replace(self.outcome, build=build)
+        self.outcome, self._kernels = replace(self.outcome, build=build), engine.kernels
 
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """After a refusal, the front end may have another form of the program for the converter."""
@@ -229,6 +230,7 @@ class Stages:
             timing = replace(timing, operations=self._workload.operations, bytes=self._workload.bytes)
         build = with_kernels(self.outcome.build, execution.kernels, task.case.settings.precision)
         self.outcome = replace(self.outcome, build=build, timing=timing)
+        self._kernels = execution.kernels or self._kernels
         return execution.outputs
 
     def _files(self) -> dict[str, bytes]:
@@ -242,7 +244,7 @@ class Stages:
 def installed_front_end(task: Task) -> Any:
     """The task's front end, with the user's part in it."""
     front_end, payload = front_end_named(task.front_end), task.user_op.open() if task.user_op else None
-    if payload is not None or front_end.is_framework:
+    if payload is not None or front_end.is_framework or not task.case.is_op:  # so that none lingers from another scan
         front_end.install(payload)
     return front_end
 

@@ -10,8 +10,8 @@ from trtlab.core.errors import UsageError
 from trtlab.core.options import Options
 from trtlab.core.origin import OpOrigin, Origin
 from trtlab.core.task import Task
-from trtlab.frontends.protocol import FrontEnd
-from trtlab.frontends.registry import claimant_of, front_end_of, owner_of
+from trtlab.frontends.protocol import FrontEnd, References
+from trtlab.frontends.registry import claimant_of, front_end_of, owner_of, users_references
 from trtlab.frontends.user_code.origins import origin_of
 from trtlab.frontends.user_code.shipping import PickledCode, pack
 from trtlab.space.settings import BUILT_IN_CONVERTERS
@@ -29,16 +29,21 @@ class UserCode:
     """Holds each function as it is when first needed. Make another to take in later changes."""
 
     def __init__(
-        self, converters: Mapping[str, Any] | None = None, functions: Iterable[Any] = (), claimed: Iterable[str] = ()
+        self,
+        converters: Mapping[str, Any] | None = None,
+        functions: Iterable[Any] = (),
+        claimed: Iterable[str] = (),
+        references: References | None = None,
     ) -> None:
         """`functions` are functions or modules under test. `claimed` are a run's names for the user's converters."""
         self.claimed = frozenset(claimed)
+        self.references = dict(references or {})
         self.converters = dict(converters or {})
         self.functions = {op_name_of(function): function for function in functions}
         self._parts: dict[tuple[str, tuple[str, ...]], tuple[PickledCode | None, OpOrigin] | None] = {}
 
     def renewed(self) -> "UserCode":
-        return UserCode(self.converters, self.functions.values(), self.claimed)
+        return UserCode(self.converters, self.functions.values(), self.claimed, self.references)
 
     @cached_property
     def _pickled(self) -> dict[str, PickledCode]:
@@ -52,7 +57,7 @@ class UserCode:
     def _part(self, op: str, scripts: tuple[str, ...] = ()) -> tuple[PickledCode | None, OpOrigin] | None:
         """The user's part in an op's cases, pickled. Raises UsageError."""
         if (front_end := claimant_of(op)) is None:
-            return None
+            return self._references_part(op) if self.references else None
         key = (_part_name(front_end, op), scripts)
         if key not in self._parts:
             part = front_end.users_part(op, self.functions.get(op), scripts)
@@ -65,6 +70,17 @@ class UserCode:
                 self._parts[key] = replace(pickled, may_need_a_new_worker=front_end.is_framework), part.origin
         return self._parts[key]
 
+    def _references_part(self, owner: str) -> tuple[PickledCode | None, OpOrigin] | None:
+        if (owner, ()) not in self._parts:
+            part = users_references(owner, self.references)
+            self._parts[owner, ()] = pack(part.payload, part.title, part.functions), part.origin
+        return self._parts[owner, ()]
+
+    def check_references(self, origin: OpOrigin | None) -> None:
+        """Raises UsageError if a case was judged with references that are not at hand."""
+        for op in (op for op in (origin.referenced_ops if origin else ()) if op not in self.references):
+            raise UsageError(f"this needs your reference for {op}: give that function to load, in converters")
+
     def op_origins(self, ops: Iterable[str]) -> dict[str, OpOrigin]:
         """The origins of those among `ops` in which the user may have a part. Raises UsageError."""
         return {op: origin for op in ops if self._part(op) and (origin := self.origin_of_op(op))}
@@ -72,7 +88,7 @@ class UserCode:
     def origin_of_op(self, op: str) -> OpOrigin | None:
         """An op's origin. A framework's is known only once a case was sent, as a loaded run may have had another."""
         if (front_end := claimant_of(op)) is None:
-            return None
+            return part[1] if (part := self._part(op)) else None
         if not front_end.is_framework:
             self._part(op)
         held = next((part for (name, _), part in self._parts.items() if name == _part_name(front_end, op)), None)

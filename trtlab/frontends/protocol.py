@@ -26,6 +26,8 @@ Converter = Callable[[TensorRT, Program], Conversion]
 """Raises Rejected."""
 Tell = Callable[[str], None]
 """Is told what long work is doing, in words that follow "while". A timeout counts from their last change."""
+References = Mapping[str, Callable[..., Any]]
+"""By custom operator, the user's function of its input arrays and then its attributes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +162,7 @@ class FixOrder:
     drifts: int = 0  # how many earlier copies lost too much accuracy
     failures: tuple[Failure, ...] = ()
     has_lost_its_engines: bool = False  # in an earlier copy, nothing was left for TensorRT
+    expands_functions: bool = False  # TensorRT failed at the local functions of an earlier copy
 
 
 @dataclass(frozen=True)
@@ -169,6 +172,7 @@ class FixedCopy:
     narrowed: set[str]  # the nodes that now compute in 16 bits
     last_resort_ops: frozenset[str]  # a node of one of these can be rewritten once it is known to be refused
     settings: Config = field(default_factory=dict)  # to audit the copy with
+    truth: bytes | None = None  # to hold the copy to in place of the original, which is quantised
 
 
 class ModelFrontEnd(FrontEnd):
@@ -244,6 +248,10 @@ class ModelFrontEnd(FrontEnd):
     @abstractmethod
     def fix(self, order: FixOrder, tensorrt: TensorRT, tell: Tell) -> FixedCopy:
         """Makes the changed copy, in a worker. Raises InvalidCase."""
+
+    def custom_ops(self, model: bytes) -> dict[str, list[str]]:
+        """The operators of a model for which the user may give a reference, each with the ways to spell it."""
+        return {}
 
     def file_of(self, model: bytes, mark: str) -> bytes:
         """A fixed copy as the file that users know."""

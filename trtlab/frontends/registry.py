@@ -1,6 +1,8 @@
 """Finding the front end of an op or a case."""
 
+import difflib
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from trtlab.core.case import Case
@@ -9,12 +11,14 @@ from trtlab.core.environment import Environment
 from trtlab.core.errors import UsageError, unknown
 from trtlab.frontends.onnx.front_end import OnnxFrontEnd
 from trtlab.frontends.paddle.front_end import PaddleFrontEnd
-from trtlab.frontends.protocol import FrontEnd, ModelFrontEnd
+from trtlab.frontends.protocol import FrontEnd, ModelFrontEnd, References, UsersPart
 from trtlab.frontends.torch.front_end import TorchFrontEnd
 from trtlab.frontends.user.front_end import UserFrontEnd
 from trtlab.frontends.user.op import UserOp
+from trtlab.frontends.user.references import DeclaredReference, read_references, references_part
 from trtlab.space.op import Op
 
+_MISSPELT = 0.85
 _USERS, _ONNX, _TORCH = UserFrontEnd(), OnnxFrontEnd(), TorchFrontEnd()
 _BUILT_IN: tuple[FrontEnd, ...] = (PaddleFrontEnd(), _ONNX, _TORCH)
 FRONT_ENDS: tuple[FrontEnd, ...] = (_USERS, *_BUILT_IN)
@@ -27,6 +31,30 @@ def define(name: str, *arguments: Any) -> None:
     if any(front_end.op(name) for front_end in _BUILT_IN):
         raise UsageError(f"{name} is one of trtlab's own ops; choose another name")
     _USERS.install(UserOp(name, *arguments))
+
+
+def references_for(custom_ops: Mapping[str, list[str]], given: object) -> References:
+    """Those of the user's references and declared ops that some custom operators need. Raises UsageError.
+
+    `custom_ops` has the ways to spell each of them.
+    """
+    own = read_references(given or {})
+    declared = {name: DeclaredReference(op) for name, op in _USERS.declared.items()}
+    offered = declared | dict(own)
+    needed = {name: offered[name] for names in custom_ops.values() for name in names if name in offered}
+    lacking = {op.lower(): op for op, names in custom_ops.items() if needed.keys().isdisjoint(names)}
+    for name in own.keys() - needed.keys():  # one dict may serve several models, so only a near miss is an error
+        if difflib.get_close_matches(name.lower(), lacking, cutoff=_MISSPELT):
+            raise unknown("custom operator", name, custom_ops)
+    return needed
+
+
+def has_declared_ops() -> bool:
+    return bool(_USERS.declared)
+
+
+def users_references(owner: str, references: References) -> UsersPart:
+    return references_part(owner, references)
 
 
 def front_end_named(name: str) -> FrontEnd:

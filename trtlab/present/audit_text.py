@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from trtlab.core.findings import WARNINGS, Change, Finding, FindingKind, OutputError
+from trtlab.core.facts import find
+from trtlab.core.findings import FP16_MAX, WARNINGS, Change, Finding, FindingKind, NodeFigures, OutputError
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import counted, percent
 from trtlab.store.table import Table
 
+NODE_COLUMNS = ("node", "op", "module", "error", "headroom", "ran_as", "clipped", "cost")
 _NAMED = 4  # of the nodes that share a line
 
 
@@ -42,7 +44,8 @@ def notes_of(table: Table) -> list[str]:
 def coverage_in_words(model: Outcome) -> str:
     if not model.figures.points:
         return ""
-    truth, engines = model.config["against"] or "the same model in fp32", model.figures.engines
+    itself = "the same model in fp32" + (" without its Q/DQ pairs" if find(model.notes, "from_the_float_model") else "")
+    truth, engines = model.config["against"] or itself, model.figures.engines
     split = "" if engines is None else f" It is compiled to {counted(engines, 'engine')}."
     return f"Checked against {truth}, at {'; '.join(model.figures.points)}.{split}"
 
@@ -91,6 +94,25 @@ def as_text(table: Table) -> str:
     return "\n".join(filter(None, lines))
 
 
+def node_rows(model: Outcome) -> list[dict[str, Any]]:
+    """The rows of `Audit.nodes`. A run from before those were kept has only the nodes that give floats."""
+    readings = {reading.node: reading for reading in model.figures.readings}
+    rows = []
+    for node in model.figures.nodes or [NodeFigures(reading.node, reading.op) for reading in readings.values()]:
+        reading = readings.get(node.node)
+        error, headroom = (
+            (reading.error, FP16_MAX / reading.peak if reading.peak else None) if reading else (None, None)
+        )
+        values = (node.node, node.op, node.module, error, headroom, node.ran_as, node.clipped, node.cost)
+        rows.append(dict(zip(NODE_COLUMNS, values, strict=True)))
+    return rows
+
+
+def _finite(number: float | None) -> float | None:
+    """JSON has no infinity."""
+    return number if number is not None and math.isfinite(number) else None
+
+
 def as_data(table: Table) -> dict[str, Any]:
     model = model_of(table)
     names = ("kind", "node", "op", "module", "source", "message", "advice", "known", "fails")
@@ -98,12 +120,9 @@ def as_data(table: Table) -> dict[str, Any]:
         "model": table.title,
         "status": status_of(table),
         "findings": [{name: getattr(finding, name) for name in names} for finding in model.findings],
-        # JSON has no infinity.
-        "outputs": [
-            asdict(output) | {"error": output.error if math.isfinite(output.error) else None}
-            for output in model.figures.outputs
-        ],
+        "outputs": [asdict(output) | {"error": _finite(output.error)} for output in model.figures.outputs],
         "engines": model.figures.engines,
+        "nodes": [row | {"error": _finite(row["error"]), "cost": _finite(row["cost"])} for row in node_rows(model)],
         "points": model.figures.points,
         "notes": notes_of(table),
         "tensorrt": table.scans[-1].tensorrt,

@@ -9,6 +9,7 @@ from trtlab.analysis.coverage import coverage_of
 from trtlab.analysis.mutants import Mutant
 from trtlab.analysis.review import Review
 from trtlab.core.outcome import COLUMNS, Outcome
+from trtlab.present.audit_text import NODE_COLUMNS, node_rows
 from trtlab.store.history import summaries
 from trtlab.store.table import Table, value_of
 
@@ -84,6 +85,19 @@ def causes_frame(table: Table) -> "pandas.DataFrame":
         for cause in causes_of(table)
     ]
     return pandas.DataFrame(rows, pandas.Index([row[0] for row in rows]), names)
+
+
+def nodes_frame(model: Outcome) -> "pandas.DataFrame":
+    import pandas
+
+    rows = node_rows(model)
+    numeric = ("error", "headroom", "clipped", "cost")
+    return pandas.DataFrame(
+        {
+            name: pandas.Series([row[name] for row in rows], dtype=float if name in numeric else object)
+            for name in NODE_COLUMNS
+        }
+    )
 
 
 def coverage_frame(table: Table) -> "pandas.DataFrame":

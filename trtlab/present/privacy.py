@@ -112,7 +112,7 @@ def _public_fact(told: Fact) -> Fact:
         fields["text"] = without_folders(without_values(fields["text"]))
     if "ratio" in fields:
         fields["ratio"] = _rough_error(fields["ratio"])
-    for name in fields.keys() & {"peak", "room"}:
+    for name in fields.keys() & {"peak", "room", "scale", "wanted"}:
         fields[name] = _rounded(fields[name], 2)
     return replace(told, fields=fields)
 

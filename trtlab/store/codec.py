@@ -20,7 +20,7 @@ from trtlab.core.environment import Environment
 from trtlab.core.errors import StoreError
 from trtlab.core.facts import Fact, Facts
 from trtlab.core.files import RUN_MARK
-from trtlab.core.findings import Change, Finding, FindingKind, ModelFigures, OutputError, Reading
+from trtlab.core.findings import Change, Finding, FindingKind, ModelFigures, NodeFigures, OutputError, Reading
 from trtlab.core.limits import MAX_KEPT_INPUT_BYTES, MAX_KEPT_MODEL_BYTES
 from trtlab.core.options import Options
 from trtlab.core.origin import OpOrigin, Origin
@@ -104,6 +104,7 @@ _CAUSE_KEY = _Fields(CauseKey, "kind", "title", "rule")
 _OUTPUT_ERROR = _Fields(OutputError, "name", "error", "limit", "part_error", "part_limit", "changed_winners", "rows")
 _CHANGE = _Fields(Change, "node", "op", "message")
 _READING = _Fields(Reading, "node", "op", "dtype", "error", "peak", "only_moves")
+_NODE = _Fields(NodeFigures, "node", "op", "module", "ran_as", "is_weight", "clipped", "cost")
 _MODEL_FILE = _Fields(ModelFile, "path", "digest", "from_run")
 
 
@@ -317,6 +318,7 @@ def encode_outcome(outcome: Outcome) -> dict[str, Any]:
         "readings": list(map(_READING.encode, outcome.figures.readings)),
         "points": outcome.figures.points,
         "engines": outcome.figures.engines,
+        "nodes": list(map(_NODE.encode, outcome.figures.nodes)),
     }
     if outcome.verdict.status is not Status.PASSED:
         figures |= encode_verdict(outcome.verdict)
@@ -366,7 +368,8 @@ def decode_figures(data: dict[str, Any]) -> ModelFigures:
         map(_OUTPUT_ERROR.decode, data.get("outputs", ())),
         map(_READING.decode, data.get("readings", ())),
     )
-    return ModelFigures(tuple(outputs), tuple(readings), tuple(data.get("points", ())), data.get("engines"))
+    nodes = tuple(map(_NODE.decode, data.get("nodes", ())))
+    return ModelFigures(tuple(outputs), tuple(readings), tuple(data.get("points", ())), data.get("engines"), nodes)
 
 
 def _encode_file(file: ModelFile | None) -> dict[str, Any] | None:

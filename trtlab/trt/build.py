@@ -44,7 +44,8 @@ def build(
     """`timings` is a file for classic TensorRT's timing cache. Raises BuildFailed."""
     trt, builder, definition = tensorrt.trt, conversion.builder, conversion.definition
     if definition is None:
-        return _together([build(tensorrt, part.conversion, program, settings, timings) for part in conversion.parts])
+        engines = [build(tensorrt, part.conversion, program, settings, timings) for part in conversion.parts]
+        return _together(engines, [part.layers.start for part in conversion.parts])
     own = conversion.configure and conversion.configure()
     ranges = {} if own and own.num_optimization_profiles else input_ranges(definition, program)
     config = configure(tensorrt, builder, settings, ranges, own)
@@ -66,8 +67,12 @@ def build(
     return Engine(bytes(plan), plan.nbytes, seconds, kernels.from_log(tensorrt.kernel_log))
 
 
-def _together(engines: list[Engine]) -> Engine:
-    listed = [kernel for engine in engines for kernel in engine.kernels or ()]
+def _together(engines: list[Engine], first_layers: list[int]) -> Engine:
+    listed = [
+        kernel | {"places": [first + place for place in kernel["places"]]}
+        for engine, first in zip(engines, first_layers, strict=True)
+        for kernel in engine.kernels or ()
+    ]
     size, seconds = sum(engine.size for engine in engines), sum(engine.seconds for engine in engines)
     return Engine(b"", size, seconds, listed or None, parts=tuple(engines))
 

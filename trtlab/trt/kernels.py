@@ -9,8 +9,8 @@ from trtlab.core.dtypes import QUANTIZED
 from trtlab.core.outcome import Build, Kernel
 
 _MAX_KEPT = 50
-_SOURCE = re.compile(r"<(\w+) \d+>")
-_PRODUCTS = {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "EINSUM"}
+_SOURCE = re.compile(r"<(\w+) (\d+)>")
+PRODUCTS = {"CONVOLUTION", "DECONVOLUTION", "MATRIX_MULTIPLY", "EINSUM"}
 _PLUMBING = {"QUANTIZE", "DEQUANTIZE", "CONSTANT", "SHUFFLE", "CAST", "IDENTITY"}
 _DTYPE = re.compile(r"Float|FP32|Half|FP16|BFloat16|BF16|U?Int\d+|FP8|FP4|Bool", re.IGNORECASE)
 _SPELLINGS = {"float": "fp32", "half": "fp16", "bfloat16": "bf16"}
@@ -35,7 +35,8 @@ def _kernel(name: str, kind: str, inputs: list[str], outputs: list[str], metadat
         "type": kind,
         "inputs": [_dtype(text) for text in inputs],
         "outputs": [_dtype(text) for text in outputs],
-        "layers": _SOURCE.findall(metadata),
+        "layers": [kind for kind, _ in _SOURCE.findall(metadata)],
+        "places": [int(place) for _, place in _SOURCE.findall(metadata)],
     }
 
 
@@ -88,12 +89,13 @@ def with_kernels(build: Build, listed: list[Kernel] | None, precision: str) -> B
         return build
     launched = launches(listed)
     quantized = ran_quantized(launched, precision) if precision in QUANTIZED else None
-    return replace(build, kernels=tuple(launched[:_MAX_KEPT]), kernel_count=len(launched), ran_quantized=quantized)
+    kept = tuple({key: value for key, value in kernel.items() if key != "places"} for kernel in launched[:_MAX_KEPT])
+    return replace(build, kernels=kept, kernel_count=len(launched), ran_quantized=quantized)
 
 
 def ran_quantized(kernels: list[Kernel], dtype: str) -> bool:
     """Whether the kernels that do the op's work, its products if it has any, read `dtype`."""
-    working = [kernel for kernel in kernels if _PRODUCTS.intersection(kernel["layers"])]
+    working = [kernel for kernel in kernels if PRODUCTS.intersection(kernel["layers"])]
     # A generated kernel that only finishes a product's bias or scale names that product too.
     working = [kernel for kernel in working if kernel["type"] != "kgen"] or working
     working = working or [kernel for kernel in kernels if set(kernel["layers"]) - _PLUMBING]

@@ -51,6 +51,18 @@ SENTENCES = {
     "stop_keeping_out": "That is as the options ask. Without it there, the engines would join.",
     "smaller_blocks": "A smaller min_block_size gives it to TensorRT.",
     "lower_min_block_size": "If the model has few ops, set min_block_size=1 in compile_options.",
+    # Quantisation and plugins.
+    "for_quantization": "Leave the costliest layers in float. `trtlab fix` takes out as few pairs as it can.",
+    "recalibrate": "Calibrate it again on inputs like these. `trtlab fix` does that.",
+    "give_calibration_inputs": "Give real inputs, like those that the model was calibrated on.",
+    "for_unfused": "It costs accuracy and gains no speed, so take it out.",
+    "quantise_both": "Quantise both inputs of that node, or neither.",
+    "no_kernel_fits": "TensorRT has no quantised kernel for these sizes, settings and GPU, so take the pair out.",
+    "scales_in_16_bits": "Give the pair a 16-bit scale in place of the Cast. `trtlab fix --precision` does that.",
+    "for_plugin": "At depth run, the plugin itself is compared with the reference.",
+    "nothing_to_do": "Nothing needs to be done.",
+    "give_references": "To judge the rest of the model through it, give its maths in references.",
+    "mend_or_refer": "Mend that node first. For a plugin, give its maths in references.",
     # By the operator.
     "rtx_alone": "This refusal is TensorRT-RTX's alone: classic TensorRT documents support for it.",
     "requantise": _REQUANTISE,

@@ -53,6 +53,27 @@ SENTENCES = {
     "would_overflow": "its values reach {peak:.3g}, so this model would overflow if all of it were cast to fp16",
     "round_trip": "it rounds fp32 to {precision}, and {node} casts that back unused",
     "nan_in_truth": "it gives NaN, which reaches the output {output} in the truth too",
+    # Quantisation.
+    "pair_clips": "it clips {share:percent} of its values: its scale is {scale:.3g}, and they call for {wanted:.3g}",
+    "pair_too_coarse": (
+        "its values fill only {share:percent} of its range: its scale is {scale:.3g}, and they call for {wanted:.3g}"
+    ),
+    "scales_differ": "it quantises with the scale {scale:.3g}, and dequantises with {wanted:.3g}",
+    "pair_rounds": "it rounds its values by {error:percent}, and clips {share:percent} of them",
+    "pair_costs": ". Alone it costs {cost:percent}. With all pairs, ",
+    "next_costliest": ". The next costliest are {nodes:listed}",
+    "apart_without_pairs": "the models differ by {error:percent} even without the Q/DQ pairs; with them, ",
+    "drawn_quantization": "its scales may not suit drawn inputs, on which ",
+    "unfused": "this pair gives no quantised kernel, as ",
+    "operand_in_float": "the other input of {node} is not quantised",
+    "float_kernel": "TensorRT runs {node} in {dtype} all the same",
+    "cast_after_pair": "{node} casts its result before anything computes on it",
+    "no_quantised_kernel": "it leads into {node}, and TensorRT computes {op} in float",
+    "pair_at_output": "it only rounds an output",
+    # Plugins.
+    "plugin_not_run": "the plugin itself is NOT checked, and its reference stands in for it",
+    "plugin_agrees": "the plugin agrees with its reference, which stands in for it in the rest",
+    "selects": ". Any rounding may change what it selects, so its inputs are judged as outputs are",
     # The partition.
     "stayed": "{op} stayed in PyTorch: ",
     "no_converter": "it has no converter",
@@ -77,5 +98,7 @@ SENTENCES = {
     "more_behind": "further faults may lie behind those at {nodes:listed}",
     "values_open": "its values are NOT checked, as ",
     "output_not_compared": "the output {output} could not be compared",
+    "nodes_behind": ": what comes after {node} is NOT checked, which is {count:counted node} from {first} on",
+    "against_lacks": "the two models can't be compared, as nothing computes {tensor}, and the other has no such tensor",
     "not_followed": "its tensors can't be followed: ",
 }

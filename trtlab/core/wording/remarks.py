@@ -45,6 +45,15 @@ SENTENCES = LEFT_OUT | {
     "random_node": "{node} draws random numbers, so the layers were given the truth's.",
     "amplifies_rounding": "fp32's own rounding moves {output} by {share:percent}. That much is not counted.",
     "nan_in_reference": "Some of the outputs' values are NaN, in the reference too.",
+    # Quantisation.
+    "from_the_float_model": "The errors include the cost of its {count:counted Q/DQ pair}.",
+    "from_the_file": "TensorRT's layers are within {error:percent} of what the file says.",
+    "weights_stored": (
+        "What rounding cost the {count:counted weight} that the file stores quantised is NOT counted. "
+        "For that, give the float model as against."
+    ),
+    "weights_unmatched": "The other model has no twin of {count:counted quantised weight}, whose cost is unknown.",
+    "ran_quantized": "Of its convolutions and matrix products, {count:,} of {total:,} ran in {dtype}.",
     # The converter.
     "options_ignored": "This Torch-TensorRT ignores {names:listed}: a network has the types of its module.",
     "shape_assumed": "Drew {names:listed} with the shape {shape}, as no input_shape was given.",

@@ -10,6 +10,7 @@ from pathlib import Path
 from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import FileTaken, NeedsOverwrite, UsageError, unknown
+from trtlab.core.facts import find
 from trtlab.core.files import PathLike, check_replaceable, is_same_file, user_path, write_file
 from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Change, Finding, FindingKind
 from trtlab.core.options import Options
@@ -23,7 +24,6 @@ from trtlab.execution.scans.earlier import check_belongs
 from trtlab.execution.scans.scanner import Scanner
 from trtlab.execution.scans.work import ModelCases, vocabulary_of_work
 from trtlab.execution.stages import installed_front_end
-from trtlab.execution.user_code import UserCode
 from trtlab.execution.workers import machine
 from trtlab.execution.workers.machine import call_worker
 from trtlab.execution.workers.process import WorkerServices
@@ -63,7 +63,7 @@ class Fixer:
         scope = replace(
             self._request.scope, title=self.title, model_file=None, original=self._request.scope.subjects[0]
         )
-        task = UserCode().task(case, options)
+        task = self._request.code.task(case, options)
         tensorrt = self._front_end.tools_title(
             machine.environment(options.edition, options.driver, framework=task.framework)
         )
@@ -98,6 +98,15 @@ class Fixer:
                 f"With these options it has {counted(engines[-1], 'engine')}, and without them {engines[0]}.",
             )
             work = replace(work, scope=replace(work.scope, changes=(*work.scope.changes, cost)))
+        if kernels := find(trial.model.notes, "ran_quantized"):
+            kept = Change(
+                None,
+                None,
+                "Of its convolutions and matrix products, {count:,} of {total:,} stayed {dtype}.".format_map(
+                    kernels.fields
+                ),
+            )
+            work = replace(work, scope=replace(work.scope, changes=(*work.scope.changes, kept)))
         if self.output:
             write_file(self.output, self._front_end.file_of(self.copy.subject.model or b"", mark), overwrite=True)
         scanner = Scanner(replace(work, scope=replace(work.scope, model_file=model_file(self.output))), options, 1)
@@ -196,11 +205,13 @@ def _request_for(copy: FixedCopy, title: str, original: ModelRequest, order: Fix
     """The copy is held to the truth of the original's own audit, if that was another model."""
     case = original.case
     truth, file = (case.against, original.against_file) if case.against else (case.subject, original.file)
+    if copy.truth:
+        truth, file = Subject(Kind.MODEL, f"{case.op} without its Q/DQ pairs", copy.truth), None
     proof = {"variations": list(_unseen_variations(order))} if order.precision else {}
     against = None if truth.model == copy.model else truth
     config = case.config | {"against": against and against.name} | proof | copy.settings
     case = replace(case, subject=Subject(Kind.MODEL, title, copy.model), config=config, against=against)
-    return ModelRequest(case, None, file, original.scope.subjects[0], tuple(copy.changes))
+    return ModelRequest(case, None, file, original.scope.subjects[0], tuple(copy.changes), original.code)
 
 
 def _unseen_variations(order: FixOrder) -> range:
@@ -218,10 +229,18 @@ def _next_order(order: FixOrder, copy: FixedCopy, trial: _Trial, is_by_trial: bo
         for finding in failures
         if finding.node and finding.kind in BLOCKERS and finding.op in copy.last_resort_ops
     }
-    suspects = {finding.node for finding in failures if finding.kind not in (FindingKind.SHAPE, FindingKind.MALFORMED)}
+    not_by_a_cast = (FindingKind.SHAPE, FindingKind.MALFORMED, FindingKind.QUANTIZATION)
+    suspects = {finding.node for finding in failures if finding.kind not in not_by_a_cast}
+    is_inaccurate = any(finding.kind in (FindingKind.DRIFT, FindingKind.QUANTIZATION) for finding in failures)
+    needs_expanding = not order.expands_functions and any(
+        find(finding.facts, "local_functions") for finding in failures
+    )
+    needs_fewer_pairs = any(finding.kind is FindingKind.QUANTIZATION for finding in failures)
     too_narrow = copy.narrowed.intersection(suspects) - (blocked - order.refused)
     drifts = bool(copy.narrowed) and any(finding.kind in PRECISION_FAULTS for finding in failures)
-    if blocked <= order.refused and not (too_narrow or drifts or lessons or has_lost_its_engines):
+    if blocked <= order.refused and not any(
+        (too_narrow, drifts, lessons, has_lost_its_engines, needs_expanding, needs_fewer_pairs)
+    ):
         return None
     target = order.target / _MARGIN if drifts else order.target
     seen = range(_unseen_variations(order).stop)
@@ -231,7 +250,8 @@ def _next_order(order: FixOrder, copy: FixedCopy, trial: _Trial, is_by_trial: bo
         pinned=order.pinned | too_narrow,
         target=target,
         variations=seen,
-        drifts=order.drifts + 1 if any(finding.kind is FindingKind.DRIFT for finding in failures) else order.drifts,
+        drifts=order.drifts + 1 if is_inaccurate else order.drifts,
+        expands_functions=order.expands_functions or needs_expanding,
         failures=order.failures + lessons,
         has_lost_its_engines=order.has_lost_its_engines or has_lost_its_engines,
     )

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,9 @@ from trtlab.core.files import user_path
 from trtlab.core.findings import Change
 from trtlab.core.options import DEFAULT_TIMEOUT, Options, check_number, take_options
 from trtlab.core.values import Config
+from trtlab.execution.user_code import UserCode
 from trtlab.frontends.protocol import ModelFrontEnd, ModelSource
-from trtlab.frontends.registry import front_end_of_model, is_model, model_front_end_of
+from trtlab.frontends.registry import front_end_of_model, has_declared_ops, is_model, model_front_end_of, references_for
 from trtlab.space.given import as_tensors, input_sets, ranges_of
 from trtlab.store import codec
 from trtlab.store.scan import ModelFile, Scope
@@ -32,6 +33,7 @@ class ModelRequest:
     against_file: ModelFile | None = None
     original: tuple[str, ModelFile | None] | None = None  # the title and file of the model that `fix` started from
     changes: tuple[Change, ...] = ()
+    code: UserCode = field(default_factory=UserCode)  # holds the references for its custom operators
 
     @cached_property
     def scope(self) -> Scope:
@@ -65,13 +67,24 @@ def _read(source: ModelSource, keywords: Mapping[str, Any], tensors: Any) -> tup
         raise UsageError(f"a model is {kinds}, not {type(source).__name__}")
     front_end, rest = front_end_of_model(source), dict(keywords)
     against = rest.pop("against", None)
+    if rest.pop("references", None) and front_end.is_framework:
+        raise UsageError("references are for the custom operators of an ONNX model")
     subject, own_tensors = front_end.read(source, rest, tensors)
     if against is not None:
         if not (is_model(against) or isinstance(against, str)) or front_end_of_model(against) is not front_end:
             raise UsageError("against must be a model of the same kind")
-        shared = {name: value for name, value in keywords.items() if name not in ("against", "precision")}
+        shared = {name: value for name, value in keywords.items() if name not in ("against", "precision", "references")}
         rest["against"] = front_end.read(against, shared, own_tensors if tensors is None else tensors)[0]
     return front_end, subject, rest, own_tensors
+
+
+def code_for(case: Case, references: object = None) -> UserCode:
+    """The user's references and declared ops for the custom operators of a case's models. Raises UsageError."""
+    if not references and not has_declared_ops():
+        return UserCode()
+    models = [subject.model for subject in (case.against, case.subject) if subject and subject.model]
+    custom = {op: names for model in models for op, names in model_front_end_of(case).custom_ops(model).items()}
+    return UserCode(references=references_for(custom, references))
 
 
 def program_case(front_end: ModelFrontEnd, subject: Subject, keywords: Mapping[str, Any], tensors: Any) -> Case:
@@ -113,17 +126,19 @@ def checked_case(source: ModelSource, keywords: dict[str, Any], tensors: Any, co
 
 
 def nodes_request(source: ModelSource, keywords: Mapping[str, Any], tensors: Any) -> ModelRequest:
-    return ModelRequest(program_case(*_read(source, keywords, tensors)), model_file(source))
+    case = program_case(*_read(source, keywords, tensors))
+    return ModelRequest(case, model_file(source), code=code_for(case, keywords.get("references")))
 
 
 def audit_request(source: ModelSource, keywords: Mapping[str, Any], tensors: Any) -> ModelRequest:
-    """`keywords` are `dims`, `against`, `max_error` and the settings. Raises UsageError."""
+    """`keywords` are `dims`, `against`, `max_error`, `references` and the settings. Raises UsageError."""
     front_end, subject, rest, tensors = _read(source, keywords, tensors)
     valid = [*(name for name in front_end.model_settings if name not in _NOT_FOR_AUDITS), "against", "max_error"]
     for name in rest.keys() - set(valid):
-        raise unknown("keyword", name, [*valid, "tensors", *vars(Options())])
+        raise unknown("keyword", name, [*valid, "tensors", "references", *vars(Options())])
     case = whole_case(front_end, subject, rest, tensors)
-    return ModelRequest(case, model_file(source), model_file(keywords.get("against")))
+    code = code_for(case, keywords.get("references"))
+    return ModelRequest(case, model_file(source), model_file(keywords.get("against")), code=code)
 
 
 def audit_options(keywords: dict[str, Any]) -> Options:

@@ -28,7 +28,7 @@ def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCa
 
     Where a model's nodes are slow to judge alone, it is first judged whole. That is all, if each tensor is right.
     """
-    code = UserCode()
+    code = request.code.renewed()
     case, task = request.case, code.task(request.case, options)
     scope = replace(request.scope, user_ops=code.op_origins([owner_of(case)]))
     parts = _parts_of(task, watch, needs_cases=not case.is_model)
@@ -70,11 +70,11 @@ def _split(services: WorkerServices, job: tuple[Task, bool]) -> ModelParts:
     return model.split(case, services.host().tensorrt, needs_cases)
 
 
-def judge_alone(task: Task) -> tuple[Outcome, Options]:
+def judge_alone(task: Task, code: UserCode) -> tuple[Outcome, Options]:
     """One case on this machine, and the options that repeat it. A whole model's verdict rests on those of its nodes."""
     if not task.case.is_model:
         return judge_one(task)
-    work = model_work(ModelRequest(task.case), for_a_model(task.options), Watch())
+    work = model_work(ModelRequest(task.case, code=code), for_a_model(task.options), Watch())
     assert work.whole and work.whole.groundwork
     earlier = None if task.keep_arrays else work.whole.groundwork.outcome
     whole = replace(task, groundwork=replace(work.whole.groundwork, finds_examples=False, outcome=earlier))

@@ -5,7 +5,7 @@ try, every tensor is set beside its truth as the layers are evaluated, and the v
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -21,21 +21,27 @@ from trtlab.core.findings import Finding, FindingKind, finding_of, verdict_of
 from trtlab.core.graph import Role
 from trtlab.core.model import Model, Point
 from trtlab.core.network import Network, Partition
-from trtlab.core.outcome import Accuracy, Attachments
+from trtlab.core.outcome import Accuracy, Attachments, Timing
 from trtlab.core.program import Program
+from trtlab.core.quantization import Quantization
 from trtlab.core.status import Stage
 from trtlab.core.task import Groundwork, Task
 from trtlab.execution.models.blockers import BlockerSearch
 from trtlab.execution.models.examples import example_of
 from trtlab.execution.models.faults import FaultSearch
+from trtlab.execution.models.node_figures import BuiltNodes
+from trtlab.execution.models.plugins import Plugins
 from trtlab.execution.stages import Stages, evaluated, installed_front_end, require_shapes
 from trtlab.faults.table import fault_behind
 from trtlab.frontends.protocol import ModelFrontEnd, Tell
 from trtlab.judge.drift import MAX_ERRORS
 from trtlab.judge.judging import NoValues
 from trtlab.judge.models import partitions, proof, summing_up
+from trtlab.judge.models.bridging import bridged
 from trtlab.judge.models.locating import how_far_off
 from trtlab.judge.models.nodes import findings_of_nodes, with_failures_to_run
+from trtlab.judge.models.partners import output_partners
+from trtlab.judge.models.quantization import QuantizationJudge, QuantizationVerdict
 from trtlab.judge.models.tracing import Trace, Tracer
 from trtlab.judge.outputs import Standard
 from trtlab.trt.host import EngineHost
@@ -56,6 +62,9 @@ class ModelStages(Stages):
         self._has_verdict = False
         self._standards: dict[tuple[str, bool], Standard] = {}
         self._lacking: list[str] = []
+        self._quantization: Quantization | None = None
+        self._against: Model | None = None
+        self._is_held_to_against = False
         # How a framework shared out and lowered the model before any node was cut out.
         self._first_partition: Partition | None = None
         self._lowered: list[dict[str, Any]] = []
@@ -70,13 +79,16 @@ class ModelStages(Stages):
         self._model = model = self._open(self.task.case.subject)
         alone = findings_of_nodes(self._groundwork.nodes, model.graph, parts.survey)
         alone = with_failures_to_run(alone, model.size_findings(parts), bool(parts.usable))
+        edition, has_libraries = self.host.environment.edition, bool(self.task.options.libraries)
+        self._plugins = Plugins(model.graph, parts.survey, self._groundwork.nodes, edition, has_libraries)
+        alone = [finding for finding in alone if finding.node not in self._plugins.absent]
         # The graph may make a node acceptable that is refused alone, so such a node is only a suspect.
         suspects = [finding for finding in alone if finding.kind in (FindingKind.REJECTED, FindingKind.BUILD_FAILED)]
         self._found = [*parts.flaws, *(finding for finding in alone if finding not in suspects)]
         broken = {
             finding.node for finding in self._found if finding.kind in (FindingKind.MALFORMED, FindingKind.CRASHED)
         }
-        cuts = set(filter(None, broken | parts.survey.objections(parts.survey.best).keys()))
+        cuts = set(filter(None, broken | parts.survey.objections(parts.survey.best).keys())) | self._plugins.absent
         self._blockers = BlockerSearch(model.graph, parts.survey, suspects, cuts, self._refusal_without, self._tell)
         self.outcome = self._blank = replace(self.outcome, notes=(*self.outcome.notes, *parts.notes))
         if parts.flaws or loss:  # TensorRT could only repeat that the graph is unsound, or end this worker too
@@ -93,8 +105,21 @@ class ModelStages(Stages):
             other = self._open(against) if against else None
         except InvalidCase as error:
             raise UsageError(f"{self.task.case.config['against']}: {error}") from None
-        self._tracer = Tracer(self._model, other, self._standard_of, self._tell)
-        self._lacking = self._tracer.lacking_outputs
+        graph = self._model.graph
+        if other:
+            partners = output_partners(graph, other.graph).values()
+            self._lacking = [name for name in dict.fromkeys(other.graph.outputs) if name not in partners]
+        # What nothing computes is drawn at random, so the other model must have it, or can't be compared.
+        drawn = {name for node in set().union(*self._parts.survey.failures) for name in graph.named[node].outputs}
+        drawn &= graph.readers.keys() & self._parts.survey.tensors.keys()
+        if other and (missing := drawn - other.graph.producers.keys()):
+            self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("against_lacks", tensor=min(missing)),)))
+            other = None
+        self._against, self._quantization = other, self._model.quantization(None if drawn else other)
+        # TensorRT is held to what a quantised file says. How far that is from the other model is a second question.
+        truth = None if self._quantization and not drawn else other
+        self._tracer = Tracer(self._model, truth, self._standard_of, self._tell, drawn if truth else ())
+        self._is_held_to_against = truth is not None
         self._add_refusals()
         self._take_form(self._cuts)
 
@@ -122,7 +147,7 @@ class ModelStages(Stages):
             if without
             else "building the whole model"
         )
-        self.outcome, self._program = self._blank, self._model.program(self._parts, without)
+        self.outcome, self._program, self._kernels = self._blank, self._model.program(self._parts, without), None
         self.pending = deque(self._from_converting())
         if self._program is None:
             self._end()
@@ -158,7 +183,8 @@ class ModelStages(Stages):
         drawing = {node.name for node in self._model.graph.nodes if node.role is Role.DRAWS} - self._cuts
         if drawing:  # they have been shown to build; now the layers must get the truth's random numbers
             self._blank = replace(self._blank, notes=(*self._blank.notes, fact("random_node", node=min(drawing))))
-            self._cuts.update(drawing)
+        if opaque := drawing | (self._plugins.built_into(self.network) - self._cuts):
+            self._cuts.update(opaque)
             return self._take_form(self._cuts)
         self.host.enter(Stage.EVALUATING)
         self._feeds: dict[int, Feed] = {}
@@ -166,22 +192,31 @@ class ModelStages(Stages):
         for place in self._parts.usable:
             point, trace = self._parts.points[place], Trace(place)
             self._traces.append(trace)
-            if (feed := self._tracer.feed(point, self.network)) is not None:
-                self._follow(point, trace, feed, branches)
+            network = self._bridged(self.network, place)
+            if (feed := self._tracer.feed(point, network)) is not None:
+                self._follow(point, trace, network, feed, branches)
         self.outcome = replace(self.outcome, notes=(*self.outcome.notes, *branches.notes))
 
-    def _follow(self, point: Point, trace: Trace, feed: Feed, branches: Branches) -> None:
+    def _bridged(self, network: Network, place: int, mended: Collection[str] = ()) -> Network:
+        plugins = self._plugins.to_bridge(place, self._cuts.difference(mended))
+        return (
+            bridged(network, self._model, self._parts.survey, plugins, self._tracer.selections) if plugins else network
+        )
+
+    def _follow(self, point: Point, trace: Trace, network: Network, feed: Feed, branches: Branches) -> None:
         observers = [branches.see]
         if self.outcome.depth == "run" and not self._feeds:
-            self._workload = Workload(self.network, feed)
+            self._workload = Workload(network, feed)
             observers.append(self._workload.see)
         outputs = self._tracer.follow(
-            point, trace, self.network, lambda observer: evaluated(self.network, feed, [*observers, observer])
+            point, trace, network, lambda observer: evaluated(network, feed, [*observers, observer])
         )
         if self.task.keep_arrays and len(self._traces) == 1:
             self.outcome = replace(self.outcome, attachments=Attachments(outputs, list(trace.expected.values())))
-        if trace.expected:
-            self._feeds[trace.place] = feed
+        # An engine has no layer for a reference, so the truth stands in there.
+        engines_feed = feed if network is self.network else self._tracer.feed(point, self.network)
+        if trace.expected and engines_feed is not None:
+            self._feeds[trace.place] = engines_feed
 
     def judge(self) -> None:
         """The outputs have been compared as they came. But the converter may expand local functions in its own way."""
@@ -225,6 +260,8 @@ class ModelStages(Stages):
                 if self.task.keep_arrays and traces[key] is self._traces[0]:
                     self.outcome = replace(self.outcome, attachments=replace(self.outcome.attachments, outputs=outputs))
             self._has_verdict = True
+            if self._plugins.names:  # that engine is not the one that will be served
+                self.outcome = replace(self.outcome, timing=Timing())
 
     def locate(self) -> None:
         """Gathers the findings, and gives the model the verdict of the gravest."""
@@ -248,14 +285,20 @@ class ModelStages(Stages):
         found += summing_up.overflowing_inputs(graph, parts.points, self.task.case.input_sets)
         found += summing_up.overflows_if_cast(graph, parts.survey, self._model.masks)
         found += [*proof.of_the_truth(graph, parts, traces), *proof.lost_in_rounding(rounding)]
+        built = BuiltNodes(graph, self.network if self._conversion else None, self._kernels)
+        quantized = self._against_the_float_model()
+        pairs = [] if parts.flaws else self._model.pairs
+        if any(self._cuts & {pair.name, *pair.dequantizers} for pair in pairs):
+            pairs = []  # what the others fuse into says nothing until those are mended
+        found += [*quantized.findings, *built.warnings(pairs, self._cuts), *self._plugins.warnings()]
         found += list(summing_up.uncompared_outputs(graph, traces, found))
         findings = self._model.with_remedies(summing_up.ordered(found, graph), self.host.environment.edition)
         findings = list(map(self._with_known_fault, findings))
-        figures = replace(
-            summing_up.figures_of(graph, parts, traces, limits), engines=partition.engines if partition else None
-        )
+        figures = built.figures(summing_up.figures_of(graph, parts, traces, limits), quantized)
+        figures = replace(figures, engines=partition.engines if partition else None)
         lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
         notes = [fact("amplifies_rounding", output=name, share=share) for name, share in rounding.items()]
+        notes += [*quantized.notes, *(built.notes if pairs else ())]
         if not parts.has_cases and partitions.vouches_for_the_nodes(findings, traces, limits):
             notes.append(fact("nodes_vouched", count=len(set().union(*(trace.tensors for trace in traces)))))
         self.outcome = replace(
@@ -268,6 +311,15 @@ class ModelStages(Stages):
             notes=tuple(dict.fromkeys([*self.outcome.notes, *notes, *self._notes_on_depth(bool(limits))])),
         )
 
+    def _against_the_float_model(self) -> QuantizationVerdict:
+        if self._quantization is None or self._is_held_to_against:
+            return QuantizationVerdict()
+        max_error = self.task.case.config["max_error"]
+        judge = QuantizationJudge(
+            self._model, self._quantization, self._against, self._standard_of, max_error, self._tell
+        )
+        return judge.judge(self._parts, self._traces)
+
     def _with_known_fault(self, finding: Finding) -> Finding:
         """The table of known faults may tell why a node fails, where nothing else has."""
         alone = next((outcome for outcome in self._groundwork.nodes if finding.node in outcome.case.nodes), None)
@@ -276,7 +328,7 @@ class ModelStages(Stages):
             alone
             and finding.is_fault
             and not is_told
-            and not self.task.user_op
+            and not (self.task.user_op and self._front_end.is_framework)
             and fault_behind([alone.case], alone.status)
         )
         if not fault:
@@ -287,7 +339,9 @@ class ModelStages(Stages):
         )
 
     def _notes_on_depth(self, has_errors: bool) -> Iterator[Fact]:
-        if has_errors and any(self._model.graph.named[name].role is not Role.DRAWS for name in self._cuts):
+        if has_errors and any(
+            self._model.graph.named[name].role is not Role.DRAWS for name in self._cuts - self._plugins.names
+        ):
             yield fact("truth_stands_in")
         if self.outcome.depth == "convert":
             yield fact("not_built")
@@ -335,7 +389,7 @@ class ModelStages(Stages):
 
     def _against_remedies(self, finding: Finding, point: Point) -> Facts:
         """What a difference from another model calls for, where that is not what the kind does."""
-        if self.task.case.against is None or finding.place is None:
+        if not self._is_held_to_against or finding.place is None:
             return ()
         if finding.kind is FindingKind.WRONG:
             return (fact("models_may_differ"),)
@@ -359,6 +413,7 @@ class ModelStages(Stages):
                 return True
         except Rejected:
             return False
+        network = self._bridged(network, trace.place, nodes)
         if (feed := self._tracer.feed(point, network)) is None:
             return False
         self._tracer.follow(point, trace, network, lambda observer: evaluated(network, feed, [observer]))

@@ -29,6 +29,8 @@ class Replay:
     @property
     def scope(self) -> Scope:
         last, ops = self.table.scans[-1].scope, dict.fromkeys(map(owner_of, self._cases))
+        for origin in last.user_ops.values():
+            self.code.check_references(origin)
         return replace(
             last,
             axes={name: values for name, values in self.table.axes.items() if not self.table.is_derived(name)},

@@ -18,7 +18,8 @@ from trtlab.frontends.onnx import lowering, operators
 from trtlab.frontends.onnx.case_files import input_files
 from trtlab.frontends.onnx.commands import model_files
 from trtlab.frontends.onnx.conformance import conformance_cases
-from trtlab.frontends.onnx.graph import dims_of
+from trtlab.frontends.onnx.custom import references
+from trtlab.frontends.onnx.graph import all_nodes, dims_of, is_custom
 from trtlab.frontends.onnx.model import MODEL_SETTINGS, model_config, model_programs
 from trtlab.frontends.onnx.models import reading, sharing
 from trtlab.frontends.onnx.models.keywords import op_keywords
@@ -27,7 +28,17 @@ from trtlab.frontends.onnx.operators.from_schema import make_op
 from trtlab.frontends.onnx.operators.schema import versions
 from trtlab.frontends.onnx.parser import parse, parse_fixed
 from trtlab.frontends.onnx.standalone import model_source, standalone_test
-from trtlab.frontends.protocol import Converter, FixedCopy, FixOrder, FrontEnd, ModelFrontEnd, Standalone, Tell
+from trtlab.frontends.onnx.tidying import nodes_within
+from trtlab.frontends.protocol import (
+    Converter,
+    FixedCopy,
+    FixOrder,
+    FrontEnd,
+    ModelFrontEnd,
+    References,
+    Standalone,
+    Tell,
+)
 from trtlab.space.op import Op
 from trtlab.trt.edition import TensorRT
 
@@ -70,6 +81,14 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
 
     def prepare(self, case: Case) -> Iterator[Program]:
         return super().prepare(case) if case.is_op else model_programs(case)
+
+    def install(self, payload: References | None) -> None:
+        references.install(payload or {})
+
+    def custom_ops(self, model: bytes) -> dict[str, list[str]]:
+        proto = self.source_of(model)
+        nodes = [*all_nodes(proto.graph), *(node for function in proto.functions for node in nodes_within(function))]
+        return {node.op_type: references.spellings(node.domain, node.op_type) for node in nodes if is_custom(node)}
 
     def versions(self) -> dict[str, str]:
         return {"onnx": onnx.__version__, "onnxruntime": onnxruntime.__version__}

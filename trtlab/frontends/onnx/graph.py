@@ -127,6 +127,19 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
     }
 
 
+def is_custom(node: onnx.NodeProto) -> bool:
+    """Whether its operator is not one of ONNX's standard ones."""
+    return node.domain not in ("", "ai.onnx") or not onnx.defs.has(node.op_type)
+
+
+def forget_inner_types(graph: onnx.GraphProto) -> None:
+    """Drops what the file says of inner tensors, which a change may outdate. Only custom nodes' can't be inferred."""
+    custom = {name for node in graph.node if is_custom(node) for name in node.output}
+    for position in reversed(range(len(graph.value_info))):
+        if graph.value_info[position].name not in custom:
+            del graph.value_info[position]
+
+
 def custom_ops(model: onnx.ModelProto) -> list[str]:
     """The operators of a model that are neither ONNX's nor its own functions."""
     domains = {"", "ai.onnx", *(function.domain for function in model.functions)}

@@ -14,8 +14,9 @@ from trtlab.core.dtypes import Array, Feed, Shape, is_float
 from trtlab.core.endings import InvalidCase, TypeConflict, require
 from trtlab.core.errors import UsageError, unknown
 from trtlab.core.facts import fact
-from trtlab.core.program import ModelRules, Program
+from trtlab.core.program import ModelRules, NoReference, Program
 from trtlab.core.values import Config
+from trtlab.frontends.onnx.custom.references import output_type, outputs_of, reference_of
 from trtlab.frontends.onnx.drawn_inputs import domain_of_input
 from trtlab.frontends.onnx.graph import IR_VERSION, dims_of, has_dims, runtime_inputs
 from trtlab.frontends.onnx.inference import Unsound, infer, infer_leniently
@@ -184,6 +185,7 @@ def _program(original: onnx.ModelProto, case: Case, inputs: Inputs, frozen: tupl
         if case.expected is None:  # a model whose outputs are given is valid, whatever inference finds
             model = _despite(objection, model, feed)
             notes.append(fact("inference_objects", text=_located(objection, model)))
+    _type_custom_outputs(model, feed)
     for output, inferred in zip(graph.output, model.graph.output, strict=True):
         if inferred.type.tensor_type.elem_type:  # the parser needs it, and a lifted node states none
             output.type.tensor_type.elem_type = inferred.type.tensor_type.elem_type
@@ -194,6 +196,20 @@ def _program(original: onnx.ModelProto, case: Case, inputs: Inputs, frozen: tupl
     # The parser must meet the symbolic sizes, and expands local functions in its own way.
     is_as_written = not written.functions and not any(map(symbols_of, graph.input))
     return replace(program, source=model if is_as_written else written, model_rules=None if case.expected else rules)
+
+
+def _type_custom_outputs(model: onnx.ModelProto, feed: Feed) -> None:
+    """ONNX infers nothing of a custom node that stands alone, but its reference tells."""
+    graph = model.graph
+    if len(graph.node) != 1 or not reference_of(node := graph.node[0]):
+        return
+    values = feed | {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    inputs = list(map(values.get, node.input))
+    with suppress(NoReference):
+        arrays = dict(zip(node.output, outputs_of(node, inputs), strict=True))
+        for output in (output for output in graph.output if not output.type.tensor_type.elem_type):
+            dtype = output_type(node, inputs, arrays[output.name], None)
+            output.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(dtype)
 
 
 def _inferred_at(model: onnx.ModelProto, feed: Feed) -> onnx.ModelProto:

@@ -5,11 +5,25 @@ from onnx import helper
 
 from trtlab.core.facts import find
 from trtlab.core.findings import Finding
-from trtlab.frontends.onnx.graph import all_nodes
+from trtlab.frontends.onnx.graph import all_nodes, is_custom
 from trtlab.frontends.onnx.inference import opset_of
-from trtlab.frontends.onnx.tidying import copy_of, name_nodes, unlist_weights
+from trtlab.frontends.onnx.tidying import complaint_about, copy_of, name_nodes, nodes_within, unlist_weights
 
-_DISGUISE = "trtlab.newer"
+BF16_OPSET = 22  # the first in which convolutions and pools take it
+HALF_SCALES_OPSET = 19  # the first in which a Q/DQ pair takes 16-bit floats
+_DISGUISE, _CUSTOM = "trtlab.newer", "trtlab.custom"
+# The opsets from which a node that is written the same may compute something else.
+_MEANING_CHANGED = {"Hardmax": 13, "LogSoftmax": 13, "Softmax": 13, "RoiAlign": 16, "Split": 18, "DFT": 20}
+_MEANING_CHANGED |= {"GridSample": 20, "GroupNormalization": 21}
+
+
+def suits_opset(function: onnx.FunctionProto, opset: int) -> bool:
+    """Whether a local function means the same at a later opset, as it is written."""
+    own = next((entry.version for entry in function.opset_import if entry.domain in ("", "ai.onnx")), opset)
+    return not any(
+        own < _MEANING_CHANGED.get(node.op_type, 0) <= opset or complaint_about(node, opset)
+        for node in nodes_within(function)
+    )
 
 
 def at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
@@ -20,14 +34,26 @@ def at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
         return None
     model = copy_of(model)
     unlist_weights(model)
+    # The converter passes over an operator that it does not know only in another domain than its own.
+    model.opset_import.append(helper.make_opsetid(_CUSTOM, 1))
+    for node in (node for node in all_nodes(model.graph) if is_custom(node) and not node.domain):
+        node.domain = _CUSTOM
     try:
         newer = onnx.version_converter.convert_version(model, opset)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
         return None
+    for node in (node for node in all_nodes(newer.graph) if node.domain == _CUSTOM):
+        node.domain = ""
+    newer.opset_import.remove(helper.make_opsetid(_CUSTOM, 1))
     for output, declared in zip(newer.graph.output, model.graph.output, strict=True):
         output.CopyFrom(declared)
     newer.ir_version = max(newer.ir_version, helper.find_min_ir_version_for(newer.opset_import, True))
     name_nodes(newer)
+    del newer.functions[:]
+    newer.functions.extend(model.functions)
+    for function in filter(lambda function: suits_opset(function, opset), newer.functions):
+        for entry in (entry for entry in function.opset_import if entry.domain in ("", "ai.onnx")):
+            entry.version = opset
     return newer
 
 

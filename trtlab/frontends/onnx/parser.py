@@ -32,7 +32,7 @@ def parse(tensorrt: TensorRT, program: Program) -> Conversion:
         logged = tensorrt.take_errors()
         reasons = _reasons(parser)
         message = _message(reasons, program) or logged or "the parser gave no reason"
-        if custom := custom_ops(program.source):
+        if custom := [op for op in custom_ops(program.source) if not parser.supports_operator(op.rpartition(".")[2])]:
             message = f"{', '.join(custom)} is not a standard ONNX operator and needs a TensorRT plugin ({message})"
         refusal = Rejected(message)
         refusal.by_node = {node: joined(own) for node, own in reasons.items() if node}
@@ -53,6 +53,10 @@ def parse_fixed(tensorrt: TensorRT, program: Program) -> Conversion:
     )
     conversion = parse(tensorrt, replace(program, source=model))
     return replace(conversion, notes=notes + conversion.notes)
+
+
+def has_importer(tensorrt: TensorRT, op: str) -> bool:
+    return tensorrt.trt.OnnxParser(tensorrt.new_network(), tensorrt.logger).supports_operator(op)
 
 
 def opset_notes(model: onnx.ModelProto) -> Facts:

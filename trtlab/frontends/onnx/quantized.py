@@ -36,7 +36,7 @@ def _steps(values: Array, scale: Array, precision: str) -> Array:
     return np.asarray(np.rint(steps) if precision == "int8" else steps).astype(QUANTIZED[precision])
 
 
-def _channel_axis(node: onnx.NodeProto, rank: int) -> int | None:
+def channel_axis(node: onnx.NodeProto, rank: int) -> int | None:
     """The axis of a node's second input that runs over output channels, if the node is a product."""
     transposed = any(attribute.name == "transB" and attribute.i for attribute in node.attribute)
     return {"Conv": 0, "ConvTranspose": 1, "MatMul": rank - 1, "Gemm": 0 if transposed else 1}.get(node.op_type)
@@ -115,7 +115,7 @@ def _quantize_weights(rewriter: _Rewriter, program: Program, config: Config) -> 
     precision, constants, scales = config["precision"], dict(program.constants), {}
     for node in program.source.graph.node:
         name = node.input[1] if len(node.input) > 1 else ""
-        if name not in constants or (channels := _channel_axis(node, constants[name].ndim)) is None:
+        if name not in constants or (channels := channel_axis(node, constants[name].ndim)) is None:
             continue
         axis = channels if config["quantization"] == "per_channel" else None
         scales[name] = _scale([constants[name]], precision, axis)

@@ -19,6 +19,7 @@ from trtlab.core.errors import first_line
 from trtlab.core.facts import Fact, fact
 from trtlab.core.program import Deviation, NoReference, Reference
 from trtlab.frontends.onnx import deviations
+from trtlab.frontends.onnx.custom.references import evaluator_ops, reference_of
 from trtlab.frontends.onnx.graph import all_nodes
 from trtlab.frontends.onnx.twin import twin_of
 
@@ -56,7 +57,7 @@ class _OnnxEvaluator:
 
         if blind_spot := deviations.evaluator_blind_spot(model):
             raise _Refused(blind_spot)
-        self._evaluator = ReferenceEvaluator(model)
+        self._evaluator = ReferenceEvaluator(model, new_ops=evaluator_ops(model))
 
     def run(self, names: None, feed: Feed) -> Any:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -107,7 +108,9 @@ class OnnxReference(Reference):
         self._twin = twin_of(model, np.dtype(np.float32), keeps_casts)
         self._runtime = _Runner(_session, self._twin, gives_sequences)
         self._stand_in = _Runner(_OnnxEvaluator, self._twin, gives_sequences)
-        self._refusal = ""  # ONNX Runtime's; once there is one, the stand-in answers
+        self._has_references = any(map(reference_of, all_nodes(model.graph)))
+        # ONNX Runtime's; once there is one, the stand-in answers.
+        self._refusal = "it lacks a custom operator" if self._has_references else ""
 
     def onnx_runtimes_outputs(self, feed: Feed) -> list[Array] | None:
         with suppress(_Refused):
@@ -140,7 +143,7 @@ class OnnxReference(Reference):
             name: array.astype(np.float64) if array.dtype == np.float32 else array
             for name, array in _widened(feed).items()
         }
-        for runner in self._float64_runners:
+        for runner in () if self._has_references else self._float64_runners:  # those compute in fp32
             with suppress(_Refused):
                 return runner.run(wide)
         return None
@@ -193,4 +196,4 @@ class OnnxReference(Reference):
 
     @property
     def notes(self) -> list[Fact]:
-        return [fact("evaluator_stands_in")] if self._refusal else []
+        return [fact("evaluator_stands_in")] if self._refusal and not self._has_references else []

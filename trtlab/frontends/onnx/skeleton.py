@@ -10,6 +10,7 @@ from trtlab.frontends.onnx.graph import (
     all_graphs,
     constants_of,
     dims_of,
+    forget_inner_types,
     overridable_weights,
     runtime_inputs,
 )
@@ -32,12 +33,13 @@ def inferred_skeleton(model: onnx.ModelProto) -> onnx.GraphProto:
     inputs = runtime_inputs(graph)
     inputs += [helper.make_tensor_value_info(name, tensor.data_type, tensor.dims) for name, tensor in weights.items()]
     skeleton = helper.make_model(
-        helper.make_graph(graph.node, "skeleton", inputs, [], small),
+        helper.make_graph(graph.node, "skeleton", inputs, [], small, value_info=graph.value_info),
         opset_imports=model.opset_import,
         ir_version=IR_VERSION,
+        functions=model.functions,
     )
     for scope in all_graphs(skeleton.graph):
-        del scope.value_info[:]
+        forget_inner_types(scope)
     # Within a branch, inference sees the types of outer values but not their content.
     settings = {name: tensor for name, tensor in constants_of(skeleton.graph) if is_a_setting(tensor)}
     for body in list(all_graphs(skeleton.graph))[1:]:

@@ -1,7 +1,7 @@
 """Bringing a user's model into the form that the rest expects: no local functions, named nodes, sorted."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import onnx
 import onnx.inliner
@@ -10,8 +10,12 @@ from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import first_line
 from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
+from trtlab.frontends.onnx.custom.references import users_reference
 from trtlab.frontends.onnx.graph import all_graphs, all_nodes, bodies, runtime_inputs, sources_of
 from trtlab.frontends.onnx.inference import opset_of
+
+FunctionKey = tuple[str, str, str]
+"""A local function's domain, name and overload."""
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -20,29 +24,51 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+def function_key(member: onnx.FunctionProto | onnx.NodeProto) -> FunctionKey:
+    """That of a local function, or of the one that a node would call."""
+    return member.domain, member.name if isinstance(member, onnx.FunctionProto) else member.op_type, member.overload
+
+
+def nodes_within(function: onnx.FunctionProto) -> list[onnx.NodeProto]:
+    return [*function.node, *(inner for node in function.node for body in bodies(node) for inner in body.node)]
+
+
+def attach_functions(model: onnx.ModelProto, functions: Iterable[onnx.FunctionProto]) -> None:
+    """Gives a model that has none those of the functions that it calls, and those that they call."""
+    left, calls = {function_key(function): function for function in functions}, list(all_nodes(model.graph))
+    for node in calls:  # the list grows as it is read
+        if function := left.pop(function_key(node), None):
+            model.functions.append(function)
+            calls += nodes_within(function)
+
+
+def inlined(model: onnx.ModelProto, kept: Collection[FunctionKey] = ()) -> onnx.ModelProto:
     """A copy with each call of a local function replaced by its body; the model itself if it has none.
 
-    Raises InvalidCase.
+    Those that are `kept` stay, as do those for which the user has given a reference. Raises InvalidCase.
     """
     if not model.functions:
         return model
-    model = copy_of(model)
+    written, model = model.functions, copy_of(model)
     # ONNX's inliner drops the defaults of a function's attributes, and the opsets that only a function imports.
-    functions = {(function.domain, function.name, function.overload): function for function in model.functions}
-    in_functions = [node for function in model.functions for node in function.node]
-    in_their_bodies = [inner for node in in_functions for body in bodies(node) for inner in body.node]
-    for node in (*all_nodes(model.graph), *in_functions, *in_their_bodies):
-        if function := functions.get((node.domain, node.op_type, node.overload)):
+    functions = {function_key(function): function for function in model.functions}
+    staying = {key for key in functions if key in kept or users_reference(*key[:2])}
+    for node in (*all_nodes(model.graph), *itertools.chain(*map(nodes_within, model.functions))):
+        if function_key(node) not in staying and (function := functions.get(function_key(node))):
             given = {attribute.name for attribute in node.attribute}
             node.attribute.extend(default for default in function.attribute_proto if default.name not in given)
     for entry in (entry for function in model.functions for entry in function.opset_import):
         if all(imported.domain != entry.domain for imported in model.opset_import):
             model.opset_import.append(entry)
     try:
-        return onnx.inliner.inline_local_functions(onnx.shape_inference.infer_shapes(model), convert_version=True)
+        model = onnx.shape_inference.infer_shapes(model)
+        for function in [function for function in model.functions if function_key(function) in staying]:
+            model.functions.remove(function)
+        model = onnx.inliner.inline_local_functions(model, convert_version=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError) as error:
         raise InvalidCase(f"its local functions can't be expanded: {first_line(error)}") from None
+    attach_functions(model, written if staying else ())
+    return model
 
 
 def free_name(wanted: str, taken: set[str]) -> str:
@@ -94,9 +120,9 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
         replace_nodes(graph, [graph.node[position] for position in order])
 
 
-def tidied(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy that computes the same. Raises InvalidCase."""
-    tidy = inlined(model) if model.functions else copy_of(model)
+def tidied(model: onnx.ModelProto, kept: Collection[FunctionKey] = ()) -> onnx.ModelProto:
+    """A copy that computes the same, with no local functions but those that `inlined` keeps. Raises InvalidCase."""
+    tidy = inlined(model, kept) if model.functions else copy_of(model)
     name_nodes(tidy)
     for graph in reversed(list(all_graphs(tidy.graph))):
         sort_nodes(graph)

@@ -5,7 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from trtlab.core.dtypes import DType
-from trtlab.frontends.onnx.graph import all_graphs
+from trtlab.frontends.onnx.graph import all_graphs, forget_inner_types
 from trtlab.frontends.onnx.inference import opset_of, with_explicit_defaults
 from trtlab.frontends.onnx.tidying import copy_of
 
@@ -29,8 +29,8 @@ def widen_model(model: onnx.ModelProto, dtype: DType, keeps_casts: bool = False)
     wide = helper.np_dtype_to_tensor_dtype(dtype)
     narrow = {int(code) for code in (*HALVES, TensorProto.FLOAT) if code != wide}
     for graph in list(all_graphs(model.graph)):
-        del graph.value_info[:]
-        for value in (*graph.input, *graph.output):
+        forget_inner_types(graph)
+        for value in (*graph.input, *graph.output, *graph.value_info):
             for tensor_type in (value.type.tensor_type, value.type.sequence_type.elem_type.tensor_type):
                 if tensor_type.elem_type in narrow:
                     tensor_type.elem_type = wide

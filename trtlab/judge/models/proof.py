@@ -8,7 +8,7 @@ import numpy as np
 from trtlab.core.dtypes import Array, is_float
 from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
-from trtlab.core.graph import NodeGraph, Role
+from trtlab.core.graph import PLUGINS, NodeGraph, Role
 from trtlab.core.model import ModelParts, Survey
 from trtlab.judge.models.tracing import Trace
 from trtlab.judge.outputs import mask_places, share_of
@@ -41,7 +41,9 @@ def of_the_truth(graph: NodeGraph, parts: ModelParts, traces: list[Trace]) -> It
     for name, why in weak.items():
         # An input that is only passed on, or a constant, has nothing to prove.
         alone = graph.giving((graph.upstream([name]) - vouched) & graph.data)
-        if why.code == "never_finite" or any(node.role is not Role.MOVES and node.op != "Cast" for node in alone):
+        if why.code == "never_finite" or any(
+            node.role not in (Role.MOVES, *PLUGINS) and node.op != "Cast" for node in alone
+        ):
             yield Finding(FindingKind.UNCHECKED, None, (why,))
 
 

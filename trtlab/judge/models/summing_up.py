@@ -12,6 +12,7 @@ from trtlab.core.findings import FP16_MAX, WARNINGS, Finding, FindingKind, Model
 from trtlab.core.graph import NodeGraph, Role
 from trtlab.core.model import ModelParts, Point, Survey
 from trtlab.judge.drift import Drift
+from trtlab.judge.models.partners import selected_from
 from trtlab.judge.models.tracing import Trace
 
 # The remedy that a fact calls for, whatever the node.
@@ -30,6 +31,9 @@ _REMEDIES = {
     "lost_in_rounding": "give_real_inputs",
     "output_lacking": "export_all_outputs",
     "more_behind": "mend_faults",
+    "nodes_behind": "mend_or_refer",
+    "against_lacks": "give_references",
+    "drawn_quantization": "give_calibration_inputs",
     "nothing_converted": "lower_min_block_size",
     "would_overflow": "cast_with_care",
 }
@@ -49,10 +53,21 @@ def overflowing_inputs(graph: NodeGraph, points: list[Point], sets: Sequence[Fee
 
 
 def uncompared_outputs(graph: NodeGraph, traces: list[Trace], found: list[Finding]) -> Iterator[Finding]:
-    """A model must not pass with an output that was never compared, even if nothing tells why."""
-    missed = set(graph.outputs).difference(*(trace.outputs for trace in traces))
-    if missed and all(finding.kind in WARNINGS for finding in found):
-        yield Finding(FindingKind.UNCHECKED, None, (fact("output_not_compared", output=min(missed)),))
+    """A model must not pass with an output that was never compared, even if a known issue excuses the cause.
+
+    Only a faulty node's own outputs leave nothing else unchecked.
+    """
+    faulty = {graph.owners[finding.node] for finding in found if finding.is_fault and finding.node in graph.owners}
+    missed = set(graph.outputs).difference(*(trace.outputs for trace in traces), *(node.outputs for node in faulty))
+    blamed = {node.name for node in faulty}
+    if not missed or any(finding.kind is FindingKind.UNCHECKED and finding.node not in blamed for finding in found):
+        return
+    facts = [fact("output_not_compared", output=min(missed))]
+    after = graph.downstream(name for node in faulty for name in node.outputs) & graph.upstream(missed)
+    if hidden := [node.name for node in graph.giving(after) if node not in faulty]:
+        cause = next(node for node in graph.giving(after) if node in faulty)
+        facts.append(fact("nodes_behind", count=len(hidden), first=hidden[0], node=cause.name))
+    yield Finding(FindingKind.UNCHECKED, None, tuple(facts))
 
 
 def ordered(findings: list[Finding], graph: NodeGraph) -> list[Finding]:
@@ -83,13 +98,13 @@ def _with_general_remedy(finding: Finding) -> Finding:
 
 def figures_of(graph: NodeGraph, parts: ModelParts, traces: list[Trace], limits: dict[str, float]) -> ModelFigures:
     outputs = []
-    for name in dict.fromkeys(name for name in graph.outputs if name in limits):
+    for name in dict.fromkeys(name for name in (*graph.outputs, *selected_from(graph, graph)) if name in limits):
         drifts = [own[name] for trace in traces for own in (trace.outputs, trace.engine_outputs) if name in own]
-        outputs.append(_with_winners(_output_error(name, drifts, limits[name]), traces))
+        outputs.append(_with_winners(output_error(name, drifts, limits[name]), traces))
     return ModelFigures(tuple(outputs), tuple(_readings(graph, parts.survey, traces)), tuple(map(str, parts.points)))
 
 
-def _output_error(name: str, drifts: list[Drift], limit: float) -> OutputError:
+def output_error(name: str, drifts: list[Drift], limit: float) -> OutputError:
     error = max(drift.error if drift.is_finite else np.inf for drift in drifts)
     part = max(drifts, key=lambda drift: drift.part_error).part
     return OutputError(name, error, limit, part.error, part.limit) if part else OutputError(name, error, limit)

@@ -8,11 +8,14 @@ import numpy as np
 from trtlab.core.dtypes import Array, Feed, is_float
 from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
-from trtlab.core.model import Model, Point
+from trtlab.core.graph import NodeGraph
+from trtlab.core.model import Model, Point, Truth
 from trtlab.core.network import Layer, Network
 from trtlab.core.status import Reason, Status
 from trtlab.judge.drift import Drift, drift_of
 from trtlab.judge.judging import NoValues
+from trtlab.judge.models.bridging import PluginFailed, from_the_truth
+from trtlab.judge.models.partners import output_partners, selected_from, selections
 from trtlab.judge.outputs import Standard, output_drift
 
 Evaluate = Callable[[Callable[[Layer, list[Array]], None]], list[Array] | NoValues]
@@ -33,6 +36,7 @@ class Trace:
     outputs: dict[str, Drift] = field(default_factory=dict)
     engine_outputs: dict[str, Drift] = field(default_factory=dict)  # at depth run
     expected: dict[str, Array] = field(default_factory=dict)  # the truth of the network's outputs, by name
+    computed: dict[str, Array] = field(default_factory=dict)  # the layers' outputs, by their names in the model
     actual: dict[str, Array] = field(default_factory=dict)  # the outputs that are off, by their names in the model
     noise: dict[str, Array] = field(default_factory=dict)  # how far fp32's rounding moves them, where that was measured
     findings: list[Finding] = field(default_factory=list)
@@ -43,14 +47,19 @@ class Tracer:
     """Sets a model's network beside its truth, which is the model itself in fp32 or else `against`."""
 
     def __init__(
-        self, model: Model, against: Model | None, standard_of: Callable[[str], Standard], tell: Callable[[str], None]
+        self,
+        model: Model,
+        against: Model | None,
+        standard_of: Callable[[str], Standard],
+        tell: Callable[[str], None],
+        borrowed: Collection[str] = (),
     ) -> None:
+        """`borrowed` are tensors that only `against` can compute."""
+        self._borrowed = set(borrowed)
         self._model, self._truth, self._standard_of, self._tell = model, against or model, standard_of, tell
         own, other = model.graph, self._truth.graph
-        # Outputs go by name where the truth has them all, and otherwise by position.
-        partners = own.outputs if set(own.outputs) <= set(other.outputs) else other.outputs
-        self._pairs = dict(zip(own.outputs, partners, strict=True))
-        self.lacking_outputs = [name for name in dict.fromkeys(other.outputs) if name not in partners]
+        self._pairs = output_partners(own, other) | selected_from(own, other)
+        self.selections = selections(own, other)
         # Inside, the other model is the truth only where it has a tensor of the same name and operator.
         ops = {name: node.op for name, node in other.producers.items()}
         shared = {name for name, node in own.producers.items() if ops.get(name) == node.op}
@@ -63,7 +72,15 @@ class Tracer:
         infos = {network.tensors[index].name: network.tensors[index] for index in network.inputs}
         stand_ins = infos.keys() - point.feed.keys()
         shared = stand_ins & self._followed if self._is_related else set()
-        feed = point.feed | truth_of(self._truth, point, {self._pairs.get(name, name) for name in shared}, self._tell)
+        partners = {name: self._pairs.get(name, name) for name in shared | (stand_ins & self._borrowed)}
+        partners |= {
+            from_the_truth(name): partner
+            for node, twin in self.selections.items()
+            for name, partner in zip(node.inputs, twin.inputs, strict=True)
+            if from_the_truth(name) in stand_ins
+        }
+        theirs = truth_of(self._truth, point, set(partners.values()), self._tell)
+        feed = point.feed | {name: theirs[partner] for name, partner in partners.items() if partner in theirs}
         feed |= truth_of(self._model, point, stand_ins - feed.keys(), self._tell)
         if infos.keys() - feed.keys():
             return None
@@ -73,6 +90,10 @@ class Tracer:
     def follow(self, point: Point, trace: Trace, network: Network, evaluate: Evaluate) -> list[Array]:
         """Fills in the trace as `evaluate` shows it each layer's values, and returns the network's outputs."""
         truth = self._truth.truth(point)
+        # The truth drops a value once its readers have run, which a plugin's may do before its inputs are judged.
+        early = truth_of(
+            self._truth, point, set(selected_from(self._model.graph, self._truth.graph).values()), self._tell
+        )
         guide = truth if self._is_related else self._model.truth(point)
 
         def observe(layer: Layer, values: list[Array]) -> None:
@@ -87,7 +108,12 @@ class Tracer:
                     else:
                         trace.tensors[name] = drift_of(wanted, actual, name in self._masks)
 
-        outputs, where = evaluate(observe), fact("at_point", point=str(point))
+        where = fact("at_point", point=str(point))
+        try:
+            outputs = evaluate(observe)
+        except PluginFailed as failure:
+            trace.findings.append(Finding(FindingKind.UNCHECKED, failure.node, (where, quoted(failure))))
+            return []
         if isinstance(outputs, NoValues):
             trace.findings.append(self._ending(outputs, point, trace))
             return []
@@ -96,8 +122,8 @@ class Tracer:
             if name not in self._pairs:
                 if name in trace.tensors and is_float(actual.dtype):
                     trace.outputs[name] = trace.tensors[name]  # it leads into a node that was cut out
-            elif isinstance(value := truth.value(self._pairs[name]), np.ndarray):
-                trace.expected[info.name] = value
+            elif isinstance(value := _either(early, truth, self._pairs[name]), np.ndarray):
+                trace.expected[info.name], trace.computed[name] = value, actual
                 self._compare(name, value, actual, trace)
             else:
                 why = quoted(next(iter(truth.failures.values()), "nothing computes it"))
@@ -175,15 +201,22 @@ class Tracer:
         return Finding(kind, ending.origin, (where, *ending.verdict.facts))
 
 
+def _either(held: Feed, truth: Truth, name: str) -> object:
+    return held[name] if name in held else truth.value(name)
+
+
 def truth_of(model: Model, point: Point, tensors: Collection[str], tell: Callable[[str], None]) -> Feed:
     """The truth of those among some tensors or weights that have one."""
     if not tensors:
         return {}
-    truth, places = model.truth(point), {name: place for place, name in enumerate(model.graph.producers)}
-    values = {}
+    return values_in(model.truth(point), model.graph, tensors, lambda name: tell(f"computing {name} at {point}"))
+
+
+def values_in(truth: Truth, graph: NodeGraph, tensors: Collection[str], on_each: Callable[[str], object] = id) -> Feed:
+    places, values = {name: place for place, name in enumerate(graph.producers)}, {}
     # In the graph's order, since the truth drops a value once its readers have run.
     for name in sorted(tensors, key=lambda name: places.get(name, -1)):
-        tell(f"computing {name} at {point}")
+        on_each(name)
         if isinstance(value := truth.value(name), np.ndarray):
             values[name] = value
     return values

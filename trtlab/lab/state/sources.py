@@ -49,14 +49,14 @@ class GridSource(Source):
 
 class ModelNodes(Source):
     def __init__(self) -> None:
-        super().__init__(path="", sizes="", inputs="", against="", precision="", output="")
+        super().__init__(path="", sizes="", inputs="", against="", references="", precision="", output="")
         self.given: Any | None = None  # a model in memory, for as long as no path is typed
         self.audited: dict[str, Any] = {}  # those arguments of a saved audit that no field can show
 
     def set(self, name: str, value: Any) -> None:
         """What was chosen for one model does not pass to the next."""
         if name == "path" and value != self.fields["path"]:
-            self.fields |= {"output": "", "against": ""}
+            self.fields |= {"output": "", "against": "", "references": ""}
             self.audited = {}
         super().set(name, value)
 
@@ -100,7 +100,8 @@ class ModelNodes(Source):
         dims = typed_sizes(self.fields["sizes"])
 
         def keywords() -> dict[str, Any]:
-            return {"dims": dims, "tensors": read_tensors(files[0]) if files else next(iter(sets), None)}
+            tensors = read_tensors(files[0]) if files else next(iter(sets), None)
+            return {"dims": dims, "tensors": tensors, "references": self._references()}
 
         return Proposal(f"Scan the nodes of {title_of_model(model)}", plan_model(model, keywords, is_audit=False))
 
@@ -111,7 +112,11 @@ class ModelNodes(Source):
             keywords["tensors"] = list(map(read_tensors, files))
         if self.fields["against"].strip():
             keywords["against"] = user_path(self.text("against", ""))
-        return keywords
+        return keywords | {"references": self._references()}
+
+    def _references(self) -> Any:
+        is_typed = self.fields["references"].strip()
+        return user_path(self.text("references", "")) if is_typed else self.audited.get("references")
 
     def usual_output(self) -> str:
         model = self.model()

@@ -37,9 +37,9 @@ def on_drawn_data(repro: Repro, code: UserCode) -> Repro | None:
     )
     with suppress(TrtlabError):  # TensorRT or the converter may not be at hand
         for drawn in filter(None, candidates):
-            again, _ = judge_alone(
-                code.task(drawn, replace(repro.options, depth=outcome.depth if needs_engine else "convert"))
-            )
+            code.check_references(repro.user_op)
+            task = code.task(drawn, replace(repro.options, depth=outcome.depth if needs_engine else "convert"))
+            again, _ = judge_alone(task, code)
             if _ends_alike(outcome, again):
                 seen = replace(
                     outcome, case=drawn, verdict=again.verdict, accuracy=again.accuracy, evidence=again.evidence

@@ -175,7 +175,7 @@ def example_repro(table: Table, model: Outcome, finding: Finding) -> Repro:
         case,
         table.options_of(model),
         user_op=user_op,
-        is_from_file=bool(user_op and user_op.has_registrations),
+        is_from_file=bool(user_op and (user_op.has_registrations or user_op.referenced_ops)),
     )
 
 

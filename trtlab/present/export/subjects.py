@@ -31,7 +31,12 @@ def subject_of(repro: Repro, preamble: Preamble, number: int = 0) -> tuple[Any, 
     keywords, origin = repro.keywords(), repro.user_op
     if repro.converter:
         keywords["converter"] = preamble.define(repro.converter)
-    if origin and not origin.framework:
+    if origin and origin.referenced_ops:
+        for declared in origin.declared_ops:
+            preamble.declare_op(declared)
+        if origin.references:
+            keywords["references"] = {op: preamble.define(own) for op, own in origin.references.items()}
+    elif origin and not origin.framework:
         preamble.declare_op(origin)
     if not names_a_function(repro.case.op):
         return repro.case.op, keywords

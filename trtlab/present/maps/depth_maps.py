@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trtlab.core.findings import FP16_MAX, Finding, Reading
+from trtlab.core.findings import FP16_MAX, Finding, NodeFigures, Reading
 from trtlab.core.outcome import Outcome
 from trtlab.core.values import percent
 from trtlab.judge.drift import MAX_ERRORS
@@ -15,6 +15,7 @@ from trtlab.present.numbers import number
 ALL = "all nodes"
 _COLUMNS, _ROWS = 48, 14
 _TICK_EVERY = 8
+_MUCH_CLIPPING = 0.01
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class DepthCell:
 @dataclass(frozen=True)
 class DepthMap:
     title: str
+    unit: str  # what the ticks count
     rows: dict[str, list[DepthCell | None]]
     ticks: list[tuple[int, int]]  # the number of a column's first node, and how many columns follow until the next
     scale: Scale
@@ -47,12 +49,12 @@ def reading_in_words(reading: Reading) -> str:
 
 
 def depth_maps(model: Outcome) -> list[DepthMap]:
-    """The error where the layers were followed, and the headroom."""
+    """What the Q/DQ pairs cost and clip, the error where the layers were followed, and the headroom."""
     figures, scale = model.figures, scale_for("error", [], is_ratio=False)
     readings = list(figures.readings)
     limit = min((output.limit for output in figures.outputs), default=MAX_ERRORS["fp32"])
     starts_at = {finding.node: finding for finding in model.findings if finding.fails}
-    maps = []
+    maps = _of_pairs(figures.nodes, limit, starts_at)
     if any(reading.error is not None for reading in readings):
         legend = (percent(limit * scale.low), f"{percent(limit)}: allowed", "more")
         title = "Error against the truth"
@@ -62,6 +64,32 @@ def depth_maps(model: Outcome) -> list[DepthMap]:
         title = "Headroom to fp16's limit"
         maps.append(_map(title, readings, lambda reading: reading.peak / FP16_MAX, starts_at, scale, legend))
     return maps
+
+
+def pair_in_words(node: NodeFigures) -> str:
+    measures = {"costs": node.cost, "clips": node.clipped}
+    return ", ".join(f"{verb} {percent(share)}" for verb, share in measures.items() if share is not None)
+
+
+def _of_pairs(nodes: Sequence[NodeFigures], limit: float, starts_at: dict[str | None, Finding]) -> list[DepthMap]:
+    pairs = [node for node in nodes if node.cost is not None]
+    if not pairs:
+        return []
+    scale = scale_for("error", [], is_ratio=False)
+    by_cost = (percent(limit * scale.low), f"{percent(limit)}: all that is allowed", "more")
+    by_share = (percent(_MUCH_CLIPPING * scale.low), percent(_MUCH_CLIPPING), "more")
+    rows = {
+        kind: {pair.node for pair in pairs if pair.is_weight == (kind == "weights")}
+        for kind in ("activations", "weights")
+    }
+    rows = {kind: names for kind, names in rows.items() if names}
+    words = {pair.node: pair_in_words(pair) for pair in pairs}
+    costs = {pair.node: (pair.cost or 0) / limit for pair in pairs}
+    shares = {pair.node: (pair.clipped or 0) / _MUCH_CLIPPING for pair in pairs}
+    return [
+        _drawn("What each Q/DQ pair alone costs the outputs", "pair", costs, words, rows, starts_at, scale, by_cost),
+        _drawn("The share of its values that each pair clips", "pair", shares, words, rows, starts_at, scale, by_share),
+    ]
 
 
 def _row_names(readings: list[Reading], starts_at: dict[str | None, Finding]) -> list[str]:
@@ -80,26 +108,42 @@ def _map(
     scale: Scale,
     legend: tuple[str, str, str],
 ) -> DepthMap:
-    width = math.ceil(len(readings) / _COLUMNS)
-    starts = range(0, len(readings), width)
-
-    def cell(members: list[Reading]) -> DepthCell | None:
-        if not members:
-            return None
-        ranked = sorted(members, key=lambda reading: (reading.node not in starts_at, -ratio(reading)))
-        first, others = ranked[0], f"\nand {len(ranked) - 1} more" if ranked[1:] else ""
-        start = f"\nThe {starts_at[first.node].kind} starts here" if first.node in starts_at else ""
-        words = f"{first.node}\n{reading_in_words(first)}{start}{others}"
-        return DepthCell(
-            [reading.node for reading in ranked], scale.colour(max(map(ratio, members))), words, bool(start)
-        )
-
     rows = {
-        name: [
-            cell([reading for reading in readings[start : start + width] if name in (ALL, reading.op)])
-            for start in starts
-        ]
+        name: {reading.node for reading in readings if name in (ALL, reading.op)}
         for name in (ALL, *_row_names(readings, starts_at))
     }
+    ratios = {reading.node: ratio(reading) for reading in readings}
+    words = {reading.node: reading_in_words(reading) for reading in readings}
+    return _drawn(title, "node", ratios, words, rows, starts_at, scale, legend)
+
+
+def _drawn(
+    title: str,
+    unit: str,
+    ratios: dict[str, float],
+    words: dict[str, str],
+    rows: dict[str, set[str]],
+    starts_at: dict[str | None, Finding],
+    scale: Scale,
+    legend: tuple[str, str, str],
+) -> DepthMap:
+    """`ratios` has the nodes from left to right, and `rows` those that each row shows."""
+    nodes = list(ratios)
+    width = math.ceil(len(nodes) / _COLUMNS)
+    starts = range(0, len(nodes), width)
+
+    def cell(members: list[str]) -> DepthCell | None:
+        if not members:
+            return None
+        ranked = sorted(members, key=lambda node: (node not in starts_at, -ratios[node]))
+        first, others = ranked[0], f"\nand {len(ranked) - 1} more" if ranked[1:] else ""
+        start = f"\nThe {starts_at[first].kind} starts here" if first in starts_at else ""
+        colour = scale.colour(max(ratios[node] for node in members))
+        return DepthCell(ranked, colour, f"{first}\n{words[first]}{start}{others}", bool(start))
+
+    cells = {
+        name: [cell([node for node in nodes[start : start + width] if node in shown]) for start in starts]
+        for name, shown in rows.items()
+    }
     ticks = [(starts[at] + 1, min(_TICK_EVERY, len(starts) - at)) for at in range(0, len(starts), _TICK_EVERY)]
-    return DepthMap(title, rows, ticks, scale, legend)
+    return DepthMap(title, unit, cells, ticks, scale, legend)

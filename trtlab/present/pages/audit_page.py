@@ -1,14 +1,17 @@
 """A whole model's case as HTML, for the lab, a notebook and the report."""
 
 from functools import cached_property
+from typing import Any
 
 from markupsafe import Markup
 
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.present import audit_text
-from trtlab.present.maps.depth_maps import DepthMap, depth_maps, reading_in_words
+from trtlab.present.maps.depth_maps import DepthMap, depth_maps, pair_in_words, reading_in_words
 from trtlab.present.pages import html
 from trtlab.store.table import Table
+
+_MEASURES = ("error", "ran_as", "cost")
 
 
 class AuditView:
@@ -26,21 +29,31 @@ class AuditView:
         self.changes = audit_text.change_lines(changes) if changes else []
         self._readings = {reading.node: reading for reading in model.figures.readings}
         self._findings = {finding.node: finding for finding in model.findings if finding.node}
-        nodes = dict.fromkeys([*self._readings, *self.cases, *self._findings])
+        self._figures = {node.node: node for node in model.figures.nodes}
+        pairs = [node.node for node in model.figures.nodes if node.cost is not None]
+        nodes = dict.fromkeys([*self._readings, *pairs, *self.cases, *self._findings])
         self.numbers = {node: number for number, node in enumerate(nodes, 1)}
 
     @cached_property
     def maps(self) -> list[DepthMap]:
         return depth_maps(self.model)
 
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """For the table of nodes: the costliest pairs first, and then those that have a kernel or an error."""
+        rows = [row for row in audit_text.node_rows(self.model) if any(row[name] is not None for name in _MEASURES)]
+        return sorted(rows, key=lambda row: -1 if row["cost"] is None else row["cost"], reverse=True)
+
     def finding(self, node: str) -> Finding | None:
         return self._findings.get(node)
 
     def reading(self, node: str) -> str:
-        if (reading := self._readings.get(node)) is None:
-            return ""
-        is_off = any((reading.error or 0) > output.limit for output in self.model.figures.outputs)
-        return reading_in_words(reading) + (". No failure starts here." if is_off and not self.finding(node) else "")
+        reading, figures = self._readings.get(node), self._figures.get(node)
+        measured = [reading_in_words(reading) if reading else "", pair_in_words(figures) if figures else ""]
+        ran_as = f"ran as {figures.ran_as}" if figures and figures.ran_as else ""
+        words = "; ".join(filter(None, [*measured, ran_as]))
+        is_off = reading and any((reading.error or 0) > output.limit for output in self.model.figures.outputs)
+        return words + (". No failure starts here." if is_off and not self.finding(node) else "")
 
     def status_of(self, node: str) -> str:
         """How a node fares within the model, as a case's status."""

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from trtlab.analysis.causes import Cause
 from trtlab.core.outcome import Outcome
-from trtlab.core.values import counted, label, upper_first
+from trtlab.core.values import counted, label, percent, upper_first
 from trtlab.present.export.snippets import Snippet
 from trtlab.present.maps.marks import MARKS, RANKS, Mark, ink_on, mark_among_ops, mark_of
 from trtlab.present.maps.metrics import Scale
@@ -57,6 +57,7 @@ def environment() -> jinja2.Environment:
     templates.filters |= {
         "label": label,
         "number": number,
+        "share": lambda share: "" if share is None else percent(share),
         "ink": ink_on,
         "gradient": _gradient,
         "counted": counted,

@@ -26,6 +26,7 @@ _CLASSES = {
     "CUMULATIVE": ("ICumulativeLayer", "op exclusive reverse"),
     "DECONVOLUTION": ("IDeconvolutionLayer", _CONVOLUTION),
     "DEQUANTIZE": ("IDequantizeLayer", "axis"),
+    "DYNAMIC_QUANTIZE": ("IDynamicQuantizeLayer", "axis block_size scale_type"),
     "EINSUM": ("IEinsumLayer", "equation"),
     "ELEMENTWISE": ("IElementWiseLayer", "op"),
     "FILL": ("IFillLayer", "operation shape alpha beta"),

@@ -1,23 +1,26 @@
 """Writing a model in which chosen nodes compute in 16 bits."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
 from trtlab.core.dtypes import DType
-from trtlab.frontends.onnx.graph import bodies
+from trtlab.frontends.onnx.custom.nvidia_quantizing import DEQUANTIZERS, QUANTIZERS
+from trtlab.frontends.onnx.graph import attributes_of, bodies, forget_inner_types
+from trtlab.frontends.onnx.opsets import HALF_SCALES_OPSET
 from trtlab.frontends.onnx.tidying import free_name, names_in, replace_nodes
 
 _TYPE_NAMES: dict[int, str] = {TensorProto.FLOAT16: "tensor(float16)", TensorProto.BFLOAT16: "tensor(bfloat16)"}
 _FLOAT = ir.DataType.FLOAT
 _WORDS: dict[int | None, str] = {TensorProto.FLOAT: "fp32", TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
-# Their types follow from attributes, or must match scales that calibration chose.
-_LEFT_ALONE = frozenset({"CastLike", "DequantizeLinear", "QuantizeLinear", "Multinomial", "Bernoulli", "EyeLike"})
+# Their types follow from attributes.
+_LEFT_ALONE = frozenset({"CastLike", "Multinomial", "Bernoulli", "EyeLike"})
 _LEFT_ALONE |= {"RandomNormalLike", "RandomUniformLike", "SequenceConstruct", "SequenceInsert", "SplitToSequence"}
 TAKE_ANY_TYPE = frozenset({"Cast", "Shape", "Size"})
 
@@ -63,6 +66,8 @@ def _parameters(op_type: str, opset: int, half: int) -> tuple[list[str | None], 
 
 def slots_of(node: onnx.NodeProto, floats: Collection[str], opset: int, half: int) -> Slots | None:
     """None for a node that can't compute in the 16-bit type. `floats` are the fp32 tensors."""
+    if node.op_type in QUANTIZERS | DEQUANTIZERS:
+        return _slots_in_a_pair(node, floats, opset)
     if node.domain or node.op_type in _LEFT_ALONE or any(bodies(node)) or not onnx.defs.has(node.op_type, opset):
         return None
     formal_inputs, formal_outputs = _parameters(node.op_type, opset, half)
@@ -83,10 +88,35 @@ def slots_of(node: onnx.NodeProto, floats: Collection[str], opset: int, half: in
     return Slots(*(tuple(slot for slot, parameter in side.items() if parameter in narrowed) for side in (reads, gives)))
 
 
-class Caster:
-    """Writes cast copies of a tidied fp32 model. `edges` has the type that each float input and output is to have."""
+def _slots_in_a_pair(node: onnx.NodeProto, floats: Collection[str], opset: int) -> Slots | None:
+    """Its scale decides its type, unless an attribute does or the scale follows from the data."""
+    is_too_old = opset < HALF_SCALES_OPSET and not node.op_type.startswith("TRT_")
+    if is_too_old or len(node.output) > 1 or node.input[1] not in floats:
+        return None
+    stated = attributes_of(node)
+    if node.op_type in QUANTIZERS:
+        return Slots((0, 1), ()) if node.input[0] in floats and not stated.get("precision") else None
+    return None if stated.get("output_dtype") else Slots((1,), (0,))
 
-    def __init__(self, model: onnx.ModelProto, half: DType, edges: dict[str, int], floats: Collection[str]) -> None:
+
+class Caster:
+    """Writes cast copies of a tidied fp32 model. `edges` has the type that each float input and output is to have.
+
+    `custom_types` has, by node, the type that each input and then each output of a custom node had at first.
+    """
+
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        half: DType,
+        edges: dict[str, int],
+        floats: Collection[str],
+        custom_types: Mapping[str, Sequence[DType]],
+    ) -> None:
+        self._custom_types = {name: list(map(ir.DataType.from_numpy, own)) for name, own in custom_types.items()}
+        self._scales = {
+            node.input[1] for node in model.graph.node if node.op_type in QUANTIZERS | DEQUANTIZERS and node.input[1:]
+        }
         self._model, self._floats, self._half = model, floats, ir.DataType.from_numpy(half)
         self._edges = {name: ir.DataType(code) for name, code in edges.items()}
         self._names = names_in(model)
@@ -114,13 +144,14 @@ class Caster:
             del graph.initializers[weight.name or ""]
         graph.sort()
         cast = ir.to_proto(model)
-        del cast.graph.value_info[:]
+        forget_inner_types(cast.graph)
         return cast
 
     def _retype(self, node: ir.Node, slots: Slots) -> None:
+        others = self._custom_types.get(node.name or "") or [_FLOAT] * (len(node.inputs) + len(node.outputs))
         for slot, value in enumerate(node.inputs):
             if value is not None and value.name in self._floats and node.op_type not in TAKE_ANY_TYPE:
-                node.replace_input_with(slot, self._as(value, self._half if slot in slots.inputs else _FLOAT))
+                node.replace_input_with(slot, self._as(value, self._half if slot in slots.inputs else others[slot]))
         inner_graphs = (
             attribute.as_graph() for attribute in node.attributes.values() if attribute.type == ir.AttributeType.GRAPH
         )
@@ -130,7 +161,7 @@ class Caster:
                     inner.replace_input_with(slot, self._as(value, _FLOAT))
         for slot, value in enumerate(node.outputs):
             if value.name in self._floats:
-                value.dtype = self._half if slot in slots.outputs else _FLOAT
+                value.dtype = self._half if slot in slots.outputs else others[len(node.inputs) + slot]
         if node.op_type == "Cast" and node.outputs[0].name in self._floats:
             self._retarget(node)
 
@@ -154,7 +185,10 @@ class Caster:
         if (value, dtype) not in self._forms:
             form = self._forms[value, dtype] = ir.val(self._named(value, dtype), dtype)
             if value.const_value is not None:
-                form.const_value = ir.tensor(value.const_value.numpy().astype(dtype.numpy()), name=form.name)
+                values = value.const_value.numpy()
+                if value.name in self._scales:  # TensorRT refuses one that has become zero
+                    values = np.maximum(values, float(ml_dtypes.finfo(dtype.numpy()).smallest_subnormal))
+                form.const_value = ir.tensor(np.asarray(values).astype(dtype.numpy()), name=form.name)
                 self._graph.register_initializer(form)
             else:
                 name = free_name(f"{value.name}/to_{_WORDS[dtype]}", self._taken)

@@ -6,6 +6,8 @@ from pathlib import PureWindowsPath
 import onnx
 
 from trtlab.core.graph import Node, NodeGraph, Role
+from trtlab.frontends.onnx.custom.nvidia_plugins import SELECTING
+from trtlab.frontends.onnx.custom.references import is_plugin
 from trtlab.frontends.onnx.graph import bodies, runtime_inputs, sources_of
 from trtlab.frontends.onnx.reference import RANDOM
 
@@ -30,7 +32,10 @@ _SIZING_SLOTS = {
 }
 
 
-def _role_of(op: str) -> Role:
+def _role_of(node: onnx.NodeProto) -> Role:
+    op = node.op_type
+    if is_plugin(node):
+        return Role.SELECTING_PLUGIN if op in SELECTING else Role.PLUGIN
     roles = {Role.MOVES: MOVES, Role.MAGNIFIES: _MAGNIFY_A_ZERO, Role.MEASURES: SHAPE_ONLY, Role.DRAWS: RANDOM}
     usual = Role.CONSTANT if op == "Constant" else Role.COMPUTES
     return next((role for role, ops in roles.items() if op in ops), usual)
@@ -41,7 +46,7 @@ def _node_of(node: onnx.NodeProto) -> Node:
     return Node(
         node.name,
         node.op_type,
-        _role_of(node.op_type),
+        _role_of(node),
         tuple(node.input),
         tuple(filter(None, node.output)),
         tuple(sources_of(node)),

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from trtlab.core.case import Case, Kind, Subject
-from trtlab.core.dtypes import Array, DType, Feed, Shape, is_float
+from trtlab.core.dtypes import TENSORRT_DTYPES, Array, DType, Feed, Shape, is_float
 from trtlab.core.facts import Fact, fact
 from trtlab.core.model import CORNERS, ModelParts, Point, corner_places
 from trtlab.core.values import Config
@@ -24,6 +24,7 @@ from trtlab.space.data import Operand, fill
 
 # Constants up to this size are settings (axes, bounds, exponents), so their values tell nodes apart.
 _MAX_SETTING_SIZE = 16
+_ONLY_WITHIN = TENSORRT_DTYPES["E8M0"]  # no engine takes or gives such scales
 
 
 class Lifter:
@@ -68,6 +69,12 @@ class Lifter:
         if node.op_type == "Constant" or len(values) < len(step.sources or ()):
             return  # a constant is checked with each node that reads it, and no engine takes a sequence
         feed = {name: value for name, value in values.items() if name in level.data}
+        if any(
+            np.asarray(value).dtype == _ONLY_WITHIN
+            for value in (*feed.values(), *step.computed.values.values())
+            if not isinstance(value, list)
+        ):
+            return
         symbols = {name: self._symbols(name, value.shape, level) for name, value in feed.items()}
         # An output that nothing reads is no output of the engine either.
         outputs = [name for name in node.output if name in level.needed] or node.output[:1]

@@ -9,12 +9,15 @@ from onnx import helper, numpy_helper
 
 from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, widen
 from trtlab.core.endings import InvalidCase
+from trtlab.frontends.onnx.custom.references import output_type, outputs_of, reference_of
 from trtlab.frontends.onnx.graph import IR_VERSION, bodies
 from trtlab.frontends.onnx.reference import RANDOM, OnnxReference
-from trtlab.frontends.onnx.tidying import copy_of
+from trtlab.frontends.onnx.tidying import attach_functions, copy_of, inlined
 
 Value = Array | list[Array]
 """A tensor or a sequence."""
+_Outputs = tuple[list[Array], list[DType | None]]
+"""A node's outputs with no 16-bit rounding, and the 16-bit type of each that is to be rounded."""
 
 
 @dataclass(frozen=True)
@@ -35,21 +38,16 @@ class NodeRunner:
     def __init__(self, model: onnx.ModelProto, is_widened: bool) -> None:
         self._opsets, self._is_widened = list(model.opset_import), is_widened
         self._prepared: dict[bytes, _Prepared] = {}
+        self._functions = list(model.functions)
+        self._declared = {value.name: value for value in (*model.graph.value_info, *model.graph.output)}
 
     def run(self, node: onnx.NodeProto, sources: dict[str, Value]) -> Computed:
         """Raises InvalidCase or NoReference."""
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             return Computed({node.output[0]: self.weight(node.attribute[0].t)})
-        model, feed = self._alone(node, sources)
-        key = model.SerializeToString()
-        prepared = self._prepared.pop(key, None) or self._prepare(model)
-        outputs = prepared.reference.run(feed)  # type: ignore[arg-type]
-        if objection := prepared.reference.objection:
-            raise InvalidCase(objection)
-        if node.op_type not in RANDOM:  # a session's generator moves on
-            self._prepared[key] = prepared
+        outputs, dtypes = self._by_its_reference(node, sources) if reference_of(node) else self._by_onnx(node, sources)
         computed = Computed({})
-        for name, wide, dtype in zip(filter(None, node.output), outputs, prepared.dtypes, strict=True):
+        for name, wide, dtype in zip(filter(None, node.output), outputs, dtypes, strict=True):
             computed.values[name] = wide
             if dtype is not None and isinstance(wide, list):
                 computed.values[name] = [array.astype(dtype) for array in wide]
@@ -59,6 +57,28 @@ class NodeRunner:
                 if (lost := np.isinf(narrow) & np.isfinite(wide)).any():
                     computed.overflows[name] = wide[lost]
         return computed
+
+    def _by_onnx(self, node: onnx.NodeProto, sources: dict[str, Value]) -> _Outputs:
+        model, feed = self._alone(node, sources)
+        key = model.SerializeToString()
+        prepared = self._prepared.pop(key, None) or self._prepare(inlined(model))
+        outputs = prepared.reference.run(feed)  # type: ignore[arg-type]
+        if objection := prepared.reference.objection:
+            raise InvalidCase(objection)
+        if node.op_type not in RANDOM:  # a session's generator moves on
+            self._prepared[key] = prepared
+        return outputs, prepared.dtypes
+
+    def _by_its_reference(self, node: onnx.NodeProto, sources: dict[str, Value]) -> _Outputs:
+        inputs = [np.asarray(sources[name]) if name else None for name in node.input]
+        typed = [
+            (array, output_type(node, inputs, array, self._declared.get(name)))
+            for name, array in zip(node.output, outputs_of(node, inputs), strict=True)
+            if name
+        ]
+        halves = [dtype if dtype in (FLOAT16, BFLOAT16) else None for _, dtype in typed]
+        outputs = [array.astype(FLOAT32 if half else dtype) for (array, dtype), half in zip(typed, halves, strict=True)]
+        return outputs, [None] * len(outputs) if self._is_widened else halves
 
     def weight(self, tensor: onnx.TensorProto) -> Array:
         """Raises InvalidCase."""
@@ -70,7 +90,9 @@ class NodeRunner:
 
     def _alone(self, node: onnx.NodeProto, sources: dict[str, Value]) -> tuple[onnx.ModelProto, dict[str, Value]]:
         """The node without names, sizes and weights, so that one session serves all nodes of a kind."""
-        bare = onnx.NodeProto(op_type=node.op_type, domain=node.domain, attribute=node.attribute)
+        bare = onnx.NodeProto(
+            op_type=node.op_type, domain=node.domain, overload=node.overload or None, attribute=node.attribute
+        )
         if any(bodies(node)):  # they read outer values by name
             bare.input.extend(node.input)
             bare.output.extend(node.output)
@@ -84,7 +106,9 @@ class NodeRunner:
         inputs = [_declared(name, value) for name, value in feed.items()]
         outputs = [helper.make_empty_tensor_value_info(name) for name in bare.output if name]
         graph = helper.make_graph([bare], "node", inputs, outputs)
-        return helper.make_model(graph, opset_imports=self._opsets, ir_version=IR_VERSION), feed
+        model = helper.make_model(graph, opset_imports=self._opsets, ir_version=IR_VERSION)
+        attach_functions(model, self._functions)
+        return model, feed
 
     def _prepare(self, model: onnx.ModelProto) -> _Prepared:
         reference = OnnxReference(model, keeps_casts=not self._is_widened, gives_sequences=True)

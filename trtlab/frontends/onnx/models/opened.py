@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -11,9 +12,11 @@ from trtlab.core.case import Case
 from trtlab.core.dtypes import DType, Feed, with_fewer_bits
 from trtlab.core.facts import Fact
 from trtlab.core.findings import Finding
-from trtlab.core.graph import Node
-from trtlab.core.model import ModelParts, Point, Survey
+from trtlab.core.graph import PLUGINS, Node
+from trtlab.core.model import Model, ModelParts, Point, Survey
 from trtlab.core.program import Program
+from trtlab.core.quantization import Pair
+from trtlab.frontends.onnx.custom.nvidia_quantizing import DEQUANTIZERS
 from trtlab.frontends.onnx.models.cutting import cut, served_program
 from trtlab.frontends.onnx.models.flow import node_graph
 from trtlab.frontends.onnx.models.lifting import Lifter, model_of
@@ -26,7 +29,9 @@ from trtlab.frontends.onnx.models.stepping import Stepper
 from trtlab.frontends.onnx.models.structure import has_classes, precisions_before, round_trips, unequal_branches
 from trtlab.frontends.onnx.models.variations import uneven_point, variations
 from trtlab.frontends.onnx.opsets import with_needed_opset
-from trtlab.frontends.onnx.parser import opset_notes
+from trtlab.frontends.onnx.pairs.finding import find_pairs
+from trtlab.frontends.onnx.pairs.variants import Variants
+from trtlab.frontends.onnx.parser import has_importer, opset_notes
 from trtlab.frontends.onnx.reference import OnnxReference
 from trtlab.frontends.onnx.tidying import flaws_of, tidied
 from trtlab.frontends.protocol import Tell
@@ -49,6 +54,10 @@ class OnnxModel:
     def masks(self) -> set[str]:
         return may_hold_masks(self._model.graph, self.graph)
 
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return [pair.plain for pair in find_pairs(self._model, self._widened_runner) if not pair.is_bias]
+
     def split(self, case: Case, tensorrt: TensorRT, needs_cases: bool = True) -> ModelParts:
         if not case.is_model:
             return self._lifted(case, *points_of_a_scan(self._model, case))
@@ -57,7 +66,14 @@ class OnnxModel:
         if case.input_sets and _fails_at_assumed_sizes(parts):
             doubled = self._as_served(case, tensorrt, doubles=True)
             parts = parts if _fails_at_assumed_sizes(doubled) else doubled
-        return replace(parts, flaws=self._flaws, notes=[*opset_notes(self._model), *parts.notes])
+        absent = self._absent_plugins(tensorrt)
+        cases = [case for case in parts.cases if case.node not in absent]
+        return replace(parts, cases=cases, flaws=self._flaws, notes=[*opset_notes(self._model), *parts.notes])
+
+    def _absent_plugins(self, tensorrt: TensorRT) -> set[str]:
+        """TensorRT-RTX has none, so it would refuse each alone. Its parser may have such an operator built in."""
+        nodes = [node for node in self.graph.nodes if node.role in PLUGINS and tensorrt.edition == "rtx"]
+        return {node.name for node in nodes if not has_importer(tensorrt, node.op)}
 
     def _as_served(self, case: Case, tensorrt: TensorRT, doubles: bool) -> ModelParts:
         self._tell("comparing shapes over the profile")
@@ -77,6 +93,20 @@ class OnnxModel:
 
         feed = {name: roughened(name, array) for name, array in wide_feed(self._model, point).items()}
         return Stepper(self._model.graph, self._widened_runner, feed, point.sizes, roughened)
+
+    def quantization(self, against: Model | None) -> Variants | None:
+        if not _has_pairs(self._model):
+            return None
+        original = against._model if isinstance(against, OnnxModel) else None
+        variants = Variants(self._model, original, self._tell)
+        # Weights that are stored quantised differ only from a model that has them in float.
+        has_float_twin = original is not None and not _has_pairs(original)
+        return variants if any(has_float_twin or not pair.is_stored for pair in variants.pairs) else None
+
+    def plugin_outputs(self, node: str, inputs: Feed) -> Feed:
+        proto = next(own for own in self._model.graph.node if own.name == node)
+        computed = self._widened_runner.run(proto, dict(inputs))
+        return {name: np.asarray(value) for name, value in computed.values.items()}
 
     def has_classes(self, output: str) -> bool:
         return has_classes(self._model.graph, self.graph, output)
@@ -118,6 +148,10 @@ class OnnxModel:
 
     def with_remedies(self, findings: list[Finding], edition: str) -> list[Finding]:
         return with_remedies(findings, self._model, edition)
+
+
+def _has_pairs(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in DEQUANTIZERS for node in model.graph.node)
 
 
 def _fails_at_assumed_sizes(parts: ModelParts) -> bool:

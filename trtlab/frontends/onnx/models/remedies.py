@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 from trtlab.core.facts import Fact, fact, find, quotation
 from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
+from trtlab.frontends.onnx.custom.references import is_nvidias_quantizing
 from trtlab.frontends.onnx.graph import all_graphs, all_nodes, attributes_of, bodies, constants_of
 from trtlab.frontends.onnx.rewrites import Rewriting, rewrite
 from trtlab.frontends.onnx.tidying import copy_of
@@ -84,14 +85,16 @@ def _by_operator(finding: Finding, node: onnx.NodeProto, edition: str) -> list[F
     op = node.op_type
     if finding.kind not in (FindingKind.REJECTED, FindingKind.BUILD_FAILED):
         return [fact("give_axes")] if finding.kind is FindingKind.WRONG and op == "Squeeze" else []
+    if is_nvidias_quantizing(node):
+        return list(filter(None, [remedy_for(quotation(finding.facts), op)]))
     if op.startswith("QLinear"):
         return [fact("fused_quantisation")]
     if node.domain == "com.microsoft" and op not in _BY_OP:
         return [fact("unoptimised_model")]
     if op.endswith("_TRT") and edition == "rtx":
-        return [fact("classic_plugin", op=op)]
+        return [fact("classic_plugin", op=op), fact("give_references")]
     if (node.domain or not onnx.defs.has(op)) and op not in _BY_OP:
-        return [fact("rtx_has_no_plugins" if edition == "rtx" else "give_plugin")]
+        return [fact("rtx_has_no_plugins" if edition == "rtx" else "give_plugin"), fact("give_references")]
     remedy = remedy_for(quotation(finding.facts), op)
     if op in _BY_OP:
         remedy = fact(_BY_OP[op])

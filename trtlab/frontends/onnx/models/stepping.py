@@ -4,7 +4,7 @@ That keeps few values alive, names the node that fails, and lets such a node hol
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx
@@ -32,7 +32,8 @@ class Step:
 class Stepper:
     """`sizes` are those of the symbolic dimensions. A value is dropped once all its readers have run.
 
-    `adjust` may change each computed value, by its name, before other nodes read it.
+    `adjust` may change each computed value, by its name, before other nodes read it. `nodes` take the place of the
+    graph's own. The `feed` may hold inner tensors too, which are then not computed.
     """
 
     def __init__(
@@ -42,18 +43,31 @@ class Stepper:
         feed: Mapping[str, Value],
         sizes: Mapping[str, int],
         adjust: Callable[[str, Value], Value] | None = None,
+        nodes: Sequence[onnx.NodeProto] | None = None,
     ) -> None:
         self._adjust = adjust
         self._runner, self._sizes, self._values = runner, sizes, dict(feed)
-        self._nodes = list(graph.node)
+        self._nodes = list(graph.node if nodes is None else nodes)
         self._sources = [sources_of(node) for node in self._nodes]
-        self._producers = {name: position for position, node in enumerate(self._nodes) for name in node.output}
+        self._producers = {
+            name: position for position, node in enumerate(self._nodes) for name in node.output if name not in feed
+        }
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._declared = {value.name: value for value in (*graph.value_info, *graph.output)}
         self._reads_left = Counter(name for sources in self._sources for name in sources)
         self._reads_left.update(value.name for value in graph.output)
         self._done: set[int] = set()
         self.failures: dict[str, TrtlabError] = {}  # by node
+
+    @property
+    def live(self) -> dict[str, Value]:
+        """The values that later nodes will read."""
+        return dict(self._values)
+
+    def keep(self, names: Iterable[str]) -> "Stepper":
+        """These values are never dropped."""
+        self._reads_left.update(names)
+        return self
 
     def steps(self) -> Iterator[Step]:
         return map(self._step, range(len(self._nodes)))

@@ -12,6 +12,7 @@ from trtlab.core.facts import fact
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.core.graph import Node, NodeGraph
 from trtlab.core.model import Survey
+from trtlab.frontends.onnx.custom.nvidia_quantizing import DEQUANTIZERS, QUANTIZERS
 from trtlab.frontends.onnx.error_models import PRODUCT_OPS
 from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies, dims_of
 from trtlab.frontends.onnx.models.flow import MOVES, node_graph
@@ -19,7 +20,7 @@ from trtlab.frontends.onnx.skeleton import inferred_skeleton, unequal_ranks
 
 _PRECISIONS: dict[Any, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 _HEADS = ("Gemm", "LogSoftmax", "MatMul", "Softmax")
-_AFTER_A_HEAD = ("Add", "Cast", "DequantizeLinear", "Div", "Identity", "Mul", "QuantizeLinear", "Sigmoid")
+_AFTER_A_HEAD = ("Add", "Cast", "Div", "Identity", "Mul", "Sigmoid", *QUANTIZERS, *DEQUANTIZERS)
 _SCORE_NAME = re.compile("logit|prob|class", re.IGNORECASE)
 
 
@@ -69,7 +70,7 @@ def precisions_before(graph: onnx.GraphProto, survey: Survey, output: str, has_t
         "tf32": has_tf32 and not ops.isdisjoint(PRODUCT_OPS),
         "fp16": FLOAT16 in dtypes or TensorProto.FLOAT16 in codes,
         "bf16": BFLOAT16 in dtypes or TensorProto.BFLOAT16 in codes,
-        "int8": not ops.isdisjoint({"QuantizeLinear", "DynamicQuantizeLinear"}),
+        "int8": not ops.isdisjoint({"DynamicQuantizeLinear", *QUANTIZERS}),
     }
     return [precision for precision, holds in applies.items() if holds]
 

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field
 import onnx
 
 from trtlab.core.findings import Change
-from trtlab.frontends.onnx.graph import all_graphs, all_nodes, bodies, constants_of, overridable_weights, sources_of
+from trtlab.frontends.onnx.graph import (
+    all_graphs,
+    all_nodes,
+    bodies,
+    constants_of,
+    forget_inner_types,
+    overridable_weights,
+    sources_of,
+)
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.rewrites import (
     branches,
@@ -65,7 +73,7 @@ class _Pass:
         if self.changes:
             unlist_weights(model)
             for graph in reversed(list(all_graphs(model.graph))):
-                del graph.value_info[:]
+                forget_inner_types(graph)
                 prune(graph)
 
     def _visit(self, graph: onnx.GraphProto, inferred: onnx.GraphProto, outer: VisibleValues) -> None:

@@ -10,7 +10,8 @@ from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
 from trtlab.core.graph import Node, Role
 from trtlab.core.model import ModelParts, Point, Survey
-from trtlab.core.program import Program
+from trtlab.core.program import NoReference, Program
+from trtlab.core.quantization import Pair
 from trtlab.core.values import Config
 from trtlab.frontends.protocol import Tell
 from trtlab.frontends.torch.models.cutting import all_but, alone
@@ -60,6 +61,16 @@ class TorchModel:
 
     def truth(self, point: Point, lost_bits: int = 0) -> Stepper:
         return Stepper(self._wide, point.feed, lost_bits, self.graph.data)
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return []
+
+    def quantization(self, against: object) -> None:
+        return None
+
+    def plugin_outputs(self, node: str, inputs: Feed) -> Feed:
+        raise NoReference("a PyTorch model has no plugin nodes")
 
     def has_classes(self, output: str) -> bool:
         node = self.graph.producers.get(output)

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from trtlab.core.dtypes import Array, is_float
-from trtlab.trt.network.semantics.base import Arguments, LayerError, along, computes, no_nan, require_fit
+from trtlab.core.dtypes import TENSORRT_DTYPES, Array, is_float
+from trtlab.trt.network.semantics.base import Arguments, LayerError, Undefined, along, computes, no_nan, require_fit
 
 
 def _scale(args: Arguments) -> Array:
@@ -37,3 +37,24 @@ def quantize(args: Arguments) -> Array:
 @computes("DEQUANTIZE")
 def dequantize(args: Arguments) -> Array:
     return args.x * _scale(args)
+
+
+@computes("DYNAMIC_QUANTIZE")
+def dynamic_quantize(args: Arguments) -> tuple[Array, Array]:
+    """Each block is scaled by its peak. That scale is rounded up to a power of two, or else itself quantised."""
+    x, axis, size = args.x.astype(np.float32), args["axis"], args["block_size"]
+    if size is None or size < 1 or not is_float(args.dtype):
+        raise Undefined("the evaluator covers dynamic quantisation only to floats, in blocks along one axis")
+    require_fit(x.shape[axis] % size == 0, "the blocks must divide the axis")
+    no_nan("quantizing", x)
+    highest, stored = np.float32(ml_dtypes.finfo(args.dtype).max), TENSORRT_DTYPES[args["scale_type"]]
+    blocks = np.moveaxis(x, axis, -1).reshape(*np.delete(x.shape, axis), -1, size)
+    wanted = np.moveaxis(np.abs(blocks).max(-1), -1, axis) / highest
+    overall = np.asarray(args.input(1, 1), np.float32).reshape(())
+    limits = ml_dtypes.finfo(stored)
+    if args["scale_type"] == "E8M0":
+        scales = np.exp2(np.ceil(np.log2(wanted))).clip(float(limits.smallest_normal), float(limits.max))
+    else:
+        scales = (wanted / overall).clip(max=float(limits.max))
+    each = (scales.astype(stored).astype(np.float32) * overall).repeat(size, axis)
+    return np.where(each > 0, x / each, 0).clip(-highest, highest), scales
