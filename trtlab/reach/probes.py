@@ -12,6 +12,7 @@ from trtlab.reach.swapping import call_of
 
 _MAX_SIGHTINGS = 600
 _MAX_ITEMS, _MAX_RANGE = 32, 2048
+_EQUALITIES = ("isclose", "allclose", "array_equal", "equal")
 _UNKNOWN = object()
 
 _sightings: list[Sighting] = []
@@ -39,7 +40,7 @@ def _plain(value: Any) -> Any:
     if hasattr(type(value), "__members__") or isinstance(value, np.dtype):
         return str(value.name)
     if isinstance(value, np.generic | np.ndarray):
-        return _plain(value.tolist()) if value.size <= _MAX_ITEMS else _UNKNOWN
+        return _plain((value if value.size <= _MAX_ITEMS else value.ravel()[:_MAX_ITEMS]).tolist())
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, range) and len(value) <= _MAX_RANGE:
@@ -84,6 +85,11 @@ class _Prober(ast.NodeTransformer):
                 node.comparators = [
                     self._noted(node, place, type(sign).__name__, operand) for place, (sign, operand) in pairs
                 ]
+            case ast.Call(func=ast.Attribute(attr=name) | ast.Name(id=name), args=[left, right, *_]) if (
+                name in _EQUALITIES
+            ):
+                if not any(isinstance(operand, ast.Starred) for operand in (left, right)):
+                    node.args[:2] = self._noted(node, 1, "", left), self._noted(node, 2, "Eq", right)
             case ast.BinOp(op=ast.Mod()):
                 node.left, node.right = self._noted(node, 1, "", node.left), self._noted(node, 2, "Mod", node.right)
             case ast.If() | ast.IfExp():

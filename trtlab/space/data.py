@@ -57,7 +57,7 @@ DISTRIBUTIONS = {"signed": _signed, "positive": _positive, "large": _large, "non
 def fill(name: str, operand: Operand, dtype: DType, distribution: str, seed: int) -> Array:
     """The values of one operand. They depend on its name, so adding an operand changes no other."""
     if operand.value is not None and operand.value.shape == operand.shape:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):  # check_values objects to those
             return operand.value.astype(dtype)
     rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
     count = math.prod(operand.shape)

@@ -3,10 +3,14 @@
 import copy
 import math
 import random
+import re
+import string
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from trtlab.analysis.reaching.constant_inputs import any_content, with_number
 from trtlab.analysis.reaching.distances import ORDERINGS, is_number
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import UsageError
@@ -20,7 +24,7 @@ Leaf = tuple[str, int | None]
 """A parameter that is a number, or one place in one that is a list."""
 
 _SHAPE, _OTHER_SHAPES = "input_shape", "other_shapes"
-CONSTANTS = "constant inputs"  # in a config under search: for some of those, the one value that fills it
+CONSTANTS = "constant inputs"  # in a config under search: for some of those, its content
 _ROUND_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 8, 16, 32, 64, 128, 256)
 _STEPS = range(1, 13)
 _MAX_RANK = 8
@@ -59,9 +63,12 @@ class Changer:
             own, goal = self._sides(sighting)
             if is_number(goal) and self._rng.random() < 0.15 and self._resize_another(changed, own, goal):
                 continue
-            if is_number(goal) and self._rng.random() < 0.25 and self._fill_a_constant(changed, goal):
+            # An array, an infinity or a bare test of truth is seldom one of the case's own values.
+            chance = 0.25 if is_number(own) and is_number(goal) and sighting.operator != "Truth" else 0.5
+            if self._rng.random() < chance and self._fill_a_constant(changed, goal):
                 continue
-            if not (self._as_a_setting(changed, goal) or self._replace(changed, own, goal)):
+            ways = [partial(self._as_a_setting, changed, goal), partial(self._replace, changed, own, goal)]
+            if not any(way() for way in self._rng.sample(ways, 2)):
                 self._move(changed, own, goal)
         return changed
 
@@ -76,7 +83,11 @@ class Changer:
         if not self._free:
             return changed
         name = rng.choice(self._free)
-        if name == _OTHER_SHAPES:
+        if config.get(CONSTANTS) and rng.random() < 0.2:
+            self._fill_a_constant(changed, None)
+        elif isinstance(config.get(name), str) and rng.random() < 0.3:
+            self._reword(changed)
+        elif name == _OTHER_SHAPES:
             self._resize_another(changed, None, rng.randint(1, 6))
         elif (leaves := [leaf for leaf in self._leaves(config) if leaf[0] == name]) and rng.random() < 0.7:
             leaf = rng.choice(leaves)
@@ -105,7 +116,8 @@ class Changer:
             self._set_unset,
             self._change_rank,
             self._reorder,
-            lambda config: self._fill_a_constant(config, self._constant()),
+            self._reword,
+            lambda config: self._fill_a_constant(config, None),
             lambda config: self._resize_another(config, None, self._constant()),
         ]
         for change in self._rng.choices(changes, k=self._rng.choice((1, 1, 2))):
@@ -359,18 +371,18 @@ class Changer:
         else:
             config[name] = value
 
-    def _fill_a_constant(self, config: Config, value: float) -> bool:
-        """A converter sees the values of an input that is a constant, such as a divisor."""
-        names = [
-            name
-            for name, operand in self._other_inputs(config).items()
-            if operand.constant and math.prod(operand.shape) == 1
-        ]
-        if names:
-            config[CONSTANTS] = config.get(CONSTANTS, {}) | {
-                self._rng.choice(names): self._rng.choice((value, value, -value))
-            }
-        return bool(names)
+    def _fill_a_constant(self, config: Config, goal: Any) -> bool:
+        """A converter sees the values of an input that is a constant, such as a divisor. `goal` may be one for it."""
+        rng = self._rng
+        names = [name for name, operand in self._other_inputs(config).items() if operand.constant]
+        if not names or isinstance(goal, str):
+            return False
+        if isinstance(goal, int | float) and rng.random() < 0.7:
+            content = with_number(rng.choice((goal, goal, -goal)), rng)
+        else:
+            content = any_content(rng.choice((0, 1, self._constant())), rng)
+        config[CONSTANTS] = config.get(CONSTANTS, {}) | {rng.choice(names): content}
+        return True
 
     def _other_inputs(self, config: Config) -> dict[str, Operand]:
         """Those after the first, but for any that holds a parameter."""
@@ -378,6 +390,25 @@ class Changer:
             _, *others = self._op.operands(config).items()
             return {name: operand for name, operand in others if operand.value is None}
         return {}
+
+    def _reword(self, config: Config) -> None:
+        """Changes a text that is no choice from a list, such as an equation, letter by letter."""
+        texts = [name for name in self._open if isinstance(config.get(name), str) and not self._op.param(name).choices]
+        if not texts:
+            return
+        rng, name = self._rng, self._rng.choice(texts)
+        words = re.split(r"([A-Za-z]+)", config[name])
+        places, letter = range(1, len(words), 2), rng.choice(string.ascii_lowercase)
+        if places and rng.random() < 0.3:
+            words[1::2] = [letter + word for word in words[1::2]]
+        elif places:
+            word, used = words[place := rng.choice(places)], rng.choice("".join(words[1::2]))
+            at = rng.randrange(len(word))
+            shuffled = "".join(rng.sample(word, len(word)))
+            words[place] = rng.choice(
+                (shuffled, shuffled, word + used, word[:at] + word[at + 1 :], word.replace(word[at], used))
+            )
+        config[name] = "".join(words)
 
     def _reorder(self, config: Config) -> None:
         if lists := [name for name in self._open if isinstance(config.get(name), list)]:

@@ -26,13 +26,26 @@ def is_number(value: Any) -> bool:
 def result_of(sighting: Sighting) -> bool | None:
     """None where the plain operands don't tell."""
     try:
+        if _is_for_each(sighting):
+            return all(_RESULTS[sighting.operator](item, sighting.right) for item in _items(sighting.left))
         return bool(_RESULTS[sighting.operator](sighting.left, sighting.right))
     except (TypeError, ValueError, ZeroDivisionError):
         return None
 
 
+def _is_for_each(sighting: Sighting) -> bool:
+    """An array is compared with a number value by value. It is taken to matter whether all of them agree."""
+    return isinstance(sighting.left, list) and isinstance(sighting.right, int | float)
+
+
+def _items(value: Any) -> list[Any]:
+    return [item for member in value for item in _items(member)] if isinstance(value, list) else [value]
+
+
 def distance_of(sighting: Sighting) -> float:
     left, right = sighting.left, sighting.right
+    if _is_for_each(sighting):
+        return max((_between(item, right) for item in _items(left)), default=0.0)
     if sighting.operator in ("In", "NotIn") and isinstance(right, list):
         return min((_between(left, item) for item in right), default=1.0)
     if sighting.operator == "Mod" and is_number(left) and is_number(right) and right:

@@ -14,10 +14,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from trtlab.analysis.coverage import coverage_of
 from trtlab.analysis.reaching.changes import CONSTANTS, Changer
+from trtlab.analysis.reaching.constant_inputs import values_of
 from trtlab.analysis.reaching.distances import ORDERINGS, distance_of, is_number, result_of
 from trtlab.analysis.reaching.variety import Trait, novelty, traits_of
 from trtlab.core.case import Case
@@ -157,6 +156,7 @@ class _Search:
         self._seen = {_key(outcome.config) for outcome in table.whole.outcomes if outcome.op == op}
         self._has_given_tensors = bool(table.store.cases([min(outcomes, key=lambda outcome: outcome.id)])[0].tensors)
         self._is_users = any(file.source.is_users for file in coverage_of(table).files)
+        self._contents: dict[Case, Config] = {}  # of the constant inputs of the cases that are yet to be probed
         self._sources: set[Source] = set()
         self._corpus: dict[frozenset[Feature], _Tried] = {}  # one for each path
         self._known: set[Feature] = set()  # what the run's own cases do
@@ -229,12 +229,12 @@ class _Search:
             self._sources.add(visit.source)
             outline = outline_of(visit.source)
             functions = outline.functions(outline.lines(visit.arcs), set(visit.named))
-            values = (
-                node.value
-                for function in functions
-                for node in ast.walk(function.node)
-                if isinstance(node, ast.Constant)
-            )
+            nodes = [node for function in functions for node in ast.walk(function.node)]
+            names = {node.id for node in nodes if isinstance(node, ast.Name)}
+            for statement in (own for own in outline.tree.body if isinstance(own, ast.Assign)):
+                if any(isinstance(target, ast.Name) and target.id in names for target in statement.targets):
+                    nodes += ast.walk(statement.value)
+            values = (node.value for node in nodes if isinstance(node, ast.Constant))
             self._changer.constants += dict.fromkeys(
                 value for value in values if isinstance(value, int | float) and is_number(value)
             )
@@ -243,11 +243,7 @@ class _Search:
         """None for a case that never got to the converter."""
         tried: list[_Tried | None] = []
         for case, outcome in zip(cases, self._probe(cases), strict=True):
-            constants = (
-                {}
-                if self._has_given_tensors
-                else {name: array.item() for name, array in case.tensors.items() if array.size == 1}
-            )
+            constants = self._contents.pop(case, {})
             if outcome.is_lost:
                 tried.append(_Tried(case, frozenset({("loss", outcome.status)}), (), True, constants))
             elif outcome.reach:
@@ -341,7 +337,7 @@ class _Search:
         return None
 
     def _case_of(self, config: Config, parent: Case) -> Case | None:
-        """None if an input is no longer a constant of one value."""
+        """None if an input is no longer a constant, or too large to be kept with the case."""
         constants, config = (
             config.get(CONSTANTS, {}),
             {name: value for name, value in config.items() if name != CONSTANTS},
@@ -357,11 +353,13 @@ class _Search:
         except _NONSENSE:
             return None
         if not all(
-            name in operands and operands[name].constant and math.prod(operands[name].shape) == 1 for name in constants
+            name in operands and operands[name].constant and math.prod(operands[name].shape) <= _SMALL
+            for name in constants
         ):
             return None
-        tensors = {name: np.full(operands[name].shape, value, np.float32) for name, value in constants.items()}
-        return replace(parent, config=config, tensors=tensors)
+        tensors = {name: values_of(name, operands[name], content) for name, content in constants.items()}
+        self._contents[case := replace(parent, config=config, tensors=tensors)] = constants
+        return case
 
     def _changed(self) -> _Change:
         if self._strayed:
