@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 TORCH_VENV ?= .venv-torch
 SELECTED ?= not exhaustive
 
-.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo findings pictures bench bench-audit bench-verdicts bench-torch-audit
+.PHONY: install install-torch lab lab-torch test test-torch test-all lint demo findings pictures bench bench-audit bench-verdicts bench-quantised bench-torch-audit
 
 install: $(VENV)/.installed
 
@@ -79,7 +79,7 @@ pictures: install
 build/audit/autocast_seconds: benchmarks/audit_peer.py
 	$(PYTHON) -m venv build/audit/peer
 	build/audit/peer/bin/pip install --quiet $$(grep '^torch==' constraints-torch.txt)
-	build/audit/peer/bin/pip install --quiet "nvidia-modelopt[onnx]==0.49.0" transformers==5.27.1 sentencepiece matplotlib
+	build/audit/peer/bin/pip install --quiet "nvidia-modelopt[onnx]==0.49.0" transformers==5.27.1 sentencepiece matplotlib scikit-image
 	build/audit/peer/bin/python benchmarks/audit_peer.py build/audit
 
 bench-audit: install build/audit/autocast_seconds
@@ -92,13 +92,20 @@ build/verdicts/gpt2.onnx: benchmarks/verdict_models.py build/audit/autocast_seco
 bench-verdicts: install build/verdicts/gpt2.onnx
 	$(BIN)/python benchmarks/verdicts.py build/verdicts
 
+build/quantised/minilm.modelopt.onnx: benchmarks/quantised_models.py build/audit/autocast_seconds
+	mkdir -p build/quantised
+	build/audit/peer/bin/python benchmarks/quantised_models.py build/quantised
+
+bench-quantised: install build/quantised/minilm.modelopt.onnx
+	$(BIN)/python benchmarks/quantised.py build/quantised
+
 build/transformers: $(TORCH_VENV)/.installed
 	$(TORCH_VENV)/bin/pip install --quiet --constraint $(TORCH_VENV)/constraints.txt --target $@ transformers==5.27.1
 
 bench-torch-audit: install-torch build/transformers
 	PYTHONPATH=build/transformers $(TORCH_VENV)/bin/python benchmarks/torch_audit.py
 
-bench: install install-torch bench-torch-audit bench-audit bench-verdicts
+bench: install install-torch bench-torch-audit bench-audit bench-verdicts bench-quantised
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/screening.py --whole
 	$(BIN)/python benchmarks/screening.py

@@ -122,7 +122,7 @@ def test_advice_knows_dynamic_quantisation_and_what_only_rtx_refuses():
         ("{a = Abs(x) n = Neg(a) y = Log(n)}", "unchecked", [("unchecked", None)]),
         ("{y = Sub(x, x)}", "unchecked", [("unchecked", None)]),
         ("{r = RandomNormalLike(x) y = Add(x, r)}", "passed", []),
-        ("{[own] a = acme.Twist(x) y = Neg(a)}", "failed", [("rejected", "own")]),
+        ("{[own] a = acme.Twist(x) y = Neg(a)}", "failed", [("rejected", "own"), ("unchecked", None)]),
     ],
 )
 def test_a_model_that_is_odd(graph, status, expected, tmp_path):

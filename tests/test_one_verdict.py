@@ -149,7 +149,8 @@ def test_a_model_that_costs_its_worker_keeps_the_findings_of_its_nodes(monkeypat
 
     monkeypatch.setattr("trtlab.execution.scans.scanner.run_task", impatient_at_first)
     audit = trtlab.audit(model("g (float[3, 3] x) => (float[3, 3] y) {[mask] t = Trilu(x) y = Neg(t)}"), progress=False)
-    assert [(finding.kind, finding.node) for finding in audit.findings] == [("wrong", "mask"), ("crashed", None)]
+    found = [(finding.kind, finding.node) for finding in audit.findings]
+    assert found == [("wrong", "mask"), ("crashed", None), ("unchecked", None)]
     assert audit.run.frame.status.iloc[0] == "timeout"
 
 

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import trtlab
+from trtlab.core.dtypes import TENSORRT_DTYPES
 from trtlab.core.network import Layer, Network, TensorInfo
 from trtlab.trt.network.evaluator import evaluate
 from trtlab.trt.network.semantics.base import COMPUTING, MOVING, Arguments, LayerError, Undefined
@@ -158,7 +159,7 @@ def test_a_layer_gives_the_documented_values(layer_type, inputs, settings, expec
 
 
 def test_every_layer_type_has_a_case():
-    assert {case[0] for case in CASES} == {*COMPUTING, *MOVING}
+    assert {case[0] for case in CASES} | {"DYNAMIC_QUANTIZE"} == {*COMPUTING, *MOVING}
 
 
 @pytest.mark.parametrize(("layer_type", "inputs", "settings", "error"), REFUSED)
@@ -198,3 +199,19 @@ def test_a_layer_keeps_its_source_node():
     layers = trtlab.check(onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 17]>' + graph)).layers
     origins = [layer["origin"] for layer in layers]
     assert (origins[0], set(origins[1:-1]), origins[-1]) == ("first", {"mask"}, "last")
+
+
+@pytest.mark.parametrize(
+    ("stored", "scale_type", "overall", "steps", "scales"),
+    [
+        ("FP4", "FP8", [np.array(0.25)], [6, -1.5, 0, 0], [8, 0]),  # 12 / 6 = 2, which is 8 quarters
+        ("FP8", "E8M0", [], [384, -96, 0, 0], [2**-5, 2**-127]),  # 12 / 448 lies between 2^-6 and 2^-5
+    ],
+)
+def test_dynamic_quantisation_scales_each_block_by_its_peak(stored, scale_type, overall, steps, scales):
+    settings = {"axis": 0, "block_size": 2, "scale_type": scale_type}
+    with np.errstate(all="ignore"):
+        actual = COMPUTING["DYNAMIC_QUANTIZE"](
+            Arguments([np.array([12.0, -3, 0, 0]), *overall], settings, TENSORRT_DTYPES[stored])
+        )
+    assert [values.tolist() for values in actual] == [steps, scales]

@@ -73,6 +73,7 @@ SENTENCES = {
     # Plugins.
     "plugin_not_run": "the plugin itself is NOT checked, and its reference stands in for it",
     "plugin_agrees": "the plugin agrees with its reference, which stands in for it in the rest",
+    "only_a_plugin": ", as nothing but a plugin's reference computes it",
     "selects": ". Any rounding may change what it selects, so its inputs are judged as outputs are",
     # The partition.
     "stayed": "{op} stayed in PyTorch: ",

@@ -63,6 +63,10 @@ def uncompared_outputs(graph: NodeGraph, traces: list[Trace], found: list[Findin
     if not missed or any(finding.kind is FindingKind.UNCHECKED and finding.node not in blamed for finding in found):
         return
     facts = [fact("output_not_compared", output=min(missed))]
+    givers = {node.name for node in graph.giving(missed)}
+    if plugin := next((own for own in found if own.kind is FindingKind.PLUGIN and own.node in givers), None):
+        yield replace(plugin, kind=FindingKind.UNCHECKED, facts=(*facts, fact("only_a_plugin")))
+        return
     after = graph.downstream(name for node in faulty for name in node.outputs) & graph.upstream(missed)
     if hidden := [node.name for node in graph.giving(after) if node not in faulty]:
         cause = next(node for node in graph.giving(after) if node in faulty)

@@ -57,7 +57,7 @@ def depth_maps(model: Outcome) -> list[DepthMap]:
     maps = _of_pairs(figures.nodes, limit, starts_at)
     if any(reading.error is not None for reading in readings):
         legend = (percent(limit * scale.low), f"{percent(limit)}: allowed", "more")
-        title = "Error against the truth"
+        title = "Error against what the file says" if maps else "Error against the truth"
         maps.append(_map(title, readings, lambda reading: (reading.error or 0) / limit, starts_at, scale, legend))
     if readings:
         legend = (f"\N{MULTIPLICATION SIGN}{number(1 / scale.low)}", "\N{MULTIPLICATION SIGN}1: 65504", "overflows")
