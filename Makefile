@@ -10,7 +10,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 lab: install
@@ -22,8 +22,8 @@ install-torch: $(TORCH_VENV)/.installed
 $(TORCH_VENV)/.installed: pyproject.toml constraints.txt constraints-torch.txt
 	$(PYTHON) -m venv $(TORCH_VENV)
 	grep -v '^tensorrt_rtx' constraints.txt | cat - constraints-torch.txt > $(TORCH_VENV)/constraints.txt
-	$(TORCH_VENV)/bin/pip install --quiet $$(grep '^torch==' constraints-torch.txt)
-	$(TORCH_VENV)/bin/pip install --quiet --constraint $(TORCH_VENV)/constraints.txt --editable ".[torch,dev]"
+	$(TORCH_VENV)/bin/pip install --quiet --no-compile $$(grep '^torch==' constraints-torch.txt)
+	$(TORCH_VENV)/bin/pip install --quiet --no-compile --constraint $(TORCH_VENV)/constraints.txt --editable ".[torch,dev]"
 	touch $@
 
 lab-torch: install-torch

@@ -36,6 +36,11 @@ function valueOf(control) {
   return control.type === "checkbox" ? control.checked : control.value;
 }
 
+// Checking one radio button unchecks the others of its group.
+function isSameControl(first, second) {
+  return first === second || (first.type === "radio" && second.type === "radio" && first.name === second.name);
+}
+
 function savesTheNotebook(event) {
   return (event.ctrlKey || event.metaKey) && event.key === "s";
 }
@@ -69,7 +74,7 @@ function connect(model, root) {
       clearTimeout(typing?.timer);
       typing = { control, timer: setTimeout(flush, TYPING_PAUSE_MS) };
     },
-    isAhead: (element) => typing?.control === element || sent.get(element) > answered,
+    isAhead: (element) => typing?.control === element || [...sent].some(([own, number]) => number > answered && isSameControl(own, element)),
     heard(last) {
       answered = Math.max(answered, last);
       for (const [element, number] of sent) {

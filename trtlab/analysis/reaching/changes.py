@@ -120,8 +120,12 @@ class Changer:
             lambda config: self._fill_a_constant(config, None),
             lambda config: self._resize_another(config, None, self._constant()),
         ]
-        for change in self._rng.choices(changes, k=self._rng.choice((1, 1, 2))):
+        left = self._rng.choice((1, 1, 2))
+        for change in self._rng.sample(changes, len(changes)):  # many don't apply to a given op
+            before = copy.deepcopy(changed)
             change(changed)
+            if not (left := left - (changed != before)):
+                break
         return changed
 
     def repairs(self, before: Config, after: Config) -> Iterator[Config]:
@@ -302,6 +306,8 @@ class Changer:
             return
         if self._rng.random() < 0.3:
             self._set_unset(config)
+        if type(goal) is int and goal <= _MAX_RANK and self._rng.random() < 0.25:  # it may count equal values
+            return self._rng.choice((self._level, self._relate))(config)
         if not (leaves := self._leaves(config)) or not (is_number(own) and is_number(goal)):
             return self._set_unset(config)
         leaf = self._rng.choice(leaves)
