@@ -4,6 +4,7 @@ import inspect
 import sys
 import time
 
+import fifth_rare_faults
 import held_out_rare_faults
 import more_rare_faults
 import rare_faults
@@ -50,7 +51,7 @@ def main(faults):
 
 
 if __name__ == "__main__":
-    for module in (rare_faults, more_rare_faults, unseen_rare_faults, held_out_rare_faults):
+    for module in (rare_faults, more_rare_faults, unseen_rare_faults, held_out_rare_faults, fifth_rare_faults):
         if module.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(module.__name__)
             main(module.FAULTS)

@@ -294,3 +294,12 @@ def test_a_plugin_that_classic_tensorrt_has_built_is_cut_out_only_for_the_evalua
     network = Network([], [Layer("CONVOLUTION", (), (), {}, "stem"), Layer("PLUGIN_V3", (), (), {}, "nms")], [], [])
     assert not plugins.absent and plugins.built_into(network) == {"nms"}
     assert [finding.node for finding in plugins.warnings()] == ["nms"]
+
+
+def test_a_report_holds_no_value_from_a_references_exception(tmp_path):
+    def telling(x, beta):
+        raise ValueError(f"bad {7.654321}")
+
+    audit = trtlab.audit(around(), references={"MySwish": telling}, **QUIET)
+    assert "7.654321" in repr(audit)
+    assert "654321" not in audit.report(tmp_path / "r.html").read_text() + audit.junit(tmp_path / "r.xml").read_text()

@@ -235,3 +235,77 @@ def test_modelopts_own_ops_have_a_reference(name, least, most):
     from_the_file = next(note for note in audit.run.table.model.notes if note.code == "from_the_file")
     assert from_the_file.fields["error"] < 1e-5
     assert set(audit.run.frame.status) == {"passed"}
+
+
+def two_products(middle):
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        net (float[8, 16, 8, 8] x) => (float[8, 16, 8, 8] y)
+        <float zero = {{0}}, float minus = {{-1}}, float one = {{1}}, float c = {{0.7}}>
+        {{ [first] h = Conv(x, v)  {middle}  [second] y = Conv(a, w) }}""")
+    rng = np.random.default_rng(0)
+    for name in "vw":
+        model.graph.initializer.append(
+            numpy_helper.from_array(rng.standard_normal((16, 16, 1, 1), np.float32) / 4, name)
+        )
+    return model
+
+
+@pytest.mark.parametrize(
+    "middle", ["a = Clip(h, zero, one)", "a = Clip(h, minus, one)", "a = Clip(h, zero, c)", "a = Mul(h, c)"]
+)
+@pytest.mark.parametrize("has_against", [False, True])
+def test_fix_keeps_what_onnx_runtime_has_folded_into_a_pair(tmp_path, middle, has_against):
+    original = two_products(middle)
+    fixed = trtlab.fix(quantized(original, tmp_path), against=original if has_against else None, **GIVEN)
+    assert fixed.status == "passed" and ran_as(fixed.audit) == ["int8"] * 2
+    assert error_in_onnx_runtime(fixed.model, original, images(1)) < 0.05
+
+
+def paired(graph, types="float s = {0.001}, int8 o = {0}"):
+    return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "my": 1]>
+        net (float[8, 16, 8, 8] x) => ({"int8" if "y = Quant" in graph else "float"}[8, 16, 8, 8] y)
+        <{types}> {{ {graph} }}""")
+
+
+@pytest.mark.parametrize(
+    ("graph", "types", "status"),
+    [
+        ("q = QuantizeLinear(x, s, o)  c = Cast<to = 3>(q)  y = DequantizeLinear(c, s, o)", (), "failed"),
+        (
+            "q = QuantizeLinear(x, s, o)  y = DequantizeLinear(q, s, o)",
+            ("float s = {0.0213}, uint8 o = {0}",),
+            "failed",
+        ),
+        ("q = QuantizeLinear(x, s, o)  m = Max(q, q)  y = DequantizeLinear(m, s, o)", (), "unchecked"),
+        (
+            "q = QuantizeLinear(x, s, o)  d = DequantizeLinear(q, s, o)  y = QuantizeLinear(d, t, o)",
+            ("float s = {0.035}, float t = {0.04}, int8 o = {0}",),
+            "passed",
+        ),
+    ],
+    ids=["a cast within", "no Relu on an input", "no pair", "a quantised output"],
+)
+def test_no_rounding_goes_unweighed(graph, types, status):
+    known = [
+        {"op": op, "reason": "TensorRT limit", "status": "rejected"}
+        for op in ("QuantizeLinear", "DequantizeLinear", "Max")
+    ]
+    assert trtlab.audit(paired(graph, *types), known=known, depth="convert", **GIVEN).status == status
+
+
+def test_scales_are_not_judged_or_changed_on_values_that_were_drawn():
+    graph = "p = my.Large(x)  q = QuantizeLinear(p, s, o)  y = DequantizeLinear(q, s, o)"
+    model = paired(graph, "float s = {0.5}, int8 o = {0}, float[8, 16, 8, 8] p")
+    fixed = trtlab.fix(model, known=[{"op": "Large", "reason": "TensorRT limit"}], depth="convert", **GIVEN)
+    assert fixed.status != "failed" and not fixed.changes
+    assert trtlab.audit(model, known=[{"op": "Large", "reason": "TensorRT limit"}], **GIVEN).status == "unchecked"
+
+
+def test_fix_gives_a_16_bit_model_16_bit_scales():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        net (float16[8, 16, 8, 8] x) => (float16[8, 16, 8, 8] y) <int8 o = {0}> {
+        t = Identity(s)  q = QuantizeLinear(x, t, o)  y = DequantizeLinear(q, t, o) }""")
+    model.graph.initializer.append(numpy_helper.from_array(np.array(0.001, np.float16), "s"))
+    fixed = trtlab.fix(model, **GIVEN)
+    assert fixed.status == "passed"
+    onnx.checker.check_model(fixed.model, full_check=True)

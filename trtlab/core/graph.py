@@ -15,6 +15,7 @@ class Role(Enum):
     MEASURES = auto()  # reads only its input's shape
     DRAWS = auto()  # gives random numbers
     CONSTANT = auto()
+    QUANTIZES = auto()
     PLUGIN = auto()  # TensorRT needs a plugin for it, and a reference says what it computes
     SELECTING_PLUGIN = auto()  # such a one that chooses among its inputs, so that any rounding may change its outputs
 
@@ -92,6 +93,11 @@ class NodeGraph:
     def giving(self, tensors: set[str]) -> list[Node]:
         """The nodes that give any of these tensors, in the graph's order."""
         return [node for node in self.nodes if tensors.intersection(node.outputs)]
+
+    def counts_steps(self, tensor: str) -> bool:
+        """Whether a tensor holds quantised values, and not indices or labels."""
+        moved = self.upstream([tensor], lambda node: node.role is Role.MOVES)
+        return any(node.role is Role.QUANTIZES for node in self.giving(moved))
 
     def data_of(self, inputs: Iterable[str]) -> set[str]:
         """The tensors that depend on the values of these inputs or on chance, and not just on weights and shapes."""

@@ -152,6 +152,10 @@ class Model(Protocol):
     def pairs(self) -> list[Pair]:
         """Its Q/DQ pairs, without those of biases."""
 
+    @property
+    def unpaired(self) -> list[str]:
+        """The nodes that quantise an inner tensor and belong to no pair, so that they can't be taken out."""
+
     def split(self, case: Case, tensorrt: Any, needs_cases: bool = True) -> ModelParts:
         """Chooses the points, surveys the model at each, and cuts out its distinct nodes. Raises UsageError."""
 

@@ -20,6 +20,7 @@ class Pair:
     dtype: DType  # the quantised one
     is_weight: bool
     is_stored: bool
+    has_guessed_activation: bool = False  # its range suggests that it stands for a Relu or Clip
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class Standard:
     limit: float
     is_quantised: bool = False
     has_classes: bool = False  # its last axis holds class scores
+    counts_steps: bool = False  # its integers are quantised values, so one that is a step off is nearly right
 
 
 def mask_places(truth: Array) -> Array:
@@ -40,7 +41,7 @@ def mask_places(truth: Array) -> Array:
 def output_drift(truth: Array, actual: Array, standard: Standard, noise: Array | None = None) -> Drift:
     """The two must have one shape. An error counts only beyond `noise`, which is how far rounding moves the truth."""
     limit = standard.limit
-    if not is_float(actual.dtype):
+    if not is_float(actual.dtype) and not standard.counts_steps:
         differs = truth != actual
         if noise is not None:
             differs &= noise == 0

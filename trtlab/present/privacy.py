@@ -20,6 +20,7 @@ _FOLDERS = re.compile(
 )
 # In a traceback, the lines of source below a frame that is not in an installed package.
 _USERS_LINES = re.compile(r'^(  File "(?![^"]*-packages[/\\]).*\n)(?:    .*\n)+', re.MULTILINE)
+_NUMBER = re.compile(r"(?<![\w.])\d[\d.]*(?:e[-+]?\d+)?")
 _VAGUE_DETAILS = {Pattern.SCALED: "scaled", Pattern.OFFSET: "off by a constant"}
 _PLAIN_EVIDENCE = ("traceback", "aten_ops", "onnx_ops")
 
@@ -91,12 +92,17 @@ def _public_finding(finding: Finding) -> Finding:
     shows_values = (
         own.status if own else Status.MISMATCH if finding.kind in (FindingKind.WRONG, FindingKind.INEXACT) else None
     )
-    return replace(finding, facts=_public_facts(finding.facts, shows_values), own_verdict=own and _public_verdict(own))
+    status = Status.UNCHECKED if finding.kind is FindingKind.UNCHECKED else shows_values
+    return replace(finding, facts=_public_facts(finding.facts, status), own_verdict=own and _public_verdict(own))
 
 
 def _public_facts(facts: Facts, status: Status | None) -> Facts:
     if status in (Status.MISMATCH, Status.DISPUTED) and find(facts, "stored"):  # an older run's sentence has values
         return (fact("some_value"),)
+    if status is Status.UNCHECKED:  # a user's reference may have put any of its inputs into an exception
+        facts = tuple(
+            fact("quoted", text=_NUMBER.sub("N", quotation([own]))) if own.code == "quoted" else own for own in facts
+        )
     return tuple(
         _public_fact(told)
         for told in facts

@@ -55,6 +55,7 @@ SENTENCES = {
     "for_quantization": "Leave the costliest layers in float. `trtlab fix` takes out as few pairs as it can.",
     "recalibrate": "Calibrate it again on inputs like these. `trtlab fix` does that.",
     "give_calibration_inputs": "Give real inputs, like those that the model was calibrated on.",
+    "give_the_float_model": "Give the float model as against.",
     "for_unfused": "It costs accuracy and gains no speed, so take it out.",
     "quantise_both": "Quantise both inputs of that node, or neither.",
     "no_kernel_fits": "TensorRT has no quantised kernel for these sizes, settings and GPU, so take the pair out.",

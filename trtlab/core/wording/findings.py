@@ -64,6 +64,8 @@ SENTENCES = {
     "next_costliest": ". The next costliest are {nodes:listed}",
     "apart_without_pairs": "the models differ by {error:percent} even without the Q/DQ pairs; with them, ",
     "drawn_quantization": "its scales may not suit drawn inputs, on which ",
+    "unpaired": "what its rounding costs is NOT checked, as it lies in a branch or loop, or in no plain Q/DQ pair",
+    "pairs_unweighed": "what its Q/DQ pairs cost is NOT checked, as some of its values had to be drawn",
     "unfused": "this pair gives no quantised kernel, as ",
     "operand_in_float": "the other input of {node} is not quantised",
     "float_kernel": "TensorRT runs {node} in {dtype} all the same",

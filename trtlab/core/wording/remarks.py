@@ -53,6 +53,11 @@ SENTENCES = LEFT_OUT | {
         "For that, give the float model as against."
     ),
     "weights_unmatched": "The other model has no twin of {count:counted quantised weight}, whose cost is unknown.",
+    "activations_guessed": (
+        "By their ranges, {count:,} of the pairs stand for a Relu or Clip, which the float model was given. "
+        "To be sure of that, give the float model as against."
+    ),
+    "output_steps": "The output {output} is quantised, and the scale for that is NOT checked.",
     "ran_quantized": "Of its convolutions and matrix products, {count:,} of {total:,} ran in {dtype}.",
     # The converter.
     "options_ignored": "This Torch-TensorRT ignores {names:listed}: a network has the types of its module.",

@@ -64,7 +64,7 @@ class ModelStages(Stages):
         self._lacking: list[str] = []
         self._quantization: Quantization | None = None
         self._against: Model | None = None
-        self._is_held_to_against = False
+        self._is_held_to_against = self._has_drawn_values = False
         # How a framework shared out and lowered the model before any node was cut out.
         self._first_partition: Partition | None = None
         self._lowered: list[dict[str, Any]] = []
@@ -110,7 +110,8 @@ class ModelStages(Stages):
             partners = output_partners(graph, other.graph).values()
             self._lacking = [name for name in dict.fromkeys(other.graph.outputs) if name not in partners]
         # What nothing computes is drawn at random, so the other model must have it, or can't be compared.
-        drawn = {name for node in set().union(*self._parts.survey.failures) for name in graph.named[node].outputs}
+        lacking = set().union(*(self._parts.survey.failures[place] for place in self._parts.usable))
+        drawn = {name for node in lacking for name in graph.named[node].outputs}
         drawn &= graph.readers.keys() & self._parts.survey.tensors.keys()
         if other and (missing := drawn - other.graph.producers.keys()):
             self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("against_lacks", tensor=min(missing)),)))
@@ -119,7 +120,7 @@ class ModelStages(Stages):
         # TensorRT is held to what a quantised file says. How far that is from the other model is a second question.
         truth = None if self._quantization and not drawn else other
         self._tracer = Tracer(self._model, truth, self._standard_of, self._tell, drawn if truth else ())
-        self._is_held_to_against = truth is not None
+        self._is_held_to_against, self._has_drawn_values = truth is not None, bool(drawn)
         self._add_refusals()
         self._take_form(self._cuts)
 
@@ -312,13 +313,20 @@ class ModelStages(Stages):
         )
 
     def _against_the_float_model(self) -> QuantizationVerdict:
-        if self._quantization is None or self._is_held_to_against:
+        if self._parts.flaws or (self._is_held_to_against and self._against and not self._against.unpaired):
             return QuantizationVerdict()
+        unweighed = self._model.unpaired if not self._against or self._against.unpaired else []
+        gaps = [Finding(FindingKind.UNCHECKED, name, (fact("unpaired"),)) for name in unweighed]
+        if self._quantization is None or self._is_held_to_against:
+            return QuantizationVerdict(gaps)
+        if self._has_drawn_values:
+            return QuantizationVerdict([*gaps, Finding(FindingKind.UNCHECKED, None, (fact("pairs_unweighed"),))])
         max_error = self.task.case.config["max_error"]
         judge = QuantizationJudge(
             self._model, self._quantization, self._against, self._standard_of, max_error, self._tell
         )
-        return judge.judge(self._parts, self._traces)
+        verdict = judge.judge(self._parts, self._traces)
+        return replace(verdict, findings=verdict.findings + gaps)
 
     def _with_known_fault(self, finding: Finding) -> Finding:
         """The table of known faults may tell why a node fails, where nothing else has."""
@@ -355,7 +363,10 @@ class ModelStages(Stages):
             precisions = self._model.precisions(output, survey, has_tf32 or config["precision"] == "tf32")
             limit = config["max_error"] or max(MAX_ERRORS[precision] for precision in precisions)
             self._standards[output, has_tf32] = Standard(
-                limit * self.task.options.tolerance, "int8" in precisions, self._model.has_classes(output)
+                limit * self.task.options.tolerance,
+                "int8" in precisions,
+                self._model.has_classes(output),
+                self._model.graph.counts_steps(output),
             )
         return self._standards[output, has_tf32]
 

@@ -17,6 +17,14 @@ _MEANING_CHANGED = {"Hardmax": 13, "LogSoftmax": 13, "Softmax": 13, "RoiAlign": 
 _MEANING_CHANGED |= {"GridSample": 20, "GroupNormalization": 21}
 
 
+def opset_for_a_cast(model: onnx.ModelProto, precision: str | None) -> int:
+    """The least in which a model's operators take that type."""
+    if precision == "bf16":
+        return BF16_OPSET
+    has_pairs = any(node.op_type == "DequantizeLinear" and not node.domain for node in model.graph.node)
+    return HALF_SCALES_OPSET if precision and has_pairs else 0
+
+
 def suits_opset(function: onnx.FunctionProto, opset: int) -> bool:
     """Whether a local function means the same at a later opset, as it is written."""
     own = next((entry.version for entry in function.opset_import if entry.domain in ("", "ai.onnx")), opset)
@@ -30,7 +38,7 @@ def at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
     """None if it is there already, or can't be raised."""
     # The converter keeps a GroupNormalization's weights as they are, although their shape changed in opset 21.
     is_misread = opset_of(model) < 21 and any(node.op_type == "GroupNormalization" for node in all_nodes(model.graph))
-    if opset_of(model) >= opset or is_misread:
+    if opset_of(model) >= opset or is_misread or not all(suits_opset(own, opset) for own in model.functions):
         return None
     model = copy_of(model)
     unlist_weights(model)
@@ -51,7 +59,7 @@ def at_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
     name_nodes(newer)
     del newer.functions[:]
     newer.functions.extend(model.functions)
-    for function in filter(lambda function: suits_opset(function, opset), newer.functions):
+    for function in newer.functions:
         for entry in (entry for entry in function.opset_import if entry.domain in ("", "ai.onnx")):
             entry.version = opset
     return newer

@@ -138,6 +138,9 @@ class QuantizationJudge:
         yield fact("from_the_float_model", count=len(self._quantization.pairs))
         if errors:
             yield fact("from_the_file", error=max(errors))
+        if guessed := sum(pair.has_guessed_activation for pair in self._quantization.pairs):
+            yield fact("activations_guessed", count=guessed)
+        yield from (fact("output_steps", output=name) for name, own in self._standards.items() if own.counts_steps)
         if unknown := len(self._quantization.pairs) - len(self._quantization.measurable):
             yield fact("weights_unmatched" if self._against else "weights_stored", count=unknown)
 

@@ -33,6 +33,8 @@ _REMEDIES = {
     "more_behind": "mend_faults",
     "nodes_behind": "mend_or_refer",
     "against_lacks": "give_references",
+    "pairs_unweighed": "give_references",
+    "unpaired": "give_the_float_model",
     "drawn_quantization": "give_calibration_inputs",
     "nothing_converted": "lower_min_block_size",
     "would_overflow": "cast_with_care",

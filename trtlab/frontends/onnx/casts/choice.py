@@ -3,13 +3,13 @@
 import heapq
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from trtlab.core.dtypes import FLOAT16, FLOAT32, Array, DType
+from trtlab.core.dtypes import FLOAT32, Array, DType
 from trtlab.core.endings import InvalidCase
 from trtlab.core.findings import HEADROOM
 from trtlab.core.graph import NodeGraph
@@ -29,7 +29,7 @@ from trtlab.frontends.onnx.models.points import wide_feed
 from trtlab.frontends.onnx.models.stepping import Stepper
 from trtlab.frontends.onnx.models.structure import has_classes
 from trtlab.frontends.onnx.models.survey import survey
-from trtlab.frontends.onnx.opsets import BF16_OPSET, HALF_SCALES_OPSET, at_opset
+from trtlab.frontends.onnx.opsets import at_opset, opset_for_a_cast
 from trtlab.frontends.onnx.pairs.requantizing import Requantizer
 from trtlab.frontends.onnx.tidying import copy_of
 from trtlab.frontends.onnx.twin import HALVES, widen_model
@@ -86,8 +86,7 @@ class CastChooser:
         self._edges = {name: code for name, code in types.items() if code in (TensorProto.FLOAT, *HALVES)}
         self._custom_types = _custom_types(model, points[0], tell)
         widen_model(model, FLOAT32)
-        has_pairs = any(node.op_type == "DequantizeLinear" and not node.domain for node in model.graph.node)
-        opset = BF16_OPSET if self._half != FLOAT16 else HALF_SCALES_OPSET if has_pairs else 0
+        opset = opset_for_a_cast(model, order.precision)
         if newer := at_opset(model, opset):
             model, self._result.opset = newer, opset
         model.ir_version = max(model.ir_version, helper.find_min_ir_version_for(model.opset_import, True), 4)
@@ -140,7 +139,7 @@ class CastChooser:
                 if self._requantizer is None or name not in floats or floats[name].shape != own.shape:
                     yield own, standard, standard.limit
                     continue
-                standard = replace(standard, limit=self._requantizer.limit, is_quantised=True)
+                standard = Standard(self._requantizer.limit, True, standard.has_classes, graph.counts_steps(name))
                 before = output_drift(floats[name], own, standard).severity
                 allowed = math.hypot(_REROUNDING * before, self._order.target)
                 most = standard.limit if before <= standard.limit else math.inf

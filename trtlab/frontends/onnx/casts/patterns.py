@@ -14,7 +14,8 @@ class Patterns:
         self._of: dict[str, frozenset[str]] = {}  # by node
         for node in graph.nodes:
             if node.op in QUANTIZERS:
-                self._join([node.name, *dequantizers_of(node.outputs[0], graph)])
+                members = dequantizers_of(node.outputs[0], graph)
+                self._join([node.name, *(name for name in members if graph.named[name].op != "Cast")])
             elif node.op in DEQUANTIZERS:
                 reached = graph.downstream(node.outputs, lambda later: later.op in COMMUTING)
                 products = [own for own in graph.nodes if own.op in PRODUCTS and reached & set(own.inputs[:2])]

@@ -71,7 +71,8 @@ def _requantizer(model: onnx.ModelProto, order: FixOrder, tell: Tell) -> Requant
     given = order.case.against
     against = tidied(onnx.ModelProto.FromString(given.model or b"")) if given else None
     variants = Variants(model, against, tell)
-    return Requantizer(variants, against, _points(model, order), order, tell) if variants.measurable else None
+    requantizer = Requantizer(variants, against, _points(model, order), order, tell) if variants.measurable else None
+    return requantizer if requantizer and requantizer.can_run else None
 
 
 def _of_functions(written: onnx.ModelProto, tidy: onnx.ModelProto) -> Iterator[Change]:

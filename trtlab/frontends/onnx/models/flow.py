@@ -7,6 +7,7 @@ import onnx
 
 from trtlab.core.graph import Node, NodeGraph, Role
 from trtlab.frontends.onnx.custom.nvidia_plugins import SELECTING
+from trtlab.frontends.onnx.custom.nvidia_quantizing import QUANTIZERS
 from trtlab.frontends.onnx.custom.references import is_plugin
 from trtlab.frontends.onnx.graph import bodies, runtime_inputs, sources_of
 from trtlab.frontends.onnx.reference import RANDOM
@@ -37,6 +38,7 @@ def _role_of(node: onnx.NodeProto) -> Role:
     if is_plugin(node):
         return Role.SELECTING_PLUGIN if op in SELECTING else Role.PLUGIN
     roles = {Role.MOVES: MOVES, Role.MAGNIFIES: _MAGNIFY_A_ZERO, Role.MEASURES: SHAPE_ONLY, Role.DRAWS: RANDOM}
+    roles[Role.QUANTIZES] = QUANTIZERS
     usual = Role.CONSTANT if op == "Constant" else Role.COMPUTES
     return next((role for role, ops in roles.items() if op in ops), usual)
 

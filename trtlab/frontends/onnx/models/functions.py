@@ -3,7 +3,8 @@
 import onnx
 
 from trtlab.frontends.onnx.graph import all_nodes
-from trtlab.frontends.onnx.opsets import BF16_OPSET, suits_opset
+from trtlab.frontends.onnx.inference import opset_of
+from trtlab.frontends.onnx.opsets import opset_for_a_cast, suits_opset
 from trtlab.frontends.onnx.pairs.finding import PRODUCTS
 from trtlab.frontends.onnx.rewrites import rewrite
 from trtlab.frontends.onnx.tidying import FunctionKey, copy_of, flaws_of, function_key, name_nodes, nodes_within, tidied
@@ -29,12 +30,13 @@ def functions_to_keep(model: onnx.ModelProto, order: FixOrder) -> set[FunctionKe
     changed = {flaw.node for flaw in flaws_of(expanded)}
     changed |= {change.node for change in rewrite(expanded, order.refused.__contains__).changes}
     ops = _QUANTIZING | (_WORTH_CASTING if order.precision else set())
+    opset = opset_for_a_cast(model, order.precision)
     kept = {
         function_key(function): function
         for number, function in enumerate(model.functions)
         if f"function {number}" not in (marks.get(name or "") for name in changed)
         and not any(node.op_type in ops for node in nodes_within(function))
-        and (order.precision != "bf16" or suits_opset(function, BF16_OPSET))
+        and (opset <= opset_of(model) or suits_opset(function, opset))
     }
     gone = {function_key(function) for function in model.functions} - kept.keys()
     while callers := {key for key, own in kept.items() if gone.intersection(map(function_key, nodes_within(own)))}:

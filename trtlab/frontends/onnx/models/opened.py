@@ -29,7 +29,7 @@ from trtlab.frontends.onnx.models.stepping import Stepper
 from trtlab.frontends.onnx.models.structure import has_classes, precisions_before, round_trips, unequal_branches
 from trtlab.frontends.onnx.models.variations import uneven_point, variations
 from trtlab.frontends.onnx.opsets import with_needed_opset
-from trtlab.frontends.onnx.pairs.finding import find_pairs
+from trtlab.frontends.onnx.pairs.finding import find_pairs, unpaired_quantizers
 from trtlab.frontends.onnx.pairs.variants import Variants
 from trtlab.frontends.onnx.parser import has_importer, opset_notes
 from trtlab.frontends.onnx.reference import OnnxReference
@@ -56,7 +56,11 @@ class OnnxModel:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        return [pair.plain for pair in find_pairs(self._model, self._widened_runner) if not pair.is_bias]
+        return [pair.plain for pair in find_pairs(self._model) if not pair.is_bias]
+
+    @property
+    def unpaired(self) -> list[str]:
+        return unpaired_quantizers(self._model, self.pairs)
 
     def split(self, case: Case, tensorrt: TensorRT, needs_cases: bool = True) -> ModelParts:
         if not case.is_model:

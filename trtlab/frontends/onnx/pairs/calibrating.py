@@ -13,7 +13,7 @@ from trtlab.frontends.onnx.custom.nvidia_quantizing import limits_of, rounded
 from trtlab.frontends.onnx.graph import attributes_of, forget_inner_types
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.pairs.finding import PairNodes
-from trtlab.frontends.onnx.pairs.removing import activation_of, float_types
+from trtlab.frontends.onnx.pairs.removing import activation_of
 from trtlab.frontends.onnx.pairs.variants import Variants
 from trtlab.frontends.onnx.quantized import channel_axis
 from trtlab.frontends.onnx.tidying import copy_of, free_name, names_in, prune, replace_nodes, unlist_weights
@@ -107,7 +107,6 @@ def calibrated(variants: Variants, calibrations: Mapping[str, Calibration]) -> o
     unlist_weights(model)
     pairs = [variants.nodes[name] for name in calibrations]
     nodes, taken = {node.name: node for node in model.graph.node}, names_in(model)
-    types = float_types(model, pairs)
     before: dict[str, list[onnx.NodeProto]] = {}
 
     def weight(name: str, values: Array) -> str:
@@ -116,20 +115,22 @@ def calibrated(variants: Variants, calibrations: Mapping[str, Calibration]) -> o
 
     for pair in pairs:
         new, dtype, first = calibrations[pair.name], _type_for(pair), nodes[pair.name]
-        scale = new.scale.astype(types[pair.name])
+        scale = new.scale.astype(pair.float_type)
         settings = [weight(f"{pair.name}/scale", scale)]
         if not first.op_type.startswith("TRT_"):
             settings.append(weight(f"{pair.name}/zero", np.zeros(scale.shape, dtype)))
         for node in (nodes[own.name] for own in (pair.first, *pair.dequantizers)):
             node.input[1:] = settings
             _set_axis(node, new.axis, drops=["output_dtype"] if node is first and pair.quantize else [])
+        for cast in pair.casts:
+            nodes[cast.name].attribute[0].i = helper.np_dtype_to_tensor_dtype(dtype)
         if pair.quantize is None:
             values = variants.exact[pair.outputs[0]]
             scales = scale.astype(np.float32).reshape([-1 if axis == new.axis else 1 for axis in range(values.ndim)])
             first.input[0] = weight(f"{pair.name}/values", rounded(values / scales, dtype))
         elif pair.bounds != (None, None):
             first.input[0] = free_name(f"{pair.source}/activated", taken)
-            before[pair.name] = activation_of(pair, first.input[0], types[pair.name], opset_of(model))
+            before[pair.name] = activation_of(pair, first.input[0], opset_of(model))
     replace_nodes(model.graph, [new for node in model.graph.node for new in (*before.get(node.name, ()), node)])
     forget_inner_types(model.graph)
     prune(model.graph)

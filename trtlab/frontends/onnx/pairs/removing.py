@@ -1,13 +1,13 @@
 """Taking Q/DQ pairs out of a model."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from trtlab.core.dtypes import FLOAT32, Array, DType
-from trtlab.frontends.onnx.graph import all_nodes, attributes_of, constants_of, forget_inner_types
+from trtlab.core.dtypes import Array
+from trtlab.frontends.onnx.graph import all_nodes, forget_inner_types
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.pairs.finding import PairNodes
 from trtlab.frontends.onnx.tidying import copy_of, prune, replace_nodes, unlist_weights
@@ -15,19 +15,7 @@ from trtlab.frontends.onnx.tidying import copy_of, prune, replace_nodes, unlist_
 _FIRST_CLIP_WITH_INPUTS = 11
 
 
-def float_types(model: onnx.ModelProto, pairs: Iterable[PairNodes]) -> dict[str, DType]:
-    """For each pair, by name, the float type that it gives in the model itself."""
-    codes = {name: tensor.data_type for name, tensor in constants_of(model.graph)}
-    halves: tuple[int, ...] = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-    types = {}
-    for pair in pairs:
-        last = pair.dequantizers[0]
-        code = attributes_of(last).get("output_dtype") or codes.get(last.input[1])
-        types[pair.name] = helper.tensor_dtype_to_np_dtype(code) if code in halves else FLOAT32
-    return types
-
-
-def activation_of(pair: PairNodes, output: str, dtype: DType, opset: int) -> list[onnx.NodeProto]:
+def activation_of(pair: PairNodes, output: str, opset: int) -> list[onnx.NodeProto]:
     """Nodes from the pair's source to `output`: the Relu or Clip that it stood for, or else an Identity."""
     name = f"{pair.name}/activation"
     if pair.bounds in ((None, None), (0, None)):
@@ -36,7 +24,7 @@ def activation_of(pair: PairNodes, output: str, dtype: DType, opset: int) -> lis
     if opset < _FIRST_CLIP_WITH_INPUTS:
         return [helper.make_node("Clip", [pair.source], [output], name, **bounds)]  # type: ignore[arg-type]
     constants = [
-        helper.make_node("Constant", [], [own], own, value=numpy_helper.from_array(np.array(bound, dtype)))
+        helper.make_node("Constant", [], [own], own, value=numpy_helper.from_array(np.array(bound, pair.float_type)))
         for side, bound in bounds.items()
         for own in [f"{name}/{side}"]
     ]
@@ -45,13 +33,15 @@ def activation_of(pair: PairNodes, output: str, dtype: DType, opset: int) -> lis
 
 
 def nodes_without(
-    model: onnx.ModelProto, pairs: Collection[PairNodes], types: Mapping[str, DType], feeds_weights: bool = True
+    model: onnx.ModelProto, pairs: Collection[PairNodes], feeds_weights: bool = True
 ) -> list[onnx.NodeProto]:
     """The graph's nodes, with every tensor under its name. With `feeds_weights`, the caller gives weights."""
     replaced: dict[str, list[onnx.NodeProto]] = {}
     for pair in pairs:
         if pair.quantize:
-            replaced[pair.name] = activation_of(pair, pair.quantize.output[0], types[pair.name], opset_of(model))
+            replaced[pair.name] = activation_of(pair, pair.quantize.output[0], opset_of(model))
+        for node in pair.casts:
+            replaced[node.name] = [helper.make_node("Identity", node.input, node.output, node.name)]
         for node in pair.dequantizers:
             passing = helper.make_node("Identity", node.input[:1], node.output, node.name)
             replaced[node.name] = [] if pair.is_weight and feeds_weights else [passing]
@@ -60,13 +50,15 @@ def nodes_without(
 
 def without(model: onnx.ModelProto, pairs: Collection[PairNodes], weights: Mapping[str, Array]) -> onnx.ModelProto:
     """A copy. `weights` has the float values of what the pairs of weights give."""
-    copy, types = copy_of(model), float_types(model, pairs)
+    copy = copy_of(model)
     unlist_weights(copy)
-    replace_nodes(copy.graph, nodes_without(model, pairs, types))
+    replace_nodes(copy.graph, nodes_without(model, pairs))
     for pair in (pair for pair in pairs if pair.is_weight):
-        values = (numpy_helper.from_array(weights[name].astype(types[pair.name]), name) for name in pair.outputs)
+        values = (numpy_helper.from_array(weights[name].astype(pair.float_type), name) for name in pair.outputs)
         copy.graph.initializer.extend(values)
-    names = {node.name for pair in pairs for node in pair.dequantizers} | {f"{pair.name}/activation" for pair in pairs}
+    names = {node.name for pair in pairs for node in (*pair.dequantizers, *pair.casts)} | {
+        f"{pair.name}/activation" for pair in pairs
+    }
     _skip_identities(copy.graph, names)
     forget_inner_types(copy.graph)
     prune(copy.graph)

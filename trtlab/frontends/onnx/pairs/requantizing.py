@@ -34,6 +34,7 @@ _MARGIN = 0.85  # a changed model aims at this share of the allowed error, as ot
 _GAINS = (2, 1.1)  # a scale that errs this many times as much as it must is changed; first only the gross ones
 _VARIATIONS = range(2)  # that widen what the scales are chosen on
 _MIDDLE = 128
+_SMALL = 4096  # values
 
 SYMMETRIC = "TensorRT has only signed quantisation with no zero point; made this pair symmetric"
 IDLE = "TensorRT has only signed quantisation with no zero point; took this pair out, as it gives no kernel"
@@ -57,7 +58,7 @@ class Requantizer:
         rounded = graph.downstream(name for pair in variants.pairs for name in pair.outputs)
         self.limit = order.case.config["max_error"] or MAX_ERRORS["int8"]
         self._standards = {
-            name: Standard(self.limit, True, has_classes(variants.model.graph, graph, name))
+            name: Standard(self.limit, True, has_classes(variants.model.graph, graph, name), graph.counts_steps(name))
             for name in self._partners.keys() & rounded
         }
         self._done: dict[str, str] = {}  # by pair, the last thing that was done to it
@@ -74,6 +75,13 @@ class Requantizer:
     @cached_property
     def _expected(self) -> list[Feed]:
         return list(map(self.expected, self._points))
+
+    @property
+    def can_run(self) -> bool:
+        """False where a node has no reference, so that what comes after it is drawn or missing."""
+        truth = self._original.truth(self._points[0])
+        values_in(truth, self._original.graph, self._standards)
+        return not truth.failures
 
     def float_model(self) -> onnx.ModelProto:
         original = self._original
@@ -111,6 +119,8 @@ class Requantizer:
             changes.append(
                 Change(None, None, f"Its pairs now cost {percent(error)}, of {percent(self.limit)} allowed.")
             )
+        if guessed := sum(pair.has_guessed_activation for pair in self._original.pairs):
+            changes.append(Change(None, None, str(fact("activations_guessed", count=guessed))))
         if self._against is None and (stored := sum(pair.is_stored for pair in self._original.pairs)):
             changes.append(Change(None, None, str(fact("weights_stored", count=stored))))
         return self._variants.model, changes
@@ -148,7 +158,7 @@ class Requantizer:
             self._take(without(variants.model, [variants.nodes[name] for name in names], variants.exact), names, what)
 
     def _make_symmetric(self, refused: list[PairNodes]) -> None:
-        idle = [pair.name for pair in refused if not pair.products and not pair.is_weight]
+        idle = [pair.name for pair in refused if not pair.products and not _is_worth_storing(pair, self._variants)]
         self._take_out(idle, IDLE)
         self._calibrate([pair.name for pair in refused if pair.name in self._calibrations.keys() - idle], SYMMETRIC)
 
@@ -182,6 +192,11 @@ class Requantizer:
         costs = costs_at(variants, variants.graph, worst, self._standards, variants.fits([worst]), self._tell)
         self._take_out(fewest_to_take_out(pairs, costs, lambda gone: max(self._errors(gone)) <= aim), TAKEN_OUT)
         return max(self._errors())
+
+
+def _is_worth_storing(pair: PairNodes, variants: Variants) -> bool:
+    """A large weight, such as a table of embeddings, makes the file smaller even where it gives no kernel."""
+    return pair.is_weight and (pair.outputs[0] not in variants.exact or variants.exact[pair.outputs[0]].size > _SMALL)
 
 
 def _is_refused(pair: PairNodes) -> bool:

@@ -17,7 +17,7 @@ from trtlab.frontends.onnx.models.node_runner import NodeRunner
 from trtlab.frontends.onnx.models.points import wide_feed
 from trtlab.frontends.onnx.models.stepping import Stepper
 from trtlab.frontends.onnx.pairs.finding import PairNodes, find_pairs
-from trtlab.frontends.onnx.pairs.removing import float_types, nodes_without
+from trtlab.frontends.onnx.pairs.removing import nodes_without
 from trtlab.frontends.protocol import Tell
 from trtlab.judge.drift import drift_of
 
@@ -31,14 +31,13 @@ class Variants:
     def __init__(self, model: onnx.ModelProto, original: onnx.ModelProto | None, tell: Tell) -> None:
         self.model, self._tell, self._runner = model, tell, NodeRunner(model, is_widened=True)
         self.graph = node_graph(model.graph)
-        self.nodes = {pair.name: pair for pair in find_pairs(model, self._runner)}
-        self._types = float_types(model, self.nodes.values())
+        self.nodes = {pair.name: pair for pair in find_pairs(model, original)}
         weights = [pair for pair in self.nodes.values() if pair.is_weight]
         outputs = [name for pair in weights for name in pair.outputs]
         quantised_here = [pair for pair in weights if pair.quantize]
         # By the names of what the pairs of weights give.
         self.rounded = self._constants(outputs, model.graph.node)
-        self.exact = self._constants(outputs, nodes_without(model, quantised_here, self._types, feeds_weights=False))
+        self.exact = self._constants(outputs, nodes_without(model, quantised_here, feeds_weights=False))
         stored = [pair for pair in weights if pair.quantize is None and pair.outputs[0] in self.rounded]
         found = self._weights_in(original, stored) if original and stored else {}
         self.exact |= found
@@ -54,7 +53,7 @@ class Variants:
         return {name: value for name in names if isinstance(value := stepper.value(name), np.ndarray)}
 
     def _without(self, pairs: list[PairNodes]) -> list[onnx.NodeProto]:
-        return nodes_without(self.model, pairs, self._types)
+        return nodes_without(self.model, pairs)
 
     def _weights_in(self, original: onnx.ModelProto, stored: list[PairNodes]) -> dict[str, Array]:
         """A weight is found by the node that reads it, or by the name that ONNX Runtime has derived from its own."""

@@ -57,7 +57,10 @@ def rewrite(model: onnx.ModelProto, is_refused: Callable[[str], bool]) -> Rewrit
             break
         done.changes += one_pass.changes
         done.gone |= {change.node or "" for change in one_pass.changes}
-    done.gone |= before - {node.name for node in all_nodes(model.graph)}
+    left = {node.name for node in all_nodes(model.graph)}
+    done.gone |= before - left
+    # Where its reader has been given a quantising node of its own, the one that was rewritten is no longer read.
+    done.changes = [change for change in done.changes if change.node in left or change.op != "QuantizeLinear"]
     return done
 
 

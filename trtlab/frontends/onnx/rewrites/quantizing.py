@@ -99,6 +99,14 @@ def _int32_bias(site: Site) -> str | None:
     return site.constant((levels - zeros) * scales, site.dtype(site.original.output[0]))
 
 
+def _scalar_constant(site: Site) -> str | None:
+    levels = site.value(site.x)
+    if levels is None or levels.ndim:
+        return None
+    scale, zero = (_for_each_value(site, site.original, site.input(slot), ()) for slot in (1, 2))
+    return site.constant((levels.astype(np.float64) - zero) * scale, site.dtype(site.original.output[0]))
+
+
 def _positive_scale(site: Site) -> str | None:
     """Calibration gives a scale of zero to a channel whose weights are all zero, and there any other does as well."""
     scale = site.value(site.input(1))
@@ -125,6 +133,7 @@ def _positive_scale(site: Site) -> str | None:
 _IN_FLOAT = "did the arithmetic in float, which gives the same values but no int8 kernels"
 RULES = [
     RewriteRule(("int32-bias",), "made it a float constant", _int32_bias),
+    RewriteRule(("quantised-scalar",), "made it a float constant", _scalar_constant),
     RewriteRule(("zero-scale",), "made it positive where the weights are zero", _positive_scale),
     RewriteRule(("zero-point",), "shifted uint8 to int8", _as_int8, only=("DequantizeLinear",)),
     RewriteRule(("zero-point",), _IN_FLOAT, _dequantize, only=("DequantizeLinear",)),

@@ -66,6 +66,10 @@ class TorchModel:
     def pairs(self) -> list[Pair]:
         return []
 
+    @property
+    def unpaired(self) -> list[str]:
+        return []
+
     def quantization(self, against: object) -> None:
         return None
 
