@@ -110,3 +110,17 @@ def test_a_fallback_that_the_cpu_lacks_in_16_bits_is_no_failure():
 
 def test_tags_do_not_disturb_lowering():
     assert trtlab.check("torch.index", constant_indices=True, depth="convert").status == "passed"
+
+
+def test_inputs_from_a_pt_file_run_no_code(tmp_path):
+    class Runs:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save((torch.ones(2), torch.zeros(3, dtype=torch.bfloat16)), tmp_path / "pair.pt")
+    (arrays,) = trtlab.api.read_inputs([tmp_path / "pair.pt"])
+    assert [(name.place, array.dtype.name) for name, array in arrays.items()] == [(0, "float32"), (1, "bfloat16")]
+    torch.save({"x": Runs()}, tmp_path / "code.pt")
+    with pytest.raises(trtlab.UsageError, match="only tensors"):
+        trtlab.api.read_inputs([tmp_path / "code.pt"])
+    assert not (tmp_path / "ran").exists()

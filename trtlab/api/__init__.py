@@ -43,6 +43,7 @@ from trtlab.api.selftest.runner import run_selftest
 from trtlab.execution.scans.preview import Preview, preview
 from trtlab.execution.scans.request import DEFAULT_GRID_SAMPLE, Request, grid_size, make_request
 from trtlab.execution.scans.spec import read_spec
+from trtlab.frontends.input_files import INPUT_SUFFIXES, read_inputs
 from trtlab.frontends.registry import (
     converter_names,
     find_op,
@@ -63,6 +64,7 @@ from trtlab.store.table import LINE, Table
 
 __all__ = [
     "DEFAULT_GRID_SAMPLE",
+    "INPUT_SUFFIXES",
     "LINE",
     "TRIAGE_MARKS",
     "Audit",
@@ -123,6 +125,7 @@ __all__ = [
     "plan_replay",
     "prepare_fix",
     "preview",
+    "read_inputs",
     "read_spec",
     "run_selftest",
     "scan",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from trtlab.cli.arguments import parser
 from trtlab.cli.output import SafeStdout
-from trtlab.core.errors import NeedsOverwrite, TrtlabError
+from trtlab.core.errors import NeedsOverwrite, TrtlabError, words_for
 
 NO_FAILURE, FAILURES_FOUND, BAD_USAGE, TRTLAB_BUG, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 3, 130, 141
 
@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             status = getattr(commands, arguments.command)(arguments)
     except (TrtlabError, OSError) as error:
         flag = " with --overwrite" if isinstance(error, NeedsOverwrite) and "overwrite" in arguments else ""
-        print(f"trtlab: {error}{flag}", file=sys.stderr)
+        print(f"trtlab: {words_for(error)}{flag}", file=sys.stderr)
         return BAD_USAGE
     except KeyboardInterrupt:
         resumes = getattr(arguments, "resumes", False) and arguments.output

@@ -6,6 +6,8 @@ from typing import Any
 
 from trtlab.version import __version__
 
+_INPUTS = "real inputs: .npz, .npy, .safetensors, .pt, Polygraphy's .json, or a folder of ONNX test data"
+
 
 def _machine(command: ArgumentParser) -> None:
     command.add_argument("--depth", help="convert, build or run (default: the deepest that this machine allows)")
@@ -70,7 +72,7 @@ def _sampling(command: ArgumentParser) -> None:
 
 def _model_inputs(command: ArgumentParser) -> None:
     command.add_argument("--dims", default="", metavar="NAME=SIZE,...", help="sizes of a model's symbolic dimensions")
-    command.add_argument("--inputs", metavar="FILE.npz", help="a model's inputs by name")
+    command.add_argument("--inputs", action="append", default=[], metavar="FILE", help=_INPUTS)
     _references(command)
 
 
@@ -100,8 +102,12 @@ def _auditing(command: ArgumentParser) -> None:
         help="the sizes that will be served, each as n, min:max or min:opt:max",
     )
     command.add_argument(
-        "--inputs", action="append", default=[], metavar="FILE.npz", help="real inputs by name; give it for each set"
+        "--inputs", action="append", default=[], metavar="FILE", help=f"{_INPUTS}; give it for each set"
     )
+    for corner, also in (("min", ()), ("opt", ("--shapes",)), ("max", ())):
+        shared: dict[str, Any] = {"dest": f"{corner}_shapes", "default": [], "metavar": "INPUT:SHAPE"}
+        command.add_argument(f"--{corner}Shapes", *also, action="append", help="as trtexec takes it", **shared)
+        command.add_argument(f"--trt-{corner}-shapes", action="extend", nargs="+", help="as Polygraphy does", **shared)
     command.add_argument("--against", metavar="MODEL.onnx", help="the truth (default: the given model in fp32)")
     command.add_argument(
         "--compile-options", type=json.loads, metavar="JSON", help="for a .pt2 file: Torch-TensorRT's own"

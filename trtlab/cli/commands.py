@@ -18,6 +18,7 @@ from trtlab.api import (
     grid_size,
     is_model,
     op_names,
+    read_inputs,
     read_spec,
 )
 from trtlab.cli import BAD_USAGE, FAILURES_FOUND, NO_FAILURE, TRTLAB_BUG
@@ -29,8 +30,7 @@ from trtlab.core.values import label
 from trtlab.present import junit
 from trtlab.present.csv_table import support_csv
 from trtlab.present.run_text import diff_lines, heading_lines, run_lines
-from trtlab.space.given import read_tensors
-from trtlab.space.typed import typed_ranges, typed_sizes, typed_values
+from trtlab.space.typed import typed_profile, typed_ranges, typed_sizes, typed_values
 
 _JUDGING = ("depth", "edition", "driver", "plugins", "timeout", "rtol", "atol", "timing_budget")
 _SCANNING = (*_JUDGING, "workers", "client", "baseline", "screen", "known", "sample", "sample_seed")
@@ -47,9 +47,12 @@ def _builder(arguments: Namespace, given: dict[str, Any] | None = None) -> dict[
 def _model_keywords(arguments: Namespace) -> dict[str, Any]:
     keywords: dict[str, Any] = {"dims": typed_sizes(arguments.dims)} | _builder(arguments)
     keywords |= _given(arguments, ("references",))
-    if arguments.inputs:
-        keywords["tensors"] = read_tensors(arguments.inputs)
-    return keywords
+    return keywords | {"tensors": _tensors(arguments)}
+
+
+def _tensors(arguments: Namespace) -> Any:
+    sets = read_inputs(arguments.inputs)
+    return sets if sets[1:] else next(iter(sets), None)
 
 
 def _status(run: Run) -> int:
@@ -136,8 +139,7 @@ def _checked(subject: str, arguments: Namespace) -> Result:
     settings = _with_settings({"op": subject}, arguments.set)
     if "grid" in settings:
         raise UsageError("check takes one value for each --set; scan takes several")
-    tensors = read_tensors(arguments.inputs) if arguments.inputs else None
-    return api.check(**settings | keywords | _builder(arguments, settings.get("builder")), tensors=tensors)
+    return api.check(**settings | keywords | _builder(arguments, settings.get("builder")), tensors=_tensors(arguments))
 
 
 def _status_of(result: Result, is_strict: bool) -> int:
@@ -165,8 +167,10 @@ def _audit_keywords(arguments: Namespace) -> dict[str, Any]:
         raise UsageError("each file to write must have a name of its own")
     inputs: dict[str, Any] = {
         "dims": typed_ranges(",".join(arguments.dims)),
-        "tensors": list(map(read_tensors, arguments.inputs)),
+        "tensors": read_inputs(arguments.inputs),
     }
+    if profile := typed_profile(arguments.min_shapes, arguments.opt_shapes, arguments.max_shapes):
+        inputs["dynamic"] = profile
     inputs["against"] = arguments.against and Path(arguments.against)
     return (
         inputs

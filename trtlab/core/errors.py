@@ -56,6 +56,8 @@ def first_line(error: BaseException) -> str:
 
 
 def words_for(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror.lower()}"
     if isinstance(error, TrtlabError | OSError):
         return str(error)
     return f"trtlab failed unexpectedly with {type(error).__name__}: {error}"

@@ -1,7 +1,6 @@
 """The tensors that users give, in place of drawn ones."""
 
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +10,6 @@ from trtlab.core.dtypes import BFLOAT16, FLOAT32, Array, DType, is_float
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import UsageError
 from trtlab.core.facts import Fact, fact
-from trtlab.core.files import PathLike, user_path
 from trtlab.core.values import Config
 from trtlab.space.op import Op
 
@@ -21,9 +19,11 @@ class UnfitValues(InvalidCase):
 
 
 def as_tensors(tensors: Mapping[str, Any] | None) -> dict[str, Array]:
+    if isinstance(tensors, list) and tensors and all(isinstance(own, Mapping) for own in tensors):
+        raise UsageError(f"this takes one set of inputs, and not {len(tensors)}; an audit takes several")
     if not isinstance(tensors, Mapping | None):
         raise UsageError(f"tensors must be a dict from names to arrays, not a {type(tensors).__name__}")
-    return {name: as_tensor(name, value) for name, value in (tensors or {}).items()}
+    return {str(name): as_tensor(name, value) for name, value in (tensors or {}).items()}
 
 
 def as_tensor(name: str, value: Any) -> Array:
@@ -111,9 +111,42 @@ def input_sets(tensors: Any) -> list[dict[str, Array]]:
     return [arrays for arrays in map(as_tensors, sets) if arrays]
 
 
-def read_tensors(path: PathLike) -> dict[str, Array]:
-    """A model's inputs by name."""
-    try:
-        return dict(np.load(user_path(path)).items())
-    except (ValueError, AttributeError, EOFError, zipfile.BadZipFile):
-        raise UsageError(f"{path} must be named arrays, as numpy.savez writes them") from None
+class Unnamed(str):
+    """Stands for the name of an array from a file that need not say which input it is. `place` may tell that."""
+
+    place: int | None
+
+    def __new__(cls, hint: str, place: int | None = None) -> "Unnamed":
+        name = super().__new__(cls, hint)
+        name.place = place
+        return name
+
+
+def with_input_names(tensors: Any, inputs: Sequence[str]) -> Any:
+    """Gives unnamed arrays the names of a model's inputs. Files of one input each make up a set together.
+
+    Raises UsageError.
+    """
+    sets = tensors if isinstance(tensors, list) else [tensors]
+    if not any(isinstance(name, Unnamed) for own in sets if isinstance(own, Mapping) for name in own):
+        return tensors
+    named: list[dict[str, Any]] = []
+    was_lone = False
+    for arrays in sets:
+        own = {_input_for(name, inputs): array for name, array in arrays.items()}
+        is_lone = all(isinstance(name, Unnamed) and name.place is None for name in arrays)
+        if is_lone and was_lone and named[-1].keys().isdisjoint(own):
+            named[-1] |= own
+        else:
+            named.append(own)
+        was_lone = is_lone
+    return named if named[1:] else named[0]
+
+
+def _input_for(name: str, inputs: Sequence[str]) -> str:
+    if not isinstance(name, Unnamed) or name in inputs:
+        return str(name)
+    place = 0 if name.place is None and len(inputs) == 1 else name.place
+    if place is None or place >= len(inputs):
+        raise UsageError(f"can't tell which input {name} is for; name its file after one of {', '.join(inputs)}")
+    return inputs[place]

@@ -1,6 +1,7 @@
 """Values as people type them, in a control or on the command line."""
 
 import ast
+import re
 from typing import Any
 
 from trtlab.core.errors import UsageError
@@ -85,3 +86,25 @@ def typed_sizes(text: str) -> dict[str, int] | None:
     if len(sizes) < len(pairs):
         raise UsageError(f"{text!r:.80} names a dimension twice")
     return sizes or None
+
+
+def typed_shapes(words: list[str]) -> dict[str, list[int]]:
+    """Reads shapes as trtexec writes them, `x:1x3x8,'a:0':1x2`, or as Polygraphy does, `x:[1,3,8] y:[1,2]`."""
+    shapes = {}
+    for part in filter(None, (part.strip() for word in words for part in re.split(r",(?![^\[(]*[\])])", word))):
+        name, _, shape = part.rpartition(":")
+        sizes = [size.strip() for size in re.split("[x,]", shape.strip("[]() ")) if size.strip()]
+        if not name or not all(map(str.isdecimal, sizes)):
+            raise UsageError(f"can't read {part!r:.80}: give a shape as x:1x3x224x224 or x:[1,3,224,224]")
+        shapes[name.strip("'\"")] = list(map(int, sizes))
+    return shapes
+
+
+def typed_profile(low: list[str], best: list[str], high: list[str]) -> dict[str, list[list[int]]]:
+    """Each input's least, optimal and greatest shape. One that is left out is the optimal, or else the greatest."""
+    given = [typed_shapes(words) for words in (low, best, high)]
+    profile = {}
+    for name in dict.fromkeys(name for shapes in given for name in shapes):
+        usual = next(shapes[name] for shapes in (given[1], given[2], given[0]) if name in shapes)
+        profile[name] = [shapes.get(name, usual) for shapes in given]
+    return profile

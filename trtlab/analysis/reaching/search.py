@@ -357,7 +357,10 @@ class _Search:
             for name in constants
         ):
             return None
-        tensors = {name: values_of(name, operands[name], content) for name, content in constants.items()}
+        try:
+            tensors = {name: values_of(name, operands[name], content) for name, content in constants.items()}
+        except _NONSENSE:
+            return None
         self._contents[case := replace(parent, config=config, tensors=tensors)] = constants
         return case
 

@@ -1,6 +1,5 @@
 """Every node that keeps a whole model from building. TensorRT stops at the first, so that is cut out for a retry."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,7 +13,8 @@ from trtlab.frontends.protocol import Tell
 from trtlab.trt.messages import names_in_message
 
 _MAX_ROUNDS = 30
-_SEARCH_SECONDS = 150.0  # for all refusals that name no node; each takes a dozen builds in a large model
+# For all refusals that name no node; each takes a dozen in a large model. A clock would give other answers each time.
+_MAX_ATTEMPTS = 100
 
 Refusal = Rejected | BuildFailed
 TryWithout = Callable[[set[str], bool], Refusal | None]
@@ -31,7 +31,7 @@ class BlockerSearch:
         self._alone = {finding.node: finding for finding in suspects}
         self.cuts = cuts
         self.findings: list[Finding] = []
-        self._rounds, self._seconds_left = 0, _SEARCH_SECONDS
+        self._rounds, self._attempts_left = 0, _MAX_ATTEMPTS
         # From the name of a tensor or of any node to the outermost node that it belongs to.
         self._owners = graph.producers | graph.owners
 
@@ -93,17 +93,17 @@ class BlockerSearch:
 
     def _searched(self, refusal: Refusal) -> list[Finding]:
         """The last node of the shortest start of the model that is refused too."""
-        names, began = [node.name for node in self._graph.nodes], time.monotonic()
+        names = [node.name for node in self._graph.nodes]
         builds = isinstance(refusal, BuildFailed) and not isinstance(refusal, NoOutputShape)
         passing, failing = 0, len(names)
-        while failing - passing > 1 and time.monotonic() - began < self._seconds_left:
+        while failing - passing > 1 and self._attempts_left:
+            self._attempts_left -= 1
             middle = (passing + failing) // 2
             self._tell(f"looking for the refused node, among nodes {passing + 1:,} to {failing:,}")
             if earlier := self._attempt(self.cuts | set(names[middle:]), builds):
                 failing, refusal = middle, earlier
             else:
                 passing = middle
-        self._seconds_left -= time.monotonic() - began
         node = self._graph.nodes[failing - 1]
         if failing - passing > 1 or node.name in self.cuts:
             where = (

@@ -100,7 +100,7 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
         return isinstance(source, onnx.ModelProto)
 
     def read(self, source: Any, keywords: dict[str, Any], tensors: Any) -> tuple[Subject, Any]:
-        return reading.read_model(source), tensors
+        return reading.read(source, keywords, tensors)
 
     def source_of(self, model: bytes) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(model)

@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtlab.api import Plan, get_op, is_users_op, op_names, plan_atlas, plan_grid, plan_model, title_of_model
+from trtlab.api import (
+    INPUT_SUFFIXES,
+    Plan,
+    get_op,
+    is_users_op,
+    op_names,
+    plan_atlas,
+    plan_grid,
+    plan_model,
+    read_inputs,
+    title_of_model,
+)
 from trtlab.core.errors import UsageError
 from trtlab.core.files import short, user_path
 from trtlab.core.options import check_count
@@ -13,7 +24,6 @@ from trtlab.core.values import counted
 from trtlab.lab.state.grid import Grid
 from trtlab.lab.state.keeping import files_below, free
 from trtlab.lab.state.part import Part, unquoted
-from trtlab.space.given import read_tensors
 from trtlab.space.typed import typed_ranges, typed_sizes
 
 _ATLAS_SAMPLE = 20  # a quick look; the command's default is thorough
@@ -89,7 +99,8 @@ class ModelNodes(Source):
 
     def _input_files(self) -> list[str]:
         """A comma is part of a name unless it follows the suffix."""
-        names = re.split(r"(?<=\.npz)[\"']?\s*[,;]", self.fields["inputs"], flags=re.IGNORECASE)
+        ends = "|".join(f"(?<={re.escape(suffix)})" for suffix in INPUT_SUFFIXES)
+        names = re.split(rf"(?:{ends})[\"']?\s*[,;]", self.fields["inputs"], flags=re.IGNORECASE)
         return list(filter(None, map(unquoted, names)))
 
     def proposal(self) -> Proposal:
@@ -100,7 +111,7 @@ class ModelNodes(Source):
         dims = typed_sizes(self.fields["sizes"])
 
         def keywords() -> dict[str, Any]:
-            tensors = read_tensors(files[0]) if files else next(iter(sets), None)
+            tensors = next(iter(read_inputs(files) or sets), None)
             return {"dims": dims, "tensors": tensors, "references": self._references()}
 
         return Proposal(f"Scan the nodes of {title_of_model(model)}", plan_model(model, keywords, is_audit=False))
@@ -109,7 +120,7 @@ class ModelNodes(Source):
         """What is typed, and otherwise what was taken from a saved audit."""
         keywords = self.audited | {"dims": typed_ranges(self.fields["sizes"])}
         if files := self._input_files():
-            keywords["tensors"] = list(map(read_tensors, files))
+            keywords["tensors"] = read_inputs(files)
         if self.fields["against"].strip():
             keywords["against"] = user_path(self.text("against", ""))
         return keywords | {"references": self._references()}

@@ -1,18 +1,22 @@
 """Reading a user's ONNX file."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
 from trtlab.core.case import Case, Kind, Subject
-from trtlab.core.errors import UsageError, first_line
+from trtlab.core.errors import UsageError, first_line, unknown
 from trtlab.core.files import PathLike, user_path
 from trtlab.core.limits import MAX_MODEL_BYTES
-from trtlab.frontends.onnx.graph import all_graphs, runtime_inputs
-from trtlab.frontends.onnx.model import check_names
+from trtlab.frontends.onnx.graph import all_graphs, dims_of, runtime_inputs
+from trtlab.frontends.onnx.model import check_names, symbols_of
+from trtlab.space.given import ranges_of, with_input_names
 
 FIX_MARK = "trtlab.fix"  # the key of the mark in a fixed copy's metadata
 
@@ -33,8 +37,11 @@ def title_of(source: onnx.ModelProto) -> str:
     return source.graph.name or "model"
 
 
-def read_model(source: PathLike | onnx.ModelProto) -> Subject:
-    """The model with its external weights. Raises UsageError."""
+def read(source: PathLike | onnx.ModelProto, keywords: dict[str, Any], tensors: Any) -> tuple[Subject, Any]:
+    """The model with its external weights, and the tensors by name. Shapes in `dynamic` become `dims`.
+
+    Raises UsageError.
+    """
     if isinstance(source, onnx.ModelProto):
         name, model = title_of(source), source
     else:
@@ -43,7 +50,29 @@ def read_model(source: PathLike | onnx.ModelProto) -> Subject:
         raise UsageError(f"{name} is not a whole ONNX model: it has no {'opset' if model.graph.output else 'output'}")
     if _external_tensors(model):
         raise UsageError(f"the weights of {name} are in other files; give the model's path instead")
-    return Subject(Kind.MODEL, name, model.SerializeToString())
+    inputs = runtime_inputs(model.graph)
+    if shapes := keywords.pop("dynamic", None):
+        keywords["dims"] = _dims_from(shapes, inputs, ranges_of(keywords.get("dims")))
+    return Subject(Kind.MODEL, name, model.SerializeToString()), with_input_names(tensors, [own.name for own in inputs])
+
+
+def _dims_from(shapes: Any, inputs: list[onnx.ValueInfoProto], dims: dict[str, list[int]]) -> dict[str, list[int]]:
+    """`shapes` has the least, the optimal and the greatest of some inputs, as trtexec takes them."""
+    declared = {value.name: value for value in inputs}
+    if not isinstance(shapes, Mapping):
+        raise UsageError("dynamic must be a dict from inputs to their (min, opt, max) shapes")
+    for name, own in shapes.items():
+        if name not in declared:
+            raise unknown("model input", name, declared)
+        wanted, symbols = dims_of(declared[name]) or (), symbols_of(declared[name])
+        if len(own) != 3 or any(np.shape(shape) != (len(wanted),) for shape in own):
+            raise UsageError(f"{name} needs three shapes of rank {len(wanted)}, not {own!r:.80}")
+        for axis, sizes in enumerate(map(list, zip(*own, strict=True))):
+            if axis not in symbols and set(sizes) != {wanted[axis]}:
+                raise UsageError(f"axis {axis} of {name} has the fixed size {wanted[axis]}, and can't be {sizes}")
+            if axis in symbols and dims.setdefault(symbols[axis], sizes) != sizes:
+                raise UsageError(f"{symbols[axis]} is {dims[symbols[axis]]} elsewhere, but {sizes} in {name}")
+    return dims
 
 
 def check_case(case: Case) -> None:

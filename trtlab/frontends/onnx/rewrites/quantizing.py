@@ -107,6 +107,13 @@ def _scalar_constant(site: Site) -> str | None:
     return site.constant((levels.astype(np.float64) - zero) * scale, site.dtype(site.original.output[0]))
 
 
+def _scalar(site: Site) -> str | None:
+    if site.dims(site.x) != ():
+        return None
+    vector = site.again(site.with_axes("Unsqueeze", site.x, [0]), *site.original.input[1:])
+    return site.with_axes("Squeeze", vector, [0])
+
+
 def _positive_scale(site: Site) -> str | None:
     """Calibration gives a scale of zero to a channel whose weights are all zero, and there any other does as well."""
     scale = site.value(site.input(1))
@@ -138,4 +145,5 @@ RULES = [
     RewriteRule(("zero-point",), "shifted uint8 to int8", _as_int8, only=("DequantizeLinear",)),
     RewriteRule(("zero-point",), _IN_FLOAT, _dequantize, only=("DequantizeLinear",)),
     RewriteRule(("zero-point",), _IN_FLOAT, _quantize, only=("QuantizeLinear",)),
+    RewriteRule(("quantize-scalar",), "added an axis around it", _scalar),
 ]
