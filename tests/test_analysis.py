@@ -12,6 +12,7 @@ STRIDED = {
 }
 
 
+@pytest.mark.exhaustive
 def test_explain_names_only_the_axes_that_matter():
     findings = trtlab.scan("ConvTranspose", sample=150, depth="build").explain()
     (finding,) = [each for each in findings if each.status == "build_failed"]
@@ -122,6 +123,7 @@ def test_quantised_tolerance_is_one_step(precision):
     assert statuses == ["passed", "mismatch"]
 
 
+@pytest.mark.exhaustive
 def test_an_exported_test_holds_a_fusion_in_place(tmp_path, python):
     trtlab.check("quantized_add", activation="relu", arch="sm89", depth="build").export_pytest(tmp_path, kernels=True)
     (path,) = trtlab.check("conv_bias_relu", precision="int8", arch="sm89", depth="build").export_pytest(

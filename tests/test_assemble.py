@@ -11,6 +11,7 @@ from trtlab.widgets import Assemble, Explore, ScanBar
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.exhaustive
 def test_every_op_gets_controls_from_its_declaration(monkeypatch):
     monkeypatch.setattr("trtlab.execution.scans.preview._BUDGET_SECONDS", 0)
     panel = Assemble()

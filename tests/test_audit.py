@@ -240,6 +240,7 @@ def test_blockers_in_both_branches_are_named():
 
 
 @pytest.mark.browser
+@pytest.mark.exhaustive
 def test_a_click_in_the_report_leads_to_a_nodes_grid_and_test(tmp_path, python):
     report = audit(NORM, tensors={"x": ROWS * 300}, depth="convert").report(tmp_path / "audit.html")
     with chromium_page() as page:

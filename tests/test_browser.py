@@ -133,6 +133,7 @@ def test_running_the_cell_again_keeps_the_scan_in_view(show, page, folder):
     assert "unfinished" in repr(trtlab.load(folder / "runs/conv2d.trtlab"))
 
 
+@pytest.mark.exhaustive
 def test_what_is_on_screen_is_what_is_exported(show, page, folder):
     trtlab.scan("TopK", {"k": [4000]}, input_shape=(2, 5000), depth="build", path=folder / "run.trtlab")
     show('trtlab.Lab("run.trtlab")')
@@ -240,6 +241,7 @@ def test_nothing_outlives_its_run_or_case(show, page, folder, deconv_run):
     assert page.evaluate("window.hacked") is None
 
 
+@pytest.mark.exhaustive
 def test_scan_and_its_code_do_what_the_form_shows(show, page, folder, deconv_run):
     deconv_run.save(folder / "run.trtlab")
     show('trtlab.Lab("run.trtlab")')
@@ -289,6 +291,7 @@ def test_a_slow_start_leaves_the_lab_in_working_order(show, page):
     page.get_by_text("Done: 5 cases").wait_for()
 
 
+@pytest.mark.exhaustive
 def test_the_keyboard_is_enough_and_stays_in_the_lab(show, page, folder, deconv_run):
     deconv_run.save(folder / "run.trtlab")
     show('trtlab.Lab("run.trtlab")')

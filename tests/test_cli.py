@@ -107,7 +107,7 @@ def test_a_mistake_in_a_spec_is_named(cli, typed, words):
 
 
 @pytest.mark.parametrize("spec", sorted((ROOT / "data/specs").glob("*.toml")), ids=lambda path: path.name)
-@pytest.mark.sweep(every=3)
+@pytest.mark.exhaustive
 def test_the_example_specs_scan(cli, spec):
     status, _ = cli("scan", spec, "--sample", 8, "--depth", "convert", "-o", "run.trtlab")
     run = trtlab.load("run.trtlab")

@@ -25,6 +25,7 @@ def statuses(run):
     return {repr(run.result(case).config): status for case, status in run.frame.status.items()}
 
 
+@pytest.mark.exhaustive
 def test_a_cluster_gives_the_local_statuses_even_if_a_worker_dies(client, tmp_path):
     path, victim = tmp_path / "run.trtlab", next(iter(client.run(os.getpid).values()))
     when_killed = []
@@ -77,6 +78,7 @@ def test_a_worker_that_joins_late_is_checked_too():
             scanner.run()
 
 
+@pytest.mark.exhaustive
 def test_a_cluster_screens_and_a_crash_still_costs_one_case(client):
     frame = trtlab.scan("scale", {"bias": range(40)}, converter=failing_by(segfault), screen=True, client=client).frame
     assert frame.status.value_counts().to_dict() == {"passed": 39, "crashed": 1}

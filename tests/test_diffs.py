@@ -52,6 +52,7 @@ def test_a_diff_names_its_runs_and_warns_of_other_subjects(deconv_run, capsys):
     assert "The subjects differ" in Path("diff.html").read_text()
 
 
+@pytest.mark.exhaustive
 def test_an_upgrade_between_two_real_releases(python):
     scan = "-m trtlab scan GridSample --set opset=20 --sample 24 --depth build -o old.trtlab"
     assert python(*scan.split(), PYTHONPATH=str(installed("older-tensorrt"))).returncode == 1

@@ -38,19 +38,19 @@ RUN_ELSEWHERE = ("lab", "selftest", "conformance")
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
-@pytest.mark.sweep(every=3)
+@pytest.mark.sweep(every=6)
 def test_a_page_can_be_followed_and_shows_real_output(page, tmp_path):
     assert follow(page, tmp_path) > 0
 
 
 @pytest.mark.parametrize("command", INLINE_COMMANDS)
-@pytest.mark.sweep(every=2)
+@pytest.mark.sweep(every=5)
 def test_a_command_in_the_text_runs(command, here, capsys):
     name, *words = [PLACEHOLDERS.get(word, word) for word in re.sub(r"[][]", "", command).split()]
     with pytest.raises(SystemExit, match="0"):
         main([name, "--help"])
     assert {word for word in words if word.startswith("-")} <= set(re.split(r"[][\s,]+", capsys.readouterr().out))
-    is_only_named = name in ("audit", "fix") and "model.onnx" not in words
+    is_only_named = name in ("audit", "fix", "diff") and not {"model.onnx", "run.trtlab"} & set(words)
     if is_only_named or name in RUN_ELSEWHERE or "torch" in words:
         return
     stock(here)

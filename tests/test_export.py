@@ -90,6 +90,7 @@ CONVERTER = """
 EXPORT = "\nimport trtlab\ntrtlab.scan('activation', {}, converter=mine, depth='convert').export_pytest('out')"
 
 
+@pytest.mark.exhaustive
 def test_an_imported_converter_passes_once_it_is_fixed(tmp_path, python):
     (tmp_path / "module.py").write_text(textwrap.dedent(CONVERTER.format(kind="TANH")))
     python("-c", "from module import mine" + EXPORT)
@@ -98,6 +99,7 @@ def test_an_imported_converter_passes_once_it_is_fixed(tmp_path, python):
     assert outcome(python, "out") == "1 passed"
 
 
+@pytest.mark.exhaustive
 def test_a_scripts_converter_is_carried_with_what_it_uses(tmp_path, python):
     (tmp_path / "script.py").write_text(textwrap.dedent(CONVERTER.format(kind="TANH")) + EXPORT)
     python("script.py")
@@ -140,6 +142,7 @@ def test_what_stops_an_export_is_named(tmp_path):
         trtlab.check("scale", converter=uses_an_array).export_pytest(tmp_path)
 
 
+@pytest.mark.exhaustive
 def test_standalone_tests_need_no_trtlab(deconv_run, tmp_path, python):
     paths = deconv_run.export_pytest(tmp_path, standalone=True, shrink=True)
     assert not any("import trtlab" in path.read_text() for path in paths)

@@ -106,7 +106,7 @@ def run_script(tmp_path, python):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-@pytest.mark.sweep(every=3)
+@pytest.mark.exhaustive
 def test_the_test_fails_as_its_case_did(run_script, python, name):
     done = run_script(SCRIPTS[name])
     assert done.returncode == 0, done.stderr
@@ -122,12 +122,13 @@ def test_the_test_fails_as_its_case_did(run_script, python, name):
         ("module.SETTINGS['offset'] = 1.0", "the scan found mismatch, and the test finds passed"),
     ],
 )
-@pytest.mark.sweep(every=2)
+@pytest.mark.exhaustive
 def test_a_setting_that_the_test_would_miss_stops_the_export(run_script, tmp_path, change, words):
     assert words in run_script(f"import module\n{change}\nexport(module.mine)").stderr
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.exhaustive
 def test_an_export_from_a_file_runs_none_of_its_code_and_says_so(run_script, tmp_path):
     run_script(SCRIPTS["wrappers"])
     with pytest.warns(UserWarning, match="were not tried"):
@@ -150,6 +151,7 @@ def test_two_folders_of_exports_share_a_pytest_run(tmp_path, python, standalone)
     )
 
 
+@pytest.mark.exhaustive
 def test_a_variable_that_the_test_would_miss_stops_the_export(run_script, tmp_path):
     done = run_script("""
         os.environ["MY_FACTOR"] = "3"

@@ -100,7 +100,7 @@ def wait_for_results(path, count=20):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-@pytest.mark.sweep(every=2)
+@pytest.mark.exhaustive
 def test_a_stopped_scan_resumes_and_leaves_no_worker(tmp_path, python, stop):
     write_spec(tmp_path, range(1500))
     scan = start(tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
@@ -133,6 +133,7 @@ def test_a_full_disk_keeps_what_was_written(tmp_path, python):
     assert len(trtlab.load(tmp_path / "run.trtlab")) == 800
 
 
+@pytest.mark.exhaustive
 def test_two_scans_write_one_run(tmp_path):
     write_spec(tmp_path, range(300))
     write_spec(tmp_path, range(200, 500), "other.toml")

@@ -68,6 +68,7 @@ def test_the_cases_of_a_cell_are_stepped_through(deconv_run):
     assert len({screen.click("Next case").text(".trt-heading h4") for _ in range(count + 1)}) == count > 1
 
 
+@pytest.mark.exhaustive
 def test_the_lab_scans_more_of_the_shown_run():
     screen = Screen(trtlab.Lab(trtlab.scan("AveragePool", sample=30, depth="convert")))
     assert [len(screen.scan("Scan 100 more")) for _ in range(2)] == [130, 230]
@@ -139,6 +140,7 @@ def test_a_comparison_names_its_runs_and_opens_their_cases(deconv_run):
     assert "Old: abs.trtlab" in screen.tab("Compare").text(".trt-sides")
 
 
+@pytest.mark.exhaustive
 def test_redraws_leak_no_figure_or_widget(deconv_run):
     def census():
         gc.collect()

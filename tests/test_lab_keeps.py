@@ -21,6 +21,7 @@ def rows(path, depth, screened=False):
         return db.execute(query, (depth, screened)).fetchone()[0]
 
 
+@pytest.mark.exhaustive
 def test_a_note_outlives_scanning_again_another_grid_and_another_run(deconv_run):
     screen = Screen(trtlab.Lab("Trilu", depth="convert", sample=None))
     screen.click("Fix the folded axes").scan()
@@ -95,6 +96,7 @@ def test_two_exports_of_one_name_are_both_kept(deconv_run, python):
     assert "2 failed" in python("-m", "pytest", "-q", "regressions").stdout
 
 
+@pytest.mark.exhaustive
 def test_a_copy_waits_for_the_scan_and_keeps_the_known_issues():
     Path("known.toml").write_text('[[issue]]\nreason = "TensorRT limit"\nstatus = "build_failed"\n')
     screen = Screen(trtlab.Lab("ConvTranspose", depth="build", sample=60)).click("Scan 60 cases")

@@ -68,6 +68,7 @@ def test_a_report_holds_the_users_data_only_when_asked(name, here):
 
 
 @pytest.mark.parametrize("name", ["wrong", "refused", "drift"])
+@pytest.mark.exhaustive
 def test_an_exported_test_fails_on_drawn_data(name, here, python):
     paths = audit(users_model(GRAPHS[name]), tensors={"x": X}).run.export_pytest("tests")
     assert leaks(*Path("tests").iterdir()) == []
@@ -75,6 +76,7 @@ def test_an_exported_test_fails_on_drawn_data(name, here, python):
     assert re.search(r"\b1 failed in", python("-m", "pytest", "-q").stdout)
 
 
+@pytest.mark.exhaustive
 def test_a_fault_that_needs_the_users_values_keeps_them_out_of_the_report_and_is_marked_in_its_test(here, python):
     # Only values that nearly cancel lose their digits.
     cancelling = users_model("{a = Cast<to = 10>(x) b = Cast<to = 10>(w) [cancel] c = Sub(a, b) y = Cast<to = 1>(c)}")
@@ -87,6 +89,7 @@ def test_a_fault_that_needs_the_users_values_keeps_them_out_of_the_report_and_is
     assert "1 failed" in python("-m", "pytest", "-q").stdout
 
 
+@pytest.mark.exhaustive
 def test_a_reports_repro_shows_the_fault(here, python):
     page = audit(users_model(GRAPHS["wrong"]), tensors={"x": X}).report("audit.html").read_text()
     repros = map(html.unescape, re.findall(r'<pre class="trt-code trt-repro">(.*?)</pre>', page, re.DOTALL))

@@ -130,6 +130,7 @@ def test_the_command_line_reads_a_file_and_sees_its_edits(here):
     assert main(command) == 1
 
 
+@pytest.mark.exhaustive
 def test_a_saved_audit_asks_for_its_references_and_exports_them(here, python):
     (here / "maths.py").write_text(
         "import numpy as np\n\n\ndef bumpy(x, beta):\n    return np.sin(500 * x)\n\n\nreferences = {'MySwish': bumpy}\n"

@@ -56,6 +56,7 @@ def test_a_bad_scale_is_named_with_the_one_that_the_inputs_call_for(sound, tenso
     assert "fp16" not in audit.findings[0].advice
 
 
+@pytest.mark.exhaustive
 def test_a_saved_audit_keeps_its_nodes_and_exports_a_test_that_fails(sound, tmp_path, python):
     bad, pair = with_scale_times(sound, "a1", 1 / 30)
     audit = trtlab.audit(bad, path=tmp_path / "bad.trtlab", **GIVEN)

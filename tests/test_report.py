@@ -59,7 +59,7 @@ def of_a_module(here, python):
 
 
 @pytest.mark.parametrize("scanned", [of_a_model, of_given_tensors, of_a_script, of_a_module])
-@pytest.mark.sweep(every=2)
+@pytest.mark.exhaustive
 def test_a_repro_runs_as_pasted_where_nothing_else_is(here, python, scanned):
     run = scanned(here, python)
     for with_data in (True,) if scanned in (of_a_script, of_a_module) else (False, True):  # source is data too

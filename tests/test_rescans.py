@@ -57,6 +57,7 @@ def test_an_edit_to_a_file_that_the_converter_reads(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("edited", ["installed_converter", "installed_helper"])
+@pytest.mark.exhaustive
 def test_an_edit_to_an_installed_package(tmp_path, python, edited):
     packages = tmp_path / "packages"
     (packages / "mine-1.dist-info").mkdir(parents=True)
@@ -74,6 +75,7 @@ for _ in range(2):
     assert done.stdout.split() == ["passed", "mismatch"], done.stderr
 
 
+@pytest.mark.exhaustive
 def test_editing_only_the_grid_keeps_results_and_notes(tmp_path, python):
     script = TIMES.format(3.0) + (
         "import trtlab\nrun = trtlab.scan('scale', {{'data_seed': {}}}, scale=2, converter=times, path='run.trtlab')\n"

@@ -46,7 +46,7 @@ def both(op, grid=None, **options):
         ("softmax", {"converter": ["onnx", "native", "fixed"]}),
     ],
 )
-@pytest.mark.sweep(every=3)
+@pytest.mark.exhaustive
 def test_the_verdicts_are_those_of_an_ordinary_scan(op, axes):
     ordinary, screened = both(op, trtlab.default_grid(op) | axes, sample=100)
     assert verdicts(screened) == verdicts(ordinary)

@@ -60,6 +60,7 @@ def test_a_fault_behind_a_fallback_is_traced_to_its_module_and_line(audited):
     assert "does not divide" in wrong.advice
 
 
+@pytest.mark.exhaustive
 def test_a_saved_audit_reports_exports_and_compares_as_any_other(audited, tmp_path):
     run = trtlab.load(audited.run.path)
     assert faults(run.audit) == faults(audited)
@@ -172,6 +173,7 @@ class Deep(nn.Module):
         return x
 
 
+@pytest.mark.exhaustive
 def test_a_large_model_vouches_for_its_nodes_only_if_all_are_right():
     sound = trtlab.audit(Deep(torch.neg), tensors={"x": X}, progress=False)
     assert (sound.status, len(sound.run)) == ("passed", 1)

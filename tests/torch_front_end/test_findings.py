@@ -50,6 +50,7 @@ def test_a_finding_builds_and_is_wrong_in_the_releases_that_it_lists(fault):
     assert (install.folder() / "dynamo" / re.sub("^impl/", "conversion/impl/", fault.where)).is_file()
 
 
+@pytest.mark.exhaustive
 def test_the_newer_release_has_its_own_faults_and_a_diff_shows_them(tmp_path):
     grid = {"step": [None, 2], "precision": ["fp32", "bf16"]}
     fixed = {"input_shape": [1, 2, 5, 3], "dim": 2, "start": 1, "end": 4, "depth": "convert", "progress": False}

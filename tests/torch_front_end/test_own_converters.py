@@ -50,6 +50,7 @@ def in_a_kernel(folder, *cells):
     return ["".join(texts).strip() for texts in outputs if texts]
 
 
+@pytest.mark.exhaustive
 def test_red_edit_green_in_one_kernel_and_the_exported_test_keeps_its_converter(tmp_path, python):
     scan = """
         run = trtlab.scan("torch.relu", {"data_seed": SEEDS}, depth="convert", path="run.trtlab", workers=1)

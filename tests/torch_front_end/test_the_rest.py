@@ -103,6 +103,7 @@ def test_the_atlas_and_conformance_cover_this_front_end(monkeypatch):
     assert dict(zip(frame.op, frame.status, strict=True)) == {"opinfo.abs": "passed", "opinfo.relu": "passed"}
 
 
+@pytest.mark.exhaustive
 def test_the_lab_takes_a_name_and_a_notebooks_function(monkeypatch):
     screen = Screen(trtlab.Lab("torch.roll", depth="convert")).click("Fix shifts").click("-7", "[data-param=shifts]")
     screen.scan()
@@ -115,6 +116,7 @@ def test_the_lab_takes_a_name_and_a_notebooks_function(monkeypatch):
     assert screen.page.select("[data-param=out]")
 
 
+@pytest.mark.exhaustive
 def test_a_cluster_gives_the_local_statuses():
     settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**settings) as cluster, Client(cluster, set_as_default=False) as client:

@@ -173,6 +173,7 @@ def test_a_slip_is_named(subject, keywords, words):
         trtlab.check(subject, **keywords)
 
 
+@pytest.mark.exhaustive
 def test_this_process_meets_no_stand_in(python):
     script = """import sys, os, torch, trtlab
 before = torch.cuda.current_device, os.path.isfile
