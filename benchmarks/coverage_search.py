@@ -43,7 +43,7 @@ def main(faults):
         totals["refining"].append(fate(run.refine(CASES, progress=False), fault))
         seconds = time.perf_counter() - began
         print(
-            f"{fault.converter.__name__:34}{totals['sampling'][-1]:14}{totals['refining'][-1]:14}{seconds:5.1f} s",
+            f"{fault.converter.__name__:42}{totals['sampling'][-1]:14}{totals['refining'][-1]:14}{seconds:5.1f} s",
             flush=True,
         )
     for way, fates in totals.items():

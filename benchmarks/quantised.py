@@ -42,11 +42,8 @@ def int8_in_the_build_log(model, feed):
         )
     config.add_optimization_profile(profile)
     assert builder.build_serialized_network(network, config)
-    lines = [
-        line
-        for line in logger.text.split("\n")
-        if re.search(r"LayerType: (?!kgen)\w+, Inputs: [^]]*?\][^]]*?Int8", line)
-    ]
+    reads_int8 = re.compile(r"LayerType: (?!kgen)\w+, Inputs: \[ \{[^}]*Datatype: Int8")
+    lines = filter(reads_int8.search, logger.text.split("\n"))
     named = {name for line in lines for name in re.findall(r"\[ONNX Layer: (.*?)\]", line)}
     return {node.name for node in model.graph.node if node.op_type in PRODUCTS and node.name in named}
 

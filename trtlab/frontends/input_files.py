@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import safetensors
 from google.protobuf.message import DecodeError
 
 from trtlab.core.dtypes import Feed
@@ -37,7 +36,7 @@ def _sets_in(path: Path) -> list[Feed]:
         sets = reader(path)
     except UsageError:
         raise
-    except (*_UNREADABLE, DecodeError, safetensors.SafetensorError) as error:
+    except (*_UNREADABLE, DecodeError) as error:
         raise UsageError(f"{path} must hold {holds}: {first_line(error)}") from None
     if not sets or not all(sets):
         raise UsageError(f"{path} must hold {holds}, and holds none")
@@ -50,8 +49,13 @@ def _numpy(path: Path) -> _Sets:
 
 
 def _safetensors(path: Path) -> _Sets:
-    with safetensors.safe_open(path, "numpy") as file:
-        return [{name: file.get_tensor(name) for name in file.keys()}]  # noqa: SIM118
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        return [load_file(path)]
+    except SafetensorError as error:
+        raise ValueError(error) from None
 
 
 def _polygraphy(path: Path) -> _Sets:
