@@ -31,6 +31,7 @@ def line_of(function):
 
 ROWS, COLUMNS = torch.tensor([-1, 0, -2]), torch.tensor([1, -1, -3])
 PLACES = torch.tensor([[[0, 0, 1, 1, 2, 2]] * 5] * 2)
+SWAPPED = torch.tensor([[[1] * 6, [0] * 6]] * 2)
 KERNEL = torch.linspace(-1, 1, 45).reshape(5, 3, 3)
 SHAPE = (2, 5, 6)
 ANY_WIDTH = {"x": ((2, 2, 6), (2, 5, 6), (2, 8, 6))}
@@ -69,4 +70,11 @@ PLANTED = {
     ),
     "slice-dynamic-end": ("slice", lambda x: x[:, 1:9:2]),
     "var-dynamic": ("var", lambda x: x.var(1)),
+    "slice-dynamic-start": ("slice", lambda x: x[:, -7:]),
+    "instance-norm-dynamic": ("instance_norm", lambda x: F.instance_norm(x)),
+    "reshape-zero": ("reshape", lambda x: torch.cat([x.flatten(), x[:0].reshape(0, 0).sum(0)])),
+    "slice-scatter-start": ("slice_scatter", lambda x: x.slice_scatter(x[:, :3] * 2, 1, -9, 9, 2)),
+    "index-put-matrix": ("index_put", lambda x: x[0].index_put((torch.tensor([[0, 1], [2, 3]]),), x[1, 0])),
+    "scatter-add-dynamic": ("scatter_add", lambda x: x.scatter_add(1, (x * 0).long(), x * 2)),
+    "scatter-larger-source-dynamic": ("scatter", lambda x: x.scatter(1, SWAPPED, x * 2)),
 }

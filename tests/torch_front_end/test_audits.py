@@ -98,11 +98,12 @@ def test_a_planted_fault_is_traced_to_its_line_and_cured(name):
     keywords = {"tensors": {"x": X}, "dynamic": ANY_WIDTH if "dynamic" in name else None, **ALL_OF_IT}
     found = faults(trtlab.audit(Around(function), **keywords))
     assert found[0] == (f"torch.{op}", line_of(function))
-    # What follows a scalar meets the same fault by itself.
-    assert len(found) == 1 or name in ("scalar-rank", "argmax-vector")
+    # What follows a scalar or an empty tensor meets the same fault by itself.
+    assert len(found) == 1 or name in ("scalar-rank", "argmax-vector", "reshape-zero")
     fixed = trtlab.fix(Around(function), **keywords)
     assert fixed.status == "passed"
-    torch.testing.assert_close(fixed.model.module()(X), Around(function)(X), atol=1e-4, rtol=1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(fixed.model.module()(X), Around(function)(X), atol=1e-4, rtol=1e-4)
 
 
 def test_a_scalar_that_is_broadcast_fails_nothing():
