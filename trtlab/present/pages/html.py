@@ -57,7 +57,7 @@ def environment() -> jinja2.Environment:
     templates.filters |= {
         "label": label,
         "number": number,
-        "share": lambda share: "" if share is None else percent(share),
+        "share": lambda share: "" if share is None else percent(round(share, 6)),
         "ink": ink_on,
         "gradient": _gradient,
         "counted": counted,

@@ -42,6 +42,12 @@ def _element_rule(c: Config, shapes: Shapes) -> None:
     require(all(i == axis or a <= b for i, (a, b) in pairs), "indices is larger than data")
 
 
+def _same_batches(config: Config, shapes: Shapes) -> None:
+    """ONNX Runtime also takes data whose batch is a multiple of the indices', which ONNX does not allow."""
+    count = config.get("batch_dims") or 0
+    require(shapes["data"][:count] == shapes["indices"][:count], "data and indices must have the same batch sizes")
+
+
 def _nd_operands(c: Config) -> Operands:
     x, shared, depth = c["input_shape"], given(c, "batch_dims", 0), c["index_depth"]
     require(
@@ -114,6 +120,7 @@ GATHERS = {
         {"batch_dims": [None, 1, 2], **_COMMON},
         {"index_depth": [1, 2, 3]},
         _nd_operands,
+        _same_batches,
         batch_may_shrink=False,
     ),
     "OneHot": Declaration(
