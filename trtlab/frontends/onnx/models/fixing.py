@@ -10,7 +10,7 @@ from trtlab.core.findings import Change
 from trtlab.core.model import Point
 from trtlab.core.values import counted
 from trtlab.frontends.onnx.casts.choice import MASK, CastChooser, Casting
-from trtlab.frontends.onnx.custom.nvidia_quantizing import DEQUANTIZERS, QUANTIZERS
+from trtlab.frontends.onnx.custom.nvidia_quantizing import QUANTIZERS
 from trtlab.frontends.onnx.graph import all_nodes
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.models.functions import functions_to_keep
@@ -18,6 +18,7 @@ from trtlab.frontends.onnx.models.points import choose_points
 from trtlab.frontends.onnx.models.reading import FIX_MARK
 from trtlab.frontends.onnx.models.variations import uneven_point, variations
 from trtlab.frontends.onnx.opsets import with_needed_opset
+from trtlab.frontends.onnx.pairs.finding import has_pairs
 from trtlab.frontends.onnx.pairs.requantizing import Requantizer
 from trtlab.frontends.onnx.pairs.variants import Variants
 from trtlab.frontends.onnx.rewrites import LAST_RESORT_OPS, rewrite
@@ -66,7 +67,7 @@ def _quantizes(model: onnx.ModelProto) -> bool:
 
 def _requantizer(model: onnx.ModelProto, order: FixOrder, tell: Tell) -> Requantizer | None:
     """None for a model that has no float model to be compared with."""
-    if flaws_of(model) or not any(node.op_type in DEQUANTIZERS for node in model.graph.node):
+    if flaws_of(model) or not has_pairs(model):
         return None
     given = order.case.against
     against = tidied(onnx.ModelProto.FromString(given.model or b"")) if given else None

@@ -16,7 +16,6 @@ from trtlab.core.graph import PLUGINS, Node
 from trtlab.core.model import Model, ModelParts, Point, Survey
 from trtlab.core.program import Program
 from trtlab.core.quantization import Pair
-from trtlab.frontends.onnx.custom.nvidia_quantizing import DEQUANTIZERS
 from trtlab.frontends.onnx.models.cutting import cut, served_program
 from trtlab.frontends.onnx.models.flow import node_graph
 from trtlab.frontends.onnx.models.lifting import Lifter, model_of
@@ -29,7 +28,7 @@ from trtlab.frontends.onnx.models.stepping import Stepper
 from trtlab.frontends.onnx.models.structure import has_classes, precisions_before, round_trips, unequal_branches
 from trtlab.frontends.onnx.models.variations import uneven_point, variations
 from trtlab.frontends.onnx.opsets import with_needed_opset
-from trtlab.frontends.onnx.pairs.finding import find_pairs, unpaired_quantizers
+from trtlab.frontends.onnx.pairs.finding import find_pairs, has_pairs, unpaired_quantizers
 from trtlab.frontends.onnx.pairs.variants import Variants
 from trtlab.frontends.onnx.parser import has_importer, opset_notes
 from trtlab.frontends.onnx.reference import OnnxReference
@@ -99,12 +98,12 @@ class OnnxModel:
         return Stepper(self._model.graph, self._widened_runner, feed, point.sizes, roughened)
 
     def quantization(self, against: Model | None) -> Variants | None:
-        if not _has_pairs(self._model):
+        if not has_pairs(self._model):
             return None
         original = against._model if isinstance(against, OnnxModel) else None
         variants = Variants(self._model, original, self._tell)
         # Weights that are stored quantised differ only from a model that has them in float.
-        has_float_twin = original is not None and not _has_pairs(original)
+        has_float_twin = original is not None and not has_pairs(original)
         return variants if any(has_float_twin or not pair.is_stored for pair in variants.pairs) else None
 
     def plugin_outputs(self, node: str, inputs: Feed) -> Feed:
@@ -152,10 +151,6 @@ class OnnxModel:
 
     def with_remedies(self, findings: list[Finding], edition: str) -> list[Finding]:
         return with_remedies(findings, self._model, edition)
-
-
-def _has_pairs(model: onnx.ModelProto) -> bool:
-    return any(node.op_type in DEQUANTIZERS for node in model.graph.node)
 
 
 def _fails_at_assumed_sizes(parts: ModelParts) -> bool:

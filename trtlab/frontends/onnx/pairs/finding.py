@@ -73,12 +73,16 @@ class PairNodes:
         return spread(values, shape, attributes.get("axis", 1), attributes.get("block_size", 0))
 
 
+def has_pairs(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in DEQUANTIZERS for node in model.graph.node)
+
+
 def find_pairs(model: onnx.ModelProto, original: onnx.ModelProto | None = None) -> list[PairNodes]:
     """In the graph's order. A tensor that enters or leaves the model quantised belongs to none.
 
     `original` is the float model, which tells what activations the pairs stand for.
     """
-    if not any(node.op_type in DEQUANTIZERS for node in model.graph.node):
+    if not has_pairs(model):
         return []
     finder, pairs = _Finder(model, original), list[PairNodes]()
     taken: set[str] = set()
@@ -91,15 +95,12 @@ def find_pairs(model: onnx.ModelProto, original: onnx.ModelProto | None = None) 
 
 def unpaired_quantizers(model: onnx.ModelProto, pairs: list[Pair]) -> list[str]:
     """The nodes that round a tensor which the model goes on with, but that belong to no pair."""
+    if not any(node.op_type in DEQUANTIZERS for node in all_nodes(model.graph)):
+        return []
     paired, read = {pair.name for pair in pairs}, {name for node in all_nodes(model.graph) for name in node.input}
     nodes = (node for node in all_nodes(model.graph) if node.op_type in QUANTIZERS and node.name not in paired)
-    has_dequantizer = any(node.op_type in DEQUANTIZERS for node in all_nodes(model.graph))
     graph = node_graph(model.graph)
-    return [
-        node.name
-        for node in nodes
-        if has_dequantizer and node.output[0] in read and not _only_leaves(node.output[0], graph)
-    ]
+    return [node.name for node in nodes if node.output[0] in read and not _only_leaves(node.output[0], graph)]
 
 
 def _only_leaves(tensor: str, graph: NodeGraph) -> bool:
@@ -113,8 +114,7 @@ class _Finder:
         self._graph = node_graph(model.graph)
         self._nodes = {node.name: node for node in model.graph.node}
         self._varying = self._graph.downstream(self._graph.inputs)
-        is_float_model = original and not any(node.op_type in DEQUANTIZERS for node in original.graph.node)
-        self._known_bounds = bounds_in(original) if original and is_float_model else {}
+        self._known_bounds = bounds_in(original) if original and not has_pairs(original) else {}
         self.candidates = [
             node for node in model.graph.node if node.op_type in QUANTIZERS | DEQUANTIZERS and node.input
         ]
