@@ -133,9 +133,9 @@ class Changer:
         moved = [leaf for leaf in self._leaves(after) if self._get(before, leaf) != self._get(after, leaf)]
         others = [name for name in self._open if before.get(name) == after.get(name)]
         shape, old_shape = after.get(_SHAPE) or [], before.get(_SHAPE) or []
-        if len(shape) != len(old_shape):
+        for prefers_pairs in (False, True) if len(shape) != len(old_shape) else ():
             yield after | {
-                name: self._resized(after[name], len(old_shape), len(shape))
+                name: self._resized(after[name], len(old_shape), len(shape), prefers_pairs)
                 for name in others
                 if isinstance(after.get(name), list)
             }
@@ -380,8 +380,13 @@ class Changer:
     def _fill_a_constant(self, config: Config, goal: Any) -> bool:
         """A converter sees the values of an input that is a constant, such as a divisor. `goal` may be one for it."""
         rng = self._rng
-        names = [name for name, operand in self._other_inputs(config).items() if operand.constant]
-        if not names or isinstance(goal, str):
+        if isinstance(goal, str):
+            return False
+        if not self._constant_sizes(config):
+            self._choose_for(config, lambda sizes: bool(sizes))
+        if rng.random() < 0.3:  # many a converter looks only into a constant of one value
+            self._choose_for(config, lambda sizes: 1 in sizes.values())
+        if not (names := list(self._constant_sizes(config))):
             return False
         if isinstance(goal, int | float) and rng.random() < 0.7:
             content = with_number(rng.choice((goal, goal, -goal)), rng)
@@ -389,6 +394,17 @@ class Changer:
             content = any_content(rng.choice((0, 1, self._constant())), rng)
         config[CONSTANTS] = config.get(CONSTANTS, {}) | {rng.choice(names): content}
         return True
+
+    def _constant_sizes(self, config: Config) -> dict[str, int]:
+        inputs = self._other_inputs(config)
+        return {name: math.prod(operand.shape) for name, operand in inputs.items() if operand.constant}
+
+    def _choose_for(self, config: Config, suits: Callable[[dict[str, int]], bool]) -> None:
+        """Takes another value of the grid for one of the op's choices, so that its constants' sizes suit."""
+        choices = [(name, value) for name, own in self._values.items() if self._op.param(name).choices for value in own]
+        for name, value in self._rng.sample(choices, len(choices)):
+            if not suits(self._constant_sizes(config)) and suits(self._constant_sizes(config | {name: value})):
+                config[name] = value
 
     def _other_inputs(self, config: Config) -> dict[str, Operand]:
         """Those after the first, but for any that holds a parameter."""
@@ -443,7 +459,11 @@ class Changer:
         is_distinct = len(set(map(repr, values))) == len(values) and self._rng.random() < 0.5
         return [*values, *(unused if is_distinct else []), *(values[-1:] or [2]) * length][: max(length, 0)]
 
-    def _resized(self, values: list[Any], old_rank: int, rank: int) -> list[Any]:
-        """A list with one or two values for each axis, or for each spatial one, as it would be at another rank."""
-        is_paired = len(values) in (2 * old_rank, 2 * old_rank - 4) and len(values) not in (old_rank, old_rank - 2)
+    def _resized(self, values: list[Any], old_rank: int, rank: int, prefers_pairs: bool) -> list[Any]:
+        """A list with one or two values for each axis, or for each spatial one, as it would be at another rank.
+
+        Four values at rank 4 may be either.
+        """
+        may_be_single = len(values) in (old_rank, old_rank - 2)
+        is_paired = len(values) in (2 * old_rank, 2 * old_rank - 4) and (prefers_pairs or not may_be_single)
         return self._with_length(values, len(values) + (rank - old_rank) * (2 if is_paired else 1))

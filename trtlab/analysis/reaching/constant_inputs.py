@@ -17,6 +17,11 @@ def _first_is(drawn: Array, number: float) -> Array:
     return np.where(np.arange(drawn.size).reshape(drawn.shape) == 0, number, drawn)
 
 
+def _places(drawn: Array) -> Array:
+    """Each value's place along the last axis."""
+    return np.indices(drawn.shape)[-1] if drawn.ndim else np.zeros(())
+
+
 def _as_matrices(shaping: Callable[[Array], Array]) -> Callable[[Array, float], Array]:
     return lambda drawn, _: shaping(np.atleast_2d(drawn)).reshape(drawn.shape)
 
@@ -25,7 +30,19 @@ _PATTERNS: dict[str, Callable[[Array, float], Array]] = {
     "all": lambda drawn, number: np.full(drawn.shape, number),
     "first": _first_is,
     "every other": lambda drawn, number: np.where(np.arange(drawn.size).reshape(drawn.shape) % 2, number, drawn),
-    "counting": lambda drawn, _: np.broadcast_to(np.arange(drawn.shape[-1]), drawn.shape) if drawn.ndim else drawn,
+    "last": lambda drawn, number: np.flip(_first_is(drawn, number)),
+    "counting": lambda drawn, _: _places(drawn),
+    "counting on": lambda drawn, number: _places(drawn) + (number or 1),
+    "counting down": lambda drawn, _: np.flip(_places(drawn)),
+    "in steps": lambda drawn, number: _places(drawn) * (number or 2),
+    "powers of two": lambda drawn, _: 2 ** np.rint(drawn),
+    "scaled": lambda drawn, number: drawn * number,
+    "negative": lambda drawn, _: -np.abs(drawn),
+    "signs": lambda drawn, _: np.where(drawn > np.median(drawn), 1, -1),
+    "one hot": lambda drawn, _: drawn == drawn.max(axis=-1 if drawn.ndim else None, keepdims=True),
+    "mirrored": lambda drawn, _: np.maximum(drawn, np.flip(drawn, -1 if drawn.ndim else None)),
+    "symmetric": _as_matrices(lambda matrices: np.maximum(matrices, np.swapaxes(matrices, -1, -2))),
+    "first slice": lambda drawn, number: np.where(np.indices(drawn.shape)[0], drawn, number) if drawn.ndim else drawn,
     "sorted": lambda drawn, _: np.sort(drawn, axis=None).reshape(drawn.shape),
     "positive": lambda drawn, _: np.abs(drawn),
     "whole": lambda drawn, _: np.rint(drawn),
@@ -40,7 +57,7 @@ _PATTERNS: dict[str, Callable[[Array, float], Array]] = {
 
 
 def with_number(number: float, rng: random.Random) -> Content:
-    return [rng.choice(("all", "all", "all", "first", "every other")), number]
+    return [rng.choice(("all", "all", "all", "first", "last", "every other", "scaled", "first slice")), number]
 
 
 def any_content(number: float, rng: random.Random) -> Content:

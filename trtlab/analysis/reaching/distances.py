@@ -8,6 +8,7 @@ from typing import Any
 from trtlab.core.reach import Sighting
 
 ORDERINGS = ("Lt", "LtE", "Gt", "GtE")
+_UNLIKE = 1e6
 _RESULTS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("Eq", "Is"), operator.eq),
     **dict.fromkeys(("NotEq", "IsNot"), operator.ne),
@@ -58,4 +59,6 @@ def _between(left: Any, right: Any) -> float:
         return abs(left - right)
     if isinstance(left, list) and isinstance(right, list):
         return sum(map(_between, left, right)) + 100 * abs(len(left) - len(right))
+    if is_number(left) != is_number(right):  # any number is nearer to a number than no value at all is
+        return _UNLIKE
     return float(left != right)

@@ -130,6 +130,9 @@ def _is_affordable(case: Case, most: int) -> bool:
         if len(operands) > _MOST_INPUTS or any(math.prod(operand.shape) > most for operand in operands.values()):
             return False
         shapes = front_end_of(case).output_shapes(case)
+        if any(shape is None or None in shape for shape in shapes):  # a dynamic size would count for nothing
+            fixed = {"dynamic": False} | ({"other_inputs": "constant"} if "other_inputs" in case.config else {})
+            shapes = front_end_of(case).output_shapes(replace(case, config=case.config | fixed))
     except _NONSENSE:
         return False
     results = max((math.prod(size or 1 for size in shape or ()) for shape in shapes), default=1)
