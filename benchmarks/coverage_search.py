@@ -8,6 +8,7 @@ import fifth_rare_faults
 import held_out_rare_faults
 import more_rare_faults
 import rare_faults
+import seventh_rare_faults
 import sixth_rare_faults
 import unseen_rare_faults
 
@@ -53,7 +54,7 @@ def main(faults):
 
 if __name__ == "__main__":
     developed_on = (rare_faults, more_rare_faults, unseen_rare_faults, held_out_rare_faults, fifth_rare_faults)
-    for module in (*developed_on, sixth_rare_faults):
+    for module in (*developed_on, sixth_rare_faults, seventh_rare_faults):
         if module.__name__ in sys.argv[1:] or not sys.argv[1:]:
             print(module.__name__)
             main(module.FAULTS)

@@ -1,6 +1,6 @@
 """A fifth set of converters that are silently wrong in one rare branch, in the form of `rare_faults`.
 
-This is a held-out set for measuring searches: do not tune a search to it, or it to a search. The first line of each
+The search was developed on this set, so it says nothing of new faults. The first line of each
 faulty branch is marked. A size that is known only at run time shows as -1.
 """
 

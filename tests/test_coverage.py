@@ -5,13 +5,16 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorrt_rtx as trt
 from jupyter import chromium_page
 from screen import Screen
 
 import trtlab
+from trtlab.analysis.reaching.search import _is_affordable
 from trtlab.cli import main
+from trtlab.execution.scans.request import make_request
 
 QUIET = {"depth": "convert", "progress": False}
 ALPHAS = {"alpha": [0.1, 0.5, 2.0]}
@@ -276,3 +279,26 @@ def test_refining_changes_the_value_of_a_constant():
     run = trtlab.scan("Div", {"input_shape": [[2, 3]]}, converter=shifting, **fixed, **QUIET).refine(10, progress=False)
     rare = run.where(line=place(shifting, "# rare"))
     assert rare.result(rare.failures[0]).again().status == "mismatch"
+
+
+def by_one(network, inputs, attrs):
+    dividend, divisor = inputs["A"], inputs["B"]
+    value = divisor.item() if isinstance(divisor, np.ndarray) and divisor.size == 1 else None
+    if value == 37:
+        return unchanged(network, dividend)  # rare
+    raise NotImplementedError
+
+
+def test_refining_makes_an_input_a_constant_of_one_value():
+    grid = {"broadcast": ["none", "scalar"], "other_inputs": ["runtime", "constant"], "input_shape": [[2, 3], [4]]}
+    run = trtlab.scan("Div", grid, converter=by_one, input_dtype="float32", **QUIET).refine(10, progress=False)
+    assert "mismatch" in set(run.where(line=place(by_one, "# rare")).frame.status)
+
+
+def test_refining_counts_the_size_of_a_dynamic_output():
+    def resize(sizes):
+        keywords = {"input_shape": [1, 2, 4, 6], "sizes": sizes, "dynamic": "all"}
+        return make_request("Resize", {}, keywords, None).case_at(())
+
+    assert _is_affordable(resize([1, 2, 8, 8]), 2**13)
+    assert not _is_affordable(resize([60, 2, 900, 900]), 2**13)

@@ -17,7 +17,7 @@ from test_one_verdict import DRIFT, QUICKLY, STEADY
 
 import trtlab
 from trtlab.cli import main
-from trtlab.execution.scans.scanner import Scanner
+from trtlab.execution.models.auditor import Auditor
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -51,7 +51,7 @@ def test_cancelling_a_second_audit_keeps_the_first(monkeypatch):
     def interrupted(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Scanner, "_judge_whole", interrupted)
+    monkeypatch.setattr(Auditor, "_judge_whole", interrupted)
     with pytest.raises(KeyboardInterrupt):
         audit_of(NORM, tensors={"x": ROWS})
     run = trtlab.load("run.trtlab")

@@ -147,7 +147,7 @@ def test_a_model_that_costs_its_worker_keeps_the_findings_of_its_nodes(monkeypat
         timeout = task.options.timeout if task.groundwork.loss else 1e-6
         return run_task(replace(task, options=replace(task.options, timeout=timeout)), watch)
 
-    monkeypatch.setattr("trtlab.execution.scans.scanner.run_task", impatient_at_first)
+    monkeypatch.setattr("trtlab.execution.models.auditor.run_task", impatient_at_first)
     audit = trtlab.audit(model("g (float[3, 3] x) => (float[3, 3] y) {[mask] t = Trilu(x) y = Neg(t)}"), progress=False)
     found = [(finding.kind, finding.node) for finding in audit.findings]
     assert found == [("wrong", "mask"), ("crashed", None), ("unchecked", None)]

@@ -14,7 +14,7 @@ from trtlab.core.errors import UsageError, unknown
 from trtlab.core.facts import find
 from trtlab.core.files import PathLike
 from trtlab.core.findings import Finding
-from trtlab.execution.models.request import ModelRequest, model_file
+from trtlab.execution.models.request import PART_KEYWORDS, ModelRequest, model_file
 from trtlab.frontends.protocol import ModelSource
 from trtlab.frontends.registry import model_front_end_of, owner_of
 from trtlab.present import audit_text, junit
@@ -74,8 +74,9 @@ class Audit:
     def result(self, node: str) -> Result:
         """The single-op case that stands for a node or, where only a subgraph shows the node's fault, that subgraph."""
         table = self.run.table
+        fails_alone = node in table.by_node and table.by_node[node].is_fault
         for finding in self._model.findings:
-            if finding.node == node and finding.example:
+            if node in finding.nodes and finding.example and not fails_alone:
                 return Result(example_repro(table, self._model, finding), self.run.code)
         if find(self._model.notes, "nodes_vouched"):
             raise UsageError("this audit had no need to judge its nodes alone; trtlab.scan_model does that")
@@ -108,6 +109,7 @@ class Audit:
             "tensors": list(case.input_sets) or None,
             "against": case.against and _truth_of(case, case.against, against_file),
             "references": self.run.code.references or None,
+            **{name: config.get(name) or None for name in PART_KEYWORDS},
         }
         return settings | {name: value for name, value in given.items() if value is not None}
 
@@ -155,7 +157,9 @@ class Fix:
     @cached_property
     def model(self) -> ModelSource:
         """A ModelProto or, for a PyTorch model, an ExportedProgram."""
-        return model_front_end_of(self._copy).source_of(self._copy.subject.model or b"")
+        front_end = model_front_end_of(self._copy)
+        front_end.allow_files(self._copy.subject.weight_files)
+        return front_end.source_of(self._copy.subject.model or b"")
 
     @property
     def compile_options(self) -> dict[str, Any]:

@@ -141,6 +141,7 @@ def audit(
     - `tensors`: real inputs by name, or a list of such dicts.
     - `against`: the model that gives the truth; by default this one with its 16-bit types widened.
     - `max_error`: the relative L2 error that an output may have.
+    - `start`, `end`: the names of tensors. Only the part of an ONNX model between them is judged.
     - `references`: for each plugin's operator, a `function(*arrays, **attributes)`; or a Python file that has them.
 
     A PyTorch model is a module, an ExportedProgram or a `.pt2` file. It takes `dynamic={"x": (min, opt, max)}` in

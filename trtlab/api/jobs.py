@@ -15,6 +15,7 @@ from trtlab.core.errors import unknown, words_for
 from trtlab.core.files import PathLike, is_same_file, short
 from trtlab.core.options import Options, take_options
 from trtlab.core.values import counted, upper_first
+from trtlab.execution.models.auditor import scanner_for
 from trtlab.execution.models.fixing import Fixer
 from trtlab.execution.models.request import for_a_model
 from trtlab.execution.scans.scanner import Scanner
@@ -143,7 +144,7 @@ class Job:
         if issues is None and settings.known is not None:
             issues = read_known(settings.known, vocabulary_of_work(work))
         if scope.is_audit:
-            scanner = Scanner(work, for_a_model(settings.options), settings.workers, watch=self._watch)
+            scanner = scanner_for(work, for_a_model(settings.options), settings.workers, None, False, self._watch)
         else:
             scanner = Scanner(work, settings.options, settings.workers, settings.client, settings.screen, self._watch)
         if self.cancelled.is_set():

@@ -39,6 +39,10 @@ def _min_coverage(command: ArgumentParser) -> None:
     )
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def _percent(text: str) -> float:
     value = float(text.removesuffix("%"))
     if not 0 <= value <= 100:
@@ -109,6 +113,10 @@ def _auditing(command: ArgumentParser) -> None:
         command.add_argument(f"--{corner}Shapes", *also, action="append", help="as trtexec takes it", **shared)
         command.add_argument(f"--trt-{corner}-shapes", action="extend", nargs="+", help="as Polygraphy does", **shared)
     command.add_argument("--against", metavar="MODEL.onnx", help="the truth (default: the given model in fp32)")
+    for name in ("start", "end"):
+        command.add_argument(
+            f"--{name}", action="extend", type=_names, metavar="TENSOR,...", help=f"take only the part with this {name}"
+        )
     command.add_argument(
         "--compile-options", type=json.loads, metavar="JSON", help="for a .pt2 file: Torch-TensorRT's own"
     )

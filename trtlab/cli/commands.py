@@ -176,7 +176,7 @@ def _audit_keywords(arguments: Namespace) -> dict[str, Any]:
         inputs
         | _given(arguments, (*_JUDGING, "max_error", "known", "workers", "arch"))
         | _builder(arguments)
-        | _given(arguments, ("compile_options", "references"))
+        | _given(arguments, ("compile_options", "references", "start", "end"))
     )
 
 

@@ -16,12 +16,27 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True, slots=True)
+class WeightFile:
+    """A file from which a large model's weights are mapped. The model names it by the digest of its content."""
+
+    digest: str
+    path: str
+    stamp: tuple[int, int]  # its size and time when it was read
+
+
+@dataclass(frozen=True, slots=True)
 class Subject:
     """What a case is about."""
 
     kind: Kind
     name: str  # the op, or the model's title
     model: bytes | None = field(default=None, repr=False)  # serialized; a run does not always keep it
+    weight_files: tuple[WeightFile, ...] = ()
+    mapped_bytes: int = 0  # of the weights that `model` does not hold itself
+
+    @property
+    def size(self) -> int:
+        return len(self.model or b"") + self.mapped_bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +79,8 @@ class Case:
     def data_bytes(self) -> int:
         """The size of the models and tensors that come with it."""
         arrays = [array for tensors in (self.tensors, *self.input_sets) for array in tensors.values()]
-        models = [subject.model or b"" for subject in (self.subject, self.against) if subject]
-        return sum(map(len, models)) + sum(array.nbytes for array in (*arrays, *(self.expected or ())))
+        models = sum(subject.size for subject in (self.subject, self.against) if subject)
+        return models + sum(array.nbytes for array in (*arrays, *(self.expected or ())))
 
     @property
     def node(self) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 from trtlab.core.case import Case
-from trtlab.core.facts import Facts, fact, sentence
+from trtlab.core.facts import Facts, fact, find, sentence
 from trtlab.core.status import STATUS_OF, Pattern, Reason, Stage, Status
 from trtlab.core.verdict import Symptom, Verdict
 
@@ -88,6 +88,12 @@ class Finding:
     known: str | None = None  # the known issue that covers it
     module: str | None = None  # as the node has them
     source: str | None = None
+
+    @property
+    def nodes(self) -> list[str]:
+        """Its node, and those at which the same fault repeats."""
+        repeats = find(self.facts, "repeats")
+        return [self.node, *(repeats.fields["nodes"] if repeats else ())] if self.node else []
 
     @property
     def is_fault(self) -> bool:
@@ -183,6 +189,12 @@ class NodeFigures:
     is_weight: bool = False  # it follows from weights alone
     clipped: float | None = None  # the share of the values that lie beyond the pair's range
     cost: float | None = None  # the outputs' error with this pair alone
+    is_compared: bool | None = None  # its values were set beside the truth, or went into some that were
+    is_built: bool | None = None  # it was part of the model that TensorRT built
+    gives: str | None = None  # the type and shape of its first output
+    reads: Sequence[
+        Sequence[str]
+    ] = ()  # for each edge into it, the node or input that it leaves and its type and shape
 
 
 @dataclass(frozen=True)

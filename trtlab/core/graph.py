@@ -1,7 +1,7 @@
 """A model's nodes and the tensors between them, whatever format the model came in."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
@@ -35,6 +35,14 @@ class Node:
     inner: tuple["Node", ...] = ()  # the nodes of its branches and loops, at any depth
     module: str | None = None  # such as encoder.layer.3.attention
     source: str | None = None  # such as net.py:5
+
+    def reading(self, new: str, in_place_of: str) -> "Node":
+        if in_place_of not in self.inputs:
+            return self
+        inputs, sources = (
+            tuple(new if name == in_place_of else name for name in own) for own in (self.inputs, self.sources)
+        )
+        return replace(self, inputs=inputs, sources=tuple(dict.fromkeys(sources)))
 
 
 NodeTest = Callable[[Node], bool]
@@ -74,11 +82,23 @@ class NodeGraph:
                 readers.setdefault(tensor, []).append(node)
         return readers
 
+    @cached_property
+    def depths(self) -> dict[Node, int]:
+        return {node: depth for depth, node in enumerate(self.nodes)}
+
+    def in_order(self, nodes: Iterable[Node]) -> list[Node]:
+        return sorted(nodes, key=self.depths.__getitem__)
+
+    @cached_property
+    def varying(self) -> set[str]:
+        """The tensors that depend on the values or the sizes of a runtime input, or on chance."""
+        return self.downstream(self.data)
+
     def downstream(self, tensors: Iterable[str], passes: NodeTest = _any_node) -> set[str]:
         """The tensors, and all that follows from them through nodes that pass the test."""
         reached = set(tensors)
         for node in self.nodes:
-            if passes(node) and reached.intersection(node.sources):
+            if not reached.isdisjoint(node.sources) and passes(node):
                 reached.update(node.outputs)
         return reached
 
@@ -86,7 +106,7 @@ class NodeGraph:
         """The tensors, and all that they come from through nodes that pass the test."""
         reached = set(tensors)
         for node in reversed(self.nodes):
-            if passes(node) and reached.intersection(node.outputs):
+            if not reached.isdisjoint(node.outputs) and passes(node):
                 reached.update(node.sources)
         return reached
 

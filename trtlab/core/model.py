@@ -17,6 +17,8 @@ from trtlab.core.program import Program
 from trtlab.core.quantization import Pair, Quantization
 
 Sizes = dict[str, int]
+SizeRanges = dict[str, list[int]]
+"""The min, opt and max of symbolic dimensions."""
 _MAX_KEPT = 64  # values of a tensor that may be a shape
 
 
@@ -174,11 +176,19 @@ class Model(Protocol):
     def program(self, parts: ModelParts, without: Collection[str]) -> Program | None:
         """The model for the converter; what the nodes left out would give become inputs. None if nothing is left."""
 
+    def part(self, parts: ModelParts, nodes: Sequence[Node]) -> Program | None:
+        """Some nodes alone, which may read other tensors than they do in the model. None if that can't be had."""
+
     def as_written(self, program: Program) -> Program | None:
         """Where opening the model expanded something that the converter expands itself, the program from before."""
 
-    def cut_out(self, nodes: Sequence[Node], outputs: dict[str, DType], values: Feed) -> tuple[bytes, Feed]:
-        """Some nodes as a model of their own, and its inputs. `values` has all that reaches them from outside."""
+    def cut_out(
+        self, nodes: Sequence[Node], outputs: dict[str, DType], values: Feed, profile: ModelParts | None
+    ) -> tuple[bytes, Feed, SizeRanges]:
+        """Some nodes as a model of their own, its inputs, and the ranges of its symbolic dimensions.
+
+        `values` has all that reaches them from outside. Its sizes are fixed, or vary as they do in the `profile`.
+        """
 
     def dtype_of(self, tensor: str, survey: Survey) -> DType | None:
         """The type of a tensor or weight in the model itself; None for a value that is no tensor."""

@@ -64,7 +64,8 @@ class Network:
         for layer in self.layers:
             hasher.update(repr((layer.type, layer.inputs, layer.outputs)).encode())
             for value in layer.params.values():
-                hasher.update(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+                is_array = isinstance(value, np.ndarray)
+                hasher.update(np.ascontiguousarray(value).view(np.uint8).data if is_array else repr(value).encode())
         return hasher.hexdigest()
 
     def describe(self, most: int) -> list[dict[str, Any]]:

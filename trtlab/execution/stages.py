@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from trtlab.core.case import Case, names_a_function
+from trtlab.core.case import Case, Subject, names_a_function
 from trtlab.core.dtypes import Array, Dims, Feed
 from trtlab.core.endings import BuildFailed, CaseEnded, NoOutputShape, Rejected
 from trtlab.core.errors import OutOfDate, UnavailableError, UsageError
@@ -21,7 +21,7 @@ from trtlab.core.status import SILENT_FAULTS, Reason, Stage, Status
 from trtlab.core.task import Answer, Shipped, Task, Unchanged, first_outcome
 from trtlab.core.values import encodable
 from trtlab.core.verdict import Verdict, signature_of
-from trtlab.frontends.registry import front_end_named
+from trtlab.frontends.registry import front_end_named, model_front_end_of
 from trtlab.judge import evidence
 from trtlab.judge.blame import engines_judgement, with_blame
 from trtlab.judge.judging import Judge, Judgement, NoValues, Outputs, Unrounded
@@ -175,7 +175,7 @@ class Stages:
             outcome = replace(outcome, attachments=replace(outcome.attachments, files=self._files()))
         keeps_evidence = task.keep_arrays or outcome.verdict.status is not Status.PASSED
         # The caller has the case's tensors and model, so they need not travel back.
-        light = Case(replace(task.case.subject, model=None), task.case.config)
+        light = Case(Subject(task.case.subject.kind, task.case.op), task.case.config)
         return replace(outcome, case=light, evidence=evidence.as_data(outcome.evidence) if keeps_evidence else {})
 
     @property
@@ -246,6 +246,9 @@ def installed_front_end(task: Task) -> Any:
     front_end, payload = front_end_named(task.front_end), task.user_op.open() if task.user_op else None
     if payload is not None or front_end.is_framework or not task.case.is_op:  # so that none lingers from another scan
         front_end.install(payload)
+    for subject in filter(None, (task.case.subject, task.case.against)):
+        if subject.weight_files:
+            model_front_end_of(task.case).allow_files(subject.weight_files)
     return front_end
 
 

@@ -1,16 +1,18 @@
 """The two contracts that keep each source format within its own folder."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trtlab.core.case import Case, Subject
+from trtlab.core.case import Case, Subject, WeightFile
 from trtlab.core.dtypes import Dims
 from trtlab.core.environment import Environment
+from trtlab.core.errors import UsageError
 from trtlab.core.facts import Facts
 from trtlab.core.findings import Change, Finding
+from trtlab.core.graph import NodeGraph
 from trtlab.core.literals import Call
 from trtlab.core.model import Model
 from trtlab.core.network import Conversion
@@ -167,12 +169,12 @@ class FixOrder:
 
 @dataclass(frozen=True)
 class FixedCopy:
-    model: bytes
+    subject: Subject
     changes: list[Change]
     narrowed: set[str]  # the nodes that now compute in 16 bits
     last_resort_ops: frozenset[str]  # a node of one of these can be rewritten once it is known to be refused
     settings: Config = field(default_factory=dict)  # to audit the copy with
-    truth: bytes | None = None  # to hold the copy to in place of the original, which is quantised
+    truth: Subject | None = None  # to hold the copy to in place of the original, which is quantised
 
 
 class ModelFrontEnd(FrontEnd):
@@ -253,9 +255,29 @@ class ModelFrontEnd(FrontEnd):
         """The operators of a model for which the user may give a reference, each with the ways to spell it."""
         return {}
 
-    def file_of(self, model: bytes, mark: str) -> bytes:
-        """A fixed copy as the file that users know."""
-        return model
+    def part_of(self, case: Case, start: Sequence[str], end: Sequence[str], tell: Tell) -> Case:
+        """The case of a model's part between some tensors, made in a worker. Raises UsageError or InvalidCase."""
+        raise UsageError("start and end are for an ONNX model; of a PyTorch model, give a submodule")
+
+    def known_blockers(self) -> list[NodeGraph]:
+        """Groups of nodes that TensorRT is known to refuse only together. The last of each is at fault."""
+        return []
+
+    def allow_files(self, files: Iterable[WeightFile]) -> None:
+        """Lets this process map weights from the files of a subject."""
+        return None
+
+    def self_contained(self, subject: Subject) -> Subject:
+        """The subject with its mapped weights inside its model. Raises UsageError."""
+        return subject
+
+    def data_file_of(self, path: Path, original: Subject) -> Path | None:
+        """The file for the weights of a model's copy, where that needs one."""
+        return None
+
+    @abstractmethod
+    def write_copy(self, copy: Subject, path: Path, data_file: Path | None, mark: str) -> None:
+        """Writes a fixed copy as the file that users know. Raises UsageError."""
 
     @abstractmethod
     def mark_of(self, path: Path) -> str | None:

@@ -3,6 +3,7 @@
 import difflib
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from trtlab.core.case import Case
@@ -168,3 +169,11 @@ def is_valid(case: Case) -> bool:
     except InvalidCase:
         return False
     return True
+
+
+def self_contained(case: Case) -> Case:
+    """The case with any mapped weights inside its models, for a file or another machine. Raises UsageError."""
+    if not any(subject and subject.mapped_bytes for subject in (case.subject, case.against)):
+        return case
+    whole = model_front_end_of(case).self_contained
+    return replace(case, subject=whole(case.subject), against=case.against and whole(case.against))

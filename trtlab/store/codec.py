@@ -104,7 +104,20 @@ _CAUSE_KEY = _Fields(CauseKey, "kind", "title", "rule")
 _OUTPUT_ERROR = _Fields(OutputError, "name", "error", "limit", "part_error", "part_limit", "changed_winners", "rows")
 _CHANGE = _Fields(Change, "node", "op", "message")
 _READING = _Fields(Reading, "node", "op", "dtype", "error", "peak", "only_moves")
-_NODE = _Fields(NodeFigures, "node", "op", "module", "ran_as", "is_weight", "clipped", "cost")
+_NODE = _Fields(
+    NodeFigures,
+    "node",
+    "op",
+    "module",
+    "ran_as",
+    "is_weight",
+    "clipped",
+    "cost",
+    "is_compared",
+    "is_built",
+    "gives",
+    "reads",
+)
 _MODEL_FILE = _Fields(ModelFile, "path", "digest", "from_run")
 
 
@@ -166,8 +179,11 @@ def unpack_sets(tensors: Feed) -> tuple[Feed, ...]:
 
 def model_blobs(case: Case) -> dict[str, bytes]:
     """By column: what is kept of a whole model's case. Its inputs exist nowhere else, so they have the wider limit."""
-    models = {"model": case.subject.model, "against": case.against and case.against.model}
-    blobs = {column: data for column, data in models.items() if data and len(data) <= MAX_KEPT_MODEL_BYTES}
+    blobs = {
+        column: subject.model
+        for column, subject in {"model": case.subject, "against": case.against}.items()
+        if subject and subject.model and not subject.mapped_bytes and subject.size <= MAX_KEPT_MODEL_BYTES
+    }
     if 0 < sum(array.nbytes for feed in case.input_sets for array in feed.values()) <= MAX_KEPT_INPUT_BYTES:
         blobs["tensors"] = _pack_sets(case.input_sets)
     return blobs

@@ -2,12 +2,13 @@
 
 import copy
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from trtlab.core.dtypes import Array
 from trtlab.core.endings import Rejected
 from trtlab.core.network import Conversion, Joinable, Parts, is_side_by_side
 from trtlab.core.program import Program
@@ -21,9 +22,11 @@ ConverterFunction = Callable[[Any, dict[str, Any], Config], Any]
 """Takes the network definition, the inputs by name and the attributes, and returns the output tensors."""
 
 
-def conversion_of(tensorrt: TensorRT, definition: Any, origin: OriginReader | None = None) -> Conversion:
+def conversion_of(
+    tensorrt: TensorRT, definition: Any, origin: OriginReader | None = None, lasting: Sequence[Array] = ()
+) -> Conversion:
     warnings = tensorrt.take_errors()
-    network = read_network(tensorrt.trt, definition, origin)
+    network = read_network(tensorrt.trt, definition, origin, lasting)
     # Reading an invalid network's shapes makes TensorRT say what is wrong with it.
     while_reading = tensorrt.take_errors()
     return Conversion(

@@ -1,6 +1,7 @@
 """The one table of what TensorRT's own messages mean."""
 
 import re
+from collections.abc import Container
 
 from trtlab.core.facts import Fact, fact
 
@@ -12,6 +13,7 @@ _KNOWN_MESSAGES = (
     (r"is a shape tensor and must have type", None, "unbounded_size"),
     (r"unsupported (input )?type|data type|types? (are|is) not|Only (FLOAT|float)", None, "cast_inputs"),
 )
+_WORD = re.compile(r"[^\s,;()\[\]{}'\"]+")
 _NAME = re.compile(r"[^\s,;()\[\]{}'\"]*[\d/_][^\s,;()\[\]{}'\"]*")  # a plain word may be a name by chance
 
 
@@ -29,3 +31,12 @@ def names_in_message(message: str) -> list[str]:
         return []
     names = (word.rstrip(".:") for word in _NAME.findall(message))
     return [name for name in names if not name.isdigit()]
+
+
+def without_names(message: str, names: Container[str]) -> str:
+    """A message as it would read for any other node or tensor."""
+    return _WORD.sub(lambda word: "#" if word[0].rstrip(".:") in names else word[0], message)
+
+
+def words_in(message: str) -> list[str]:
+    return [word.rstrip(".:") for word in _WORD.findall(message)]

@@ -12,13 +12,15 @@ from typing import Any
 
 from trtlab.analysis.reaching.constant_inputs import any_content, with_number
 from trtlab.analysis.reaching.distances import ORDERINGS, is_number
+from trtlab.core.dtypes import QUANTIZED
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import UsageError
 from trtlab.core.reach import Sighting
 from trtlab.core.values import Config
 from trtlab.space.data import Operand
 from trtlab.space.op import Op
-from trtlab.space.params import FLOAT, FLOATS, LIST_TYPES
+from trtlab.space.params import FLOAT, FLOATS, LIST_TYPES, TEXTS
+from trtlab.space.settings import DEFAULT_OPSET
 
 Leaf = tuple[str, int | None]
 """A parameter that is a number, or one place in one that is a list."""
@@ -38,14 +40,21 @@ _TYPES = {
 
 
 class Changer:
-    """Changes the `free` parameters of an op. A setting takes only its `axes` values, or one that a condition names."""
+    """Changes the `free` parameters of an op. A setting that is an axis keeps to its values or a named one."""
 
     def __init__(self, op: Op, free: Sequence[str], axes: dict[str, list[Any]], rng: random.Random) -> None:
         self._op, self._free, self._rng = op, free, rng
         self._open = [name for name in free if op.param(name).role != "setting"]
         declared = {name: [*op.param(name).values, *op.param(name).choices] for name in self._open}
         self._values = {name: values for name in free if (values := [*axes.get(name, ()), *declared.get(name, ())])}
+        self._settings = {name: self._range_of(name) for name in free if name not in (*self._open, *axes)}
         self.constants: list[float] = []  # those of the converter's source
+        self.words: list[str] = []  # its strings that may be names
+
+    def _range_of(self, setting: str) -> list[Any]:
+        if setting == "opset":
+            return list(range(self._op.min_opset, DEFAULT_OPSET + 1))
+        return [choice for choice in self._op.param(setting).choices if choice != "float64"]
 
     def checked(self, config: Config) -> Config | None:
         """The config in its canonical form; None if a parameter does not take its value."""
@@ -67,6 +76,8 @@ class Changer:
             chance = 0.25 if is_number(own) and is_number(goal) and sighting.operator != "Truth" else 0.5
             if self._rng.random() < chance and self._fill_a_constant(changed, goal):
                 continue
+            if self._rng.random() < 0.15:  # a limit often depends on the type
+                self._change_a_setting(changed)
             ways = [partial(self._as_a_setting, changed, goal), partial(self._replace, changed, own, goal)]
             if not any(way() for way in self._rng.sample(ways, 2)):
                 self._move(changed, own, goal)
@@ -85,6 +96,8 @@ class Changer:
         name = rng.choice(self._free)
         if config.get(CONSTANTS) and rng.random() < 0.2:
             self._fill_a_constant(changed, None)
+        elif name in self._settings:
+            self._change_a_setting(changed)
         elif isinstance(config.get(name), str) and rng.random() < 0.3:
             self._reword(changed)
         elif name == _OTHER_SHAPES:
@@ -117,6 +130,10 @@ class Changer:
             self._change_rank,
             self._reorder,
             self._reword,
+            self._rename,
+            self._change_a_setting,
+            self._change_a_setting,
+            self._take_an_edge,
             lambda config: self._fill_a_constant(config, None),
             lambda config: self._resize_another(config, None, self._constant()),
         ]
@@ -209,10 +226,13 @@ class Changer:
             return value
         return value[place] if isinstance(value, list) and place < len(value) else None
 
+    def _takes_floats(self, config: Config, leaf: Leaf) -> bool:
+        values = (self._get(config, leaf), *self._values.get(leaf[0], ()))
+        items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+        return self._op.param(leaf[0]).value_type in (FLOAT, FLOATS) or any(isinstance(item, float) for item in items)
+
     def _set(self, config: Config, leaf: Leaf, value: float) -> None:
-        (name, place), old = leaf, self._get(config, leaf)
-        takes_floats = isinstance(old, float) or self._op.param(name).value_type in (FLOAT, FLOATS)
-        takes_floats |= any(isinstance(known, float) for known in self._values.get(name, ()))
+        (name, place), old, takes_floats = leaf, self._get(config, leaf), self._takes_floats(config, leaf)
         fitted = float(f"{value:.6g}") if takes_floats else bool(value) if isinstance(old, bool) else round(value)
         if place is None:
             config[name] = fitted
@@ -344,6 +364,31 @@ class Changer:
                 config, leaf, self._rng.choice((self._constant(), self._constant(), value + 1, value - 1, 2 * value))
             )
 
+    def _change_a_setting(self, config: Config) -> None:
+        """One that the grid leaves alone. The scales of weights matter only at a quantised precision."""
+        if names := [name for name, values in self._settings.items() if values]:
+            name = self._rng.choice(names)
+            config[name] = self._rng.choice(self._settings[name])
+            if name == "quantization" and "precision" in self._settings:
+                config["precision"] = self._rng.choice(list(QUANTIZED))
+
+    def _take_an_edge(self, config: Config) -> None:
+        """Gives a float a value that is not finite, or that nearly makes a whole number of one of the sizes."""
+        rng = self._rng
+        if self._rng.random() < 0.3:
+            self._set_unset(config)
+        if leaves := [leaf for leaf in self._leaves(config) if self._takes_floats(config, leaf)]:
+            size = max(rng.choice(config.get(_SHAPE) or [1]), 1)
+            nearly = rng.randint(1, 2 * size) / size * (1 + rng.choice((-1, 1)) * 10.0 ** -rng.randint(3, 5))
+            self._set(config, rng.choice(leaves), rng.choice((nearly, nearly, math.nan, math.inf, -math.inf)))
+
+    def _rename(self, config: Config) -> None:
+        """Puts another name into a list of names: one that the converter's source mentions."""
+        lists = [name for name in self._open if self._op.param(name).value_type is TEXTS]
+        if lists and self.words:
+            name = self._rng.choice(lists)
+            config[name] = [self._rng.choice(self.words)] * len(config.get(name) or [None])
+
     def _relate(self, config: Config) -> None:
         """Makes a value equal to another, or a list equal to the end of another."""
         leaves, lists = self._leaves(config), [name for name in self._open if isinstance(config.get(name), list)]
@@ -421,7 +466,11 @@ class Changer:
         rng, name = self._rng, self._rng.choice(texts)
         words = re.split(r"([A-Za-z]+)", config[name])
         places, letter = range(1, len(words), 2), rng.choice(string.ascii_lowercase)
-        if places and rng.random() < 0.3:
+        if places and rng.random() < 0.2:  # one letter becomes another throughout
+            old, new = (rng.choice("".join(words[1::2])) for _ in range(2))
+            words[1::2] = [word.replace(old, new) for word in words[1::2]]
+            words[-2] = "".join(dict.fromkeys(words[-2])) if "->" in config[name] else words[-2]
+        elif places and rng.random() < 0.3:
             words[1::2] = [letter + word for word in words[1::2]]
         elif places:
             word, used = words[place := rng.choice(places)], rng.choice("".join(words[1::2]))

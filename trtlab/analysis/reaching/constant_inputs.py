@@ -52,6 +52,7 @@ _PATTERNS: dict[str, Callable[[Array, float], Array]] = {
     "upper": _as_matrices(np.triu),
     "lower": _as_matrices(np.tril),
     "diagonal": _as_matrices(lambda matrices: np.triu(np.tril(matrices))),
+    "permutation": _as_matrices(lambda matrices: np.roll(np.triu(np.tril(np.ones_like(matrices))), 1, axis=-1)),
     "identity": _as_matrices(lambda matrices: np.triu(np.tril(np.ones_like(matrices)))),
 }
 

@@ -31,7 +31,7 @@ from trtlab.reach.outline import outline_of
 from trtlab.store.table import Table
 
 _NEVER_VARIED = ("converter", "arch", "builder", "compile_options", "data_seed")
-_SETTINGS_TO_TRY = ("precision", "input_dtype", "dynamic")
+_SETTINGS_TO_TRY = ("precision", "input_dtype", "dynamic", "opset", "quantization", "other_inputs", "distribution")
 _PROBES_PER_CASE, _LEAST_PROBES, _MOST_PROBES = 15, 1500, 5000
 _LEAST_SLOW_PROBES = 80  # a framework's probe costs as much as a case
 _GENERATION = 24
@@ -174,7 +174,7 @@ class _Search:
         self._take_stock(min(_SEEDS, budget // 4))
         idle = 0
         for _ in range(0, budget if self._corpus else 0, _GENERATION):
-            if idle > max(budget // 3, 2 * _GENERATION) or not (self._nearest or self._wanting):
+            if idle > max(budget // 2, 2 * _GENERATION) or not (self._nearest or self._wanting):
                 return
             changes = (self._changed() for _ in range(5 * _GENERATION))
             valid = ((change, case) for change in changes if (case := self._valid_case(change)))
@@ -237,7 +237,8 @@ class _Search:
             for statement in (own for own in outline.tree.body if isinstance(own, ast.Assign)):
                 if any(isinstance(target, ast.Name) and target.id in names for target in statement.targets):
                     nodes += ast.walk(statement.value)
-            values = (node.value for node in nodes if isinstance(node, ast.Constant))
+            values = [node.value for node in nodes if isinstance(node, ast.Constant)]
+            self._changer.words += (value for value in values if isinstance(value, str) and value.isidentifier())
             self._changer.constants += dict.fromkeys(
                 value for value in values if isinstance(value, int | float) and is_number(value)
             )

@@ -11,9 +11,11 @@ SENTENCES = {
     "type_conflict": "",  # marks a quoted objection as being to the types of a node's inputs
     # Blockers.
     "size_from_data": " (a size is computed from data at {node})",
+    "refused_with": " (only together with {nodes:listed})",
+    "repeats": "; the same holds at {count:counted more node}: {nodes:listed}",
     "same_line": " (seen at {node}, which comes from the same line)",
     "somewhere": " (somewhere from {first} to {last})",
-    "rest_unbuilt": "the rest of the model could not be built, so its values are NOT checked",
+    "rest_unbuilt": "it is NOT checked whether the rest of the model builds",
     "local_functions": "the parser fails at the model's local functions: ",
     "differs_expanded": "the output {output} differs from that with the functions expanded",
     # Sizes.

@@ -42,6 +42,8 @@ SENTENCES = LEFT_OUT | {
     "evaluator_stands_in": "ONNX Runtime can't run this program, so ONNX's reference evaluator stands in.",
     "drawn_after": "No reference runs {node}, so the nodes after it get drawn values.",
     "truth_stands_in": "The errors leave out the nodes that can't be built: the truth stands in for those.",
+    "share_compared": "The values of {count:,} of its {total:counted node} ({share:percent}) were compared.",
+    "part_builds": "A part of {count:counted node} holds no lasting blocker. To audit or fix it alone, give {ends}",
     "random_node": "{node} draws random numbers, so the layers were given the truth's.",
     "amplifies_rounding": "fp32's own rounding moves {output} by {share:percent}. That much is not counted.",
     "nan_in_reference": "Some of the outputs' values are NaN, in the reference too.",

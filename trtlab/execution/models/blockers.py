@@ -1,58 +1,59 @@
 """Every node that keeps a whole model from building. TensorRT stops at the first, so that is cut out for a retry."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 
-from trtlab.core.endings import BuildFailed, NoOutputShape, Rejected
-from trtlab.core.facts import fact, quoted
+from trtlab.core.endings import Rejected
+from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.core.graph import Node, NodeGraph
 from trtlab.core.model import Survey
 from trtlab.core.verdict import signature_of
-from trtlab.frontends.protocol import Tell
+from trtlab.execution.models.reducing import Blocker, Reducer, Refusal
 from trtlab.trt.messages import names_in_message
 
 _MAX_ROUNDS = 30
-# For all refusals that name no node; each takes a dozen in a large model. A clock would give other answers each time.
-_MAX_ATTEMPTS = 100
-
-Refusal = Rejected | BuildFailed
-TryWithout = Callable[[set[str], bool], Refusal | None]
-"""Converts the model without some nodes and, if told to, builds it too."""
+_MOST_NAMED = 16
 
 
 class BlockerSearch:
-    """`suspects` are the findings of nodes that are refused alone. `cuts` are the nodes to leave out from the start."""
+    """`suspects` are the findings of nodes that are refused alone. `cuts` are the nodes to leave out; it adds more.
+
+    `known` are groups of nodes that are worth a try by themselves, once the model has been refused.
+    """
 
     def __init__(
-        self, graph: NodeGraph, survey: Survey, suspects: list[Finding], cuts: set[str], attempt: TryWithout, tell: Tell
+        self,
+        graph: NodeGraph,
+        survey: Survey,
+        suspects: list[Finding],
+        cuts: set[str],
+        reducer: Reducer,
+        known: list[NodeGraph],
     ) -> None:
-        self._graph, self._survey, self._attempt, self._tell = graph, survey, attempt, tell
+        self._graph, self._survey, self._reducer, self._known = graph, survey, reducer, known
         self._alone = {finding.node: finding for finding in suspects}
         self.cuts = cuts
         self.findings: list[Finding] = []
-        self._rounds, self._attempts_left = 0, _MAX_ATTEMPTS
+        self.subgraphs: dict[str, Sequence[Node]] = {}  # the smallest that is refused, by the node of a finding
+        self._blockers: list[Blocker] = []
+        self._rounds = 0
         # From the name of a tensor or of any node to the outermost node that it belongs to.
         self._owners = graph.producers | graph.owners
 
     def cut_out(self, refusal: Refusal) -> bool:
-        """Finds the nodes behind a refusal, and adds them to `cuts`. False if there is no use in trying again."""
+        """Finds the nodes behind a refusal, and adds them to `cuts`. False if there is no use in building again."""
         self._rounds += 1
-        culprits = self._named(refusal) or self._suspected(refusal) or self._searched(refusal)
-        for finding in culprits:
-            if finding.node is None:
-                self.findings.append(finding)
-                continue
-            node = self._graph.named[finding.node]
-            sizers = [] if node.name in self._alone else self._sizers(node)
-            cause = (fact("size_from_data", node=sizers[0]),) if sizers else ()
-            self.findings.append(replace(finding, facts=finding.facts + cause))
-            self.findings += [self._alone[inner.name] for inner in node.inner if inner.name in self._alone]
-            self.cuts.update(sizers or [node.name])
-        if culprits[0].node is None or self._rounds >= _MAX_ROUNDS:
-            self.findings += self.suspects
-            return False
-        return True
+        is_found = self._named(refusal) or self._suspected(refusal)
+        # Where they are there, each spares a build of the whole and a search.
+        known = [self._reducer.known(self._known.pop()) for _ in range(len(self._known))]
+        for first, *others in filter(None, known):
+            self._blame(first, [other.node for other in others])
+            is_found = is_found or self._reducer.is_alike(first.refusal, refusal)
+        if (is_found or self._searched(refusal)) and self._rounds < _MAX_ROUNDS:
+            return True
+        self._add(self.suspects)
+        return False
 
     @property
     def _kept(self) -> list[Node]:
@@ -61,6 +62,38 @@ class BlockerSearch:
     @property
     def suspects(self) -> list[Finding]:
         return [self._alone[node.name] for node in self._kept if node.name in self._alone]
+
+    def _add(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            self.findings.append(finding)
+            self.cuts.update(finding.nodes)
+            inner = self._graph.named[finding.node].inner if finding.node else ()
+            self.findings += [self._alone[member.name] for member in inner if member.name in self._alone]
+
+    def _blame(self, blocker: Blocker, repeats: list[Node]) -> None:
+        """A node that fails alone has a finding of its own. One that needs others lists its repeats."""
+        node, refusal = blocker.node, blocker.refusal
+        self._blockers.append(blocker)
+        finding = Finding(_kind_of(refusal), node.name, (quoted(refusal),), node.op)
+        if blocker.subgraph:
+            self.subgraphs[node.name] = blocker.subgraph
+        if blocker.is_alone or node.name in self._alone:
+            self.subgraphs |= {repeat.name: [repeat] for repeat in repeats}
+            return self._add([finding, *(replace(finding, node=repeat.name) for repeat in repeats)])
+        facts: Facts = finding.facts
+        others = [member for member in blocker.subgraph if member.name != node.name]
+        if 0 < len(others) < _MOST_NAMED:
+            facts += (fact("refused_with", nodes=[member.name for member in others]),)
+        # A size from data may lie before any node, and is the cause only if the refusal needs it.
+        members = {member.name for member in blocker.subgraph}
+        if sizers := [name for name in self._sizers(node) if name in members or not members]:
+            self.findings.append(replace(finding, facts=(*facts, fact("size_from_data", node=sizers[0]))))
+            self.cuts.update(sizers)
+        else:
+            listed = (
+                (fact("repeats", count=len(repeats), nodes=[repeat.name for repeat in repeats]),) if repeats else ()
+            )
+            self._add([replace(finding, facts=facts + listed)])
 
     def _sizers(self, node: Node) -> list[str]:
         """The nodes before this one that compute a size from data. Without them, the many that follow may build."""
@@ -71,56 +104,45 @@ class BlockerSearch:
         small = {size for size in sizes if (seen := self._survey.tensors.get(size)) and seen.values}
         return [sizer.name for sizer in self._kept if small.intersection(sizer.outputs)]
 
-    def _blaming(self, refusal: Refusal, messages: dict[Node, str]) -> list[Finding]:
-        """The findings of some nodes, and with them those of the suspects that have the same operators."""
-        found = [
-            Finding(_kind_of(refusal), node.name, (quoted(message),), node.op) for node, message in messages.items()
-        ]
-        names, ops = {node.name for node in messages}, {node.op for node in messages}
-        return found + [finding for finding in self.suspects if finding.op in ops and finding.node not in names]
+    def _blame_with_its_like(self, blocker: Blocker) -> None:
+        """The suspects that have the same operator go with it."""
+        alike = [found for found in self.suspects if found.op == blocker.node.op and found.node != blocker.node.name]
+        self._add(alike)
+        self._blame(blocker, self._reducer.repeats(blocker))
 
-    def _named(self, refusal: Refusal) -> list[Finding]:
+    def _named(self, refusal: Refusal) -> bool:
         by_name = refusal.by_node if isinstance(refusal, Rejected) else {}
-        messages = {self._owners[name]: message for name, message in by_name.items() if name in self._owners}
+        refusals: dict[Node, Refusal] = {
+            self._owners[name]: Rejected(message) for name, message in by_name.items() if name in self._owners
+        }
         named = [self._owners[name] for name in names_in_message(str(refusal)) if name in self._owners]
-        messages = messages or dict.fromkeys(named[:1], str(refusal))
-        return self._blaming(
-            refusal, {node: message for node, message in messages.items() if node.name not in self.cuts}
+        refusals = refusals or dict.fromkeys(named[:1], refusal)
+        refusals = {node: own for node, own in refusals.items() if node.name not in self.cuts}
+        for node, own in refusals.items():
+            if node.name not in self.cuts:
+                is_shown = node.name in self._alone or any(member.name in self._alone for member in node.inner)
+                self._blame_with_its_like(Blocker(node, own) if is_shown else self._reducer.reduced(node, own))
+        return bool(refusals)
+
+    def _suspected(self, refusal: Refusal) -> bool:
+        culprits = [finding for finding in self.suspects if finding.verdict.signature == signature_of(str(refusal))]
+        self._add(culprits)
+        return bool(culprits)
+
+    def _searched(self, refusal: Refusal) -> bool:
+        found = self._reducer.search(
+            refusal, {own.node.op for own in self._blockers if self._reducer.is_alike(own.refusal, refusal)}
         )
-
-    def _suspected(self, refusal: Refusal) -> list[Finding]:
-        return [finding for finding in self.suspects if finding.verdict.signature == signature_of(str(refusal))]
-
-    def _searched(self, refusal: Refusal) -> list[Finding]:
-        """The last node of the shortest start of the model that is refused too."""
-        names = [node.name for node in self._graph.nodes]
-        builds = isinstance(refusal, BuildFailed) and not isinstance(refusal, NoOutputShape)
-        passing, failing = 0, len(names)
-        while failing - passing > 1 and self._attempts_left:
-            self._attempts_left -= 1
-            middle = (passing + failing) // 2
-            self._tell(f"looking for the refused node, among nodes {passing + 1:,} to {failing:,}")
-            if earlier := self._attempt(self.cuts | set(names[middle:]), builds):
-                failing, refusal = middle, earlier
-            else:
-                passing = middle
-        node = self._graph.nodes[failing - 1]
-        if failing - passing > 1 or node.name in self.cuts:
-            where = (
-                [fact("somewhere", first=names[passing], last=node.name)] if 1 < failing - passing < len(names) else []
-            )
-            return [Finding(_kind_of(refusal), None, (quoted(refusal), *where))]
-        # Each repeat of that line would cost a search of its own.
-        twins = [
-            other
-            for other in self._kept
-            if other is not node and node.source and (other.op, other.source) == (node.op, node.source)
-        ]
-        facts = (quoted(refusal), fact("same_line", node=node.name))
-        return [
-            *self._blaming(refusal, {node: str(refusal)}),
-            *(Finding(_kind_of(refusal), twin.name, facts, twin.op) for twin in twins),
-        ]
+        if isinstance(found, list):
+            where = [fact("somewhere", first=found[0].name, last=found[-1].name)] if found else []
+            self.findings.append(Finding(_kind_of(refusal), None, (quoted(refusal), *where)))
+            return False
+        self._blame_with_its_like(found)
+        if not found.subgraph and (node := found.node).source:  # each repeat of that line would cost a search
+            twins = [other for other in self._kept if (other.op, other.source) == (node.op, node.source)]
+            facts = (quoted(found.refusal), fact("same_line", node=node.name))
+            self._add([Finding(_kind_of(refusal), twin.name, facts, twin.op) for twin in twins if twin is not node])
+        return True
 
 
 def _kind_of(refusal: Refusal) -> FindingKind:

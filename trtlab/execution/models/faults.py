@@ -36,7 +36,7 @@ class FaultSearch:
         for _ in range(_MAX_ROUNDS):
             trace = self._by_parts_if_needed(trace, mended)
             limits = {name: self._standard_of(name).limit for name in trace.outputs}
-            failing = [name for name, drift in trace.outputs.items() if drift.exceeds(limits[name])]
+            failing = trace.failing(limits)
             before = {node.name for node in graph.giving(graph.upstream(failing))} - mended
             blamed = [finding for finding in wrong_alone if graph.owners[finding.node or ""].name in before]
             owners = {graph.owners[finding.node or ""].name for finding in blamed}

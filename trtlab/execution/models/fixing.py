@@ -1,5 +1,6 @@
 """Rewriting and casting a model until it passes its audit against the original."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -7,21 +8,21 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trtlab.core.case import Case, Kind, Subject
+from trtlab.core.case import Case
 from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import FileTaken, NeedsOverwrite, UsageError, unknown
 from trtlab.core.facts import find
-from trtlab.core.files import PathLike, check_replaceable, is_same_file, user_path, write_file
+from trtlab.core.files import PathLike, check_replaceable, is_same_file, user_path
 from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Change, Finding, FindingKind
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Stage
 from trtlab.core.task import Task
 from trtlab.core.values import counted
-from trtlab.execution.models.request import ModelRequest, model_file
-from trtlab.execution.models.splitting import model_work
+from trtlab.execution.models.auditor import Auditor
+from trtlab.execution.models.request import PART_KEYWORDS, ModelRequest, model_file
+from trtlab.execution.models.splitting import model_work, with_its_part
 from trtlab.execution.scans.earlier import check_belongs
-from trtlab.execution.scans.scanner import Scanner
 from trtlab.execution.scans.work import ModelCases, vocabulary_of_work
 from trtlab.execution.stages import installed_front_end
 from trtlab.execution.workers import machine
@@ -59,6 +60,7 @@ class Fixer:
         self, options: Options, path: PathLike | None, workers: int | None, known: KnownSource | None, watch: Watch
     ) -> Store:
         """Writes the copy, and returns the run file to which its last audit was added."""
+        self._request = with_its_part(self._request, options, watch)
         case, store = self._request.case, Store(path, create=True)
         scope = replace(
             self._request.scope, title=self.title, model_file=None, original=self._request.scope.subjects[0]
@@ -82,7 +84,7 @@ class Fixer:
             if order is None:
                 break
             before, copy = copy, self._changed(order, task, watch)
-            if before and (before.model, before.settings) == (copy.model, copy.settings):
+            if before and (before.subject, before.settings) == (copy.subject, copy.settings):
                 break
             request = _request_for(copy, self.title, self._request, order)
             work = model_work(request, options, watch)
@@ -108,8 +110,9 @@ class Fixer:
             )
             work = replace(work, scope=replace(work.scope, changes=(*work.scope.changes, kept)))
         if self.output:
-            write_file(self.output, self._front_end.file_of(self.copy.subject.model or b"", mark), overwrite=True)
-        scanner = Scanner(replace(work, scope=replace(work.scope, model_file=model_file(self.output))), options, 1)
+            data_file = self._front_end.data_file_of(self.output, case.subject)
+            self._front_end.write_copy(self.copy.subject, self.output, data_file, mark)
+        scanner = Auditor(replace(work, scope=replace(work.scope, model_file=model_file(self.output))), options, 1)
         scanner.begin(store, issues)
         scanner.take_over(trial.entries)
         return store
@@ -140,7 +143,7 @@ class _Trial:
         alone = {
             node: entry.outcome for entry in self.entries if entry.outcome.failed for node in entry.outcome.case.nodes
         }
-        for finding in (finding for finding in self.failing if finding.node):
+        for finding in (replace(found, node=node) for found in self.failing for node in found.nodes):
             outcome = alone.get(finding.node or "")
             steps = outcome.evidence.get("aten_ops", []) if outcome else []
             steps = [*steps, *(step for step in whole if step["origin"] == finding.node)]
@@ -155,7 +158,7 @@ class _Trial:
 
 
 def _audited(work: ModelCases, options: Options, workers: int | None, issues: list[KnownIssue], watch: Watch) -> _Trial:
-    scanner, store = Scanner(work, options, workers, watch=watch), Store(None, create=True)
+    scanner, store = Auditor(work, options, workers, watch=watch), Store(None, create=True)
     scanner.begin(store, issues)
     scanner.run()
     if watch.cancelled.is_set():
@@ -171,27 +174,29 @@ def _checked_precision(precision: object) -> str | None:
 
 def _marks_of(request: ModelRequest) -> list[str]:
     """Digests of a model's content and of its path. A copy holds them, so either tells whose copy it is."""
-    paths = [codec.blob_name(os.fsencode(request.file.path))] if request.file else []
-    return [request.scope.model_digest, *paths]
+    config = request.case.config
+    ends = config.get("part") or {name: config[name] for name in PART_KEYWORDS if name in config}
+    part = json.dumps(ends).encode() if ends else b""
+    paths = [codec.blob_name(os.fsencode(request.file.path) + part)] if request.file else []
+    return paths if "part" in config else [request.scope.model_digest, *paths]
 
 
 def _checked_output(output: PathLike, request: ModelRequest, overwrite: bool) -> Path:
     """Raises FileTaken unless writing there loses nothing but an earlier fix of the same model."""
-    path = user_path(output)
-    originals = [
-        file
-        for own in (request.file, request.against_file)
-        if own
-        for file in model_front_end_of(request.case).files_of(Path(own.path))
-    ]
-    if any(is_same_file(path, file) for file in originals):
-        raise FileTaken(f"{path} is the original or holds its weights, and that is never changed; choose another name")
-    check_replaceable(path)
-    if path.is_file() and not overwrite:
-        marks = (model_front_end_of(request.case).mark_of(path) or "").split()
-        if not set(marks).intersection(_marks_of(request)):
+    path, front_end = user_path(output), model_front_end_of(request.case)
+    sources = filter(None, (request.file, request.against_file))
+    originals = [file for source in sources for file in front_end.files_of(Path(source.path))]
+    marks = (front_end.mark_of(path) or "").split() if path.is_file() else []
+    earlier = front_end.files_of(path) if set(marks).intersection(_marks_of(request)) else []
+    for own in filter(None, (path, front_end.data_file_of(path, request.case.subject))):
+        if any(is_same_file(own, file) for file in originals):
+            raise FileTaken(
+                f"{own} is the original or holds its weights, and that is never changed; choose another name"
+            )
+        check_replaceable(own)
+        if own.is_file() and not overwrite and own not in earlier:
             raise NeedsOverwrite(
-                f"{path} exists already, and is no fix of {request.case.op}; choose another name, or ask to overwrite"
+                f"{own} exists already, and is no fix of {request.case.op}; choose another name, or ask to overwrite"
             )
     return path
 
@@ -205,12 +210,15 @@ def _request_for(copy: FixedCopy, title: str, original: ModelRequest, order: Fix
     """The copy is held to the truth of the original's own audit, if that was another model."""
     case = original.case
     truth, file = (case.against, original.against_file) if case.against else (case.subject, original.file)
+    if "start" in case.config:  # the file holds more than the part
+        file = None
     if copy.truth:
-        truth, file = Subject(Kind.MODEL, f"{case.op} without its Q/DQ pairs", copy.truth), None
+        truth, file = replace(copy.truth, name=f"{case.op} without its Q/DQ pairs"), None
     proof = {"variations": list(_unseen_variations(order))} if order.precision else {}
-    against = None if truth.model == copy.model else truth
-    config = case.config | {"against": against and against.name} | proof | copy.settings
-    case = replace(case, subject=Subject(Kind.MODEL, title, copy.model), config=config, against=against)
+    against = None if truth.model == copy.subject.model else truth
+    config = {name: value for name, value in case.config.items() if name not in PART_KEYWORDS}  # the copy is whole
+    config = config | {"against": against and against.name} | proof | copy.settings
+    case = replace(case, subject=replace(copy.subject, name=title), config=config, against=against)
     return ModelRequest(case, None, file, original.scope.subjects[0], tuple(copy.changes), original.code)
 
 
@@ -225,9 +233,10 @@ def _next_order(order: FixOrder, copy: FixedCopy, trial: _Trial, is_by_trial: bo
     lessons = tuple(trial.failures()) if is_by_trial else ()
     has_lost_its_engines = trial.model.figures.engines == 0 and bool(order.failures)
     blocked = {
-        finding.node
+        node
         for finding in failures
-        if finding.node and finding.kind in BLOCKERS and finding.op in copy.last_resort_ops
+        if finding.kind in BLOCKERS and finding.op in copy.last_resort_ops
+        for node in finding.nodes
     }
     not_by_a_cast = (FindingKind.SHAPE, FindingKind.MALFORMED, FindingKind.QUANTIZATION)
     suspects = {finding.node for finding in failures if finding.kind not in not_by_a_cast}

@@ -1,15 +1,18 @@
 """What a model's engine and its Q/DQ pairs show of each node."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from trtlab.core.facts import Fact, fact
 from trtlab.core.findings import Finding, ModelFigures, NodeFigures
 from trtlab.core.graph import Node, NodeGraph
+from trtlab.core.model import ModelParts, Seen
 from trtlab.core.network import Network
 from trtlab.core.outcome import Kernel
 from trtlab.core.quantization import Pair
 from trtlab.judge.models.fusion import QUANTIZED_TYPES, FusedNodes, ran_as, unfused_pairs
 from trtlab.judge.models.quantization import QuantizationVerdict
+from trtlab.judge.models.tracing import Trace
 from trtlab.trt.kernels import PRODUCTS, launches
 
 _FLOATS = ("fp32", "fp16", "bf16")
@@ -49,7 +52,7 @@ class BuiltNodes:
 
     def figures(self, figures: ModelFigures, quantized: QuantizationVerdict) -> ModelFigures:
         """With a row for each node. An output shows the worse of its errors, from the file and from the float model."""
-        varying = self._graph.downstream(self._graph.inputs)
+        varying = self._graph.varying
         nodes = tuple(
             NodeFigures(
                 node.name,
@@ -68,9 +71,56 @@ class BuiltNodes:
         return replace(figures, nodes=nodes, outputs=tuple(outputs.values()))
 
 
+def with_the_graph(
+    figures: ModelFigures,
+    graph: NodeGraph,
+    parts: ModelParts,
+    traces: list[Trace],
+    cuts: set[str],
+    unbuilt: Collection[str] | None,
+) -> ModelFigures:
+    """Adds each node's edges, and how far it was checked. `unbuilt` is None where nothing was built."""
+    followed = {name for trace in traces for name in (*trace.tensors, *trace.outputs, *trace.misshapen)}
+    compared = graph.upstream(followed, lambda node: node.name not in cuts)
+    labels = {name: _label(seen) for name, seen in parts.survey.tensors.items() if name in graph.varying}
+
+    def completed(row: NodeFigures) -> NodeFigures:
+        node = graph.named[row.node]
+        edges = [
+            (graph.producers[name].name if name in graph.producers else name, labels.get(name, ""))
+            for name in node.sources
+            if name in graph.varying
+        ]
+        return replace(
+            row,
+            is_compared=node.name not in cuts and not compared.isdisjoint(node.outputs),
+            is_built=unbuilt is not None and node.name not in unbuilt,
+            gives=labels.get(node.outputs[0]) if node.outputs else None,
+            reads=edges,
+        )
+
+    return replace(figures, nodes=tuple(map(completed, figures.nodes)))
+
+
+def _label(seen: Seen) -> str:
+    """A size that varies between the points is given as its range."""
+    if seen.dims is None:
+        return seen.dtype.name
+    by_axis = zip(*seen.shapes.values(), strict=True)
+    sizes = (f"{min(own)}..{max(own)}" if len(set(own)) > 1 else str(own[0]) for own in by_axis)
+    return f"{seen.dtype.name}[{', '.join(sizes)}]"
+
+
+def share_notes(figures: ModelFigures) -> list[Fact]:
+    """How much of a model was compared, where a node has been left out of it."""
+    nodes = [node for node in figures.nodes if not node.is_weight]
+    count = sum(bool(node.is_compared) for node in nodes)
+    return [fact("share_compared", count=count, total=len(nodes), share=count / len(nodes))] if nodes else []
+
+
 def _by_depth(graph: NodeGraph, varying: set[str]) -> list[Node]:
     """Quantisers write the pairs of all weights first, so those are moved to where they are read."""
-    depths = {node: depth for depth, node in enumerate(graph.nodes)}
+    depths = dict(graph.depths)
     for node in reversed(graph.nodes):
         readers = [reader for name in node.outputs for reader in graph.readers.get(name, ())]
         if readers and varying.isdisjoint(node.outputs):

@@ -21,6 +21,7 @@ from trtlab.store import codec
 from trtlab.store.scan import ModelFile, Scope
 
 STEP_TIMEOUT = 600.0  # for one step on a whole model, such as building it
+PART_KEYWORDS = ("start", "end")
 _NOT_FOR_AUDITS = ("converter", "freeze")
 
 
@@ -73,7 +74,11 @@ def _read(source: ModelSource, keywords: Mapping[str, Any], tensors: Any) -> tup
     if against is not None:
         if not (is_model(against) or isinstance(against, str)) or front_end_of_model(against) is not front_end:
             raise UsageError("against must be a model of the same kind")
-        shared = {name: value for name, value in keywords.items() if name not in ("against", "precision", "references")}
+        shared = {
+            name: value
+            for name, value in keywords.items()
+            if name not in ("against", "precision", "references", *PART_KEYWORDS)
+        }
         rest["against"] = front_end.read(against, shared, own_tensors if tensors is None else tensors)[0]
     return front_end, subject, rest, own_tensors
 
@@ -96,16 +101,29 @@ def program_case(front_end: ModelFrontEnd, subject: Subject, keywords: Mapping[s
 
 
 def whole_case(front_end: ModelFrontEnd, subject: Subject, keywords: Mapping[str, Any], tensors: Any) -> Case:
-    """The case in which a model is judged as it will be served. Raises UsageError."""
+    """The case in which a model is judged as it will be served. Raises UsageError.
+
+    With `start` or `end`, it still holds the whole model: see `splitting.with_its_part`.
+    """
     settings, sets = dict(keywords), tuple(input_sets(tensors))
+    ends = {name: _tensor_names(name, settings.pop(name, None)) for name in PART_KEYWORDS}
     dims, truth, max_error = (settings.pop(name, None) for name in ("dims", "against", "max_error"))
     if max_error is not None:
         check_number("max_error", max_error)
     config = front_end.model_config(settings) | {"dims": ranges_of(dims) or None, "max_error": max_error}
     config |= {"against": truth and truth.name, "input_sets": len(sets)}
+    if any(ends.values()):
+        return Case(subject, config | {"part": ends}, input_sets=sets, against=truth)
     case = Case(subject, config, input_sets=sets, against=truth)
     front_end.check_case(case)
     return case
+
+
+def _tensor_names(keyword: str, given: object) -> list[str]:
+    names = [given] if isinstance(given, str) else given or []
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) and name for name in names):
+        raise UsageError(f"{keyword} must be the name of a tensor, or a list of names, not {given!r:.80}")
+    return list(dict.fromkeys(names))
 
 
 def as_program(case: Case) -> Case:
@@ -122,6 +140,8 @@ def checked_case(source: ModelSource, keywords: dict[str, Any], tensors: Any, co
     usual = front_end.model_settings["converter"].default
     is_changed = rest.get("freeze") or str(rest.get("converter") or usual).lower() != usual
     is_one_program = compares_values or is_changed or front_end.is_cut_out_node(subject.model or b"")
+    if rest.keys() & PART_KEYWORDS:
+        raise UsageError("start and end are for audit and fix")
     return (program_case if is_one_program else whole_case)(front_end, subject, rest, tensors)
 
 
@@ -134,6 +154,7 @@ def audit_request(source: ModelSource, keywords: Mapping[str, Any], tensors: Any
     """`keywords` are `dims`, `against`, `max_error`, `references` and the settings. Raises UsageError."""
     front_end, subject, rest, tensors = _read(source, keywords, tensors)
     valid = [*(name for name in front_end.model_settings if name not in _NOT_FOR_AUDITS), "against", "max_error"]
+    valid += PART_KEYWORDS
     for name in rest.keys() - set(valid):
         raise unknown("keyword", name, [*valid, "tensors", "references", *vars(Options())])
     case = whole_case(front_end, subject, rest, tensors)

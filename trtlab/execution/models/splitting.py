@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from trtlab.core.case import Case
 from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import UsageError
 from trtlab.core.facts import find
@@ -11,8 +12,8 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import Stage
 from trtlab.core.task import Groundwork, Task
 from trtlab.execution.judging import judge_one
+from trtlab.execution.models.auditor import Auditor
 from trtlab.execution.models.request import ModelRequest, for_a_model
-from trtlab.execution.scans.scanner import Scanner
 from trtlab.execution.scans.work import ModelCases
 from trtlab.execution.stages import installed_front_end
 from trtlab.execution.user_code import UserCode
@@ -28,6 +29,7 @@ def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCa
 
     Where a model's nodes are slow to judge alone, it is first judged whole. That is all, if each tensor is right.
     """
+    request = with_its_part(request, options, watch)
     code = request.code.renewed()
     case, task = request.case, code.task(request.case, options)
     scope = replace(request.scope, user_ops=code.op_origins([owner_of(case)]))
@@ -46,6 +48,26 @@ def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCa
         parts.cases,
         replace(task, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=True, outcome=outcome)),
         code=code,
+    )
+
+
+def with_its_part(request: ModelRequest, options: Options, watch: Watch) -> ModelRequest:
+    """Where a request names a part of its model, that for the part alone. Raises UsageError or CancelledError."""
+    if "part" not in request.case.config:
+        return request
+    task = request.code.task(request.case, options)
+    try:
+        return replace(request, case=call_worker(_cut_part, task, options, watch, task.framework))
+    except (InvalidCase, WorkerLost) as error:
+        raise UsageError(f"{task.case.op}: {error}") from None
+
+
+def _cut_part(services: WorkerServices, task: Task) -> Case:
+    services.enter(Stage.PREPARING)
+    config = dict(task.case.config)
+    ends = config.pop("part")
+    return installed_front_end(task).part_of(
+        replace(task.case, config=config), ends["start"], ends["end"], services.tell
     )
 
 
@@ -78,7 +100,7 @@ def judge_alone(task: Task, code: UserCode) -> tuple[Outcome, Options]:
     assert work.whole and work.whole.groundwork
     earlier = None if task.keep_arrays else work.whole.groundwork.outcome
     whole = replace(task, groundwork=replace(work.whole.groundwork, finds_examples=False, outcome=earlier))
-    scanner = Scanner(replace(work, whole=whole, keeps_data=False), for_a_model(task.options))
+    scanner = Auditor(replace(work, whole=whole, keeps_data=False), for_a_model(task.options))
     scanner.begin(Store(None, create=True))
     scanner.run()
     outcome = scanner.entries[-1].outcome

@@ -5,8 +5,8 @@ try, every tensor is set beside its truth as the layers are evaluated, and the v
 """
 
 from collections import deque
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -17,11 +17,11 @@ from trtlab.core.dtypes import Feed
 from trtlab.core.endings import BuildFailed, InvalidCase, Rejected
 from trtlab.core.errors import UsageError
 from trtlab.core.facts import Fact, Facts, fact, find, quoted
-from trtlab.core.findings import Finding, FindingKind, finding_of, verdict_of
-from trtlab.core.graph import Role
+from trtlab.core.findings import BLOCKERS, Finding, FindingKind, finding_of, verdict_of
+from trtlab.core.graph import Node, NodeGraph, Role
 from trtlab.core.model import Model, Point
 from trtlab.core.network import Network, Partition
-from trtlab.core.outcome import Accuracy, Attachments, Timing
+from trtlab.core.outcome import Accuracy, Attachments, Build, Timing
 from trtlab.core.program import Program
 from trtlab.core.quantization import Quantization
 from trtlab.core.status import Stage
@@ -29,8 +29,9 @@ from trtlab.core.task import Groundwork, Task
 from trtlab.execution.models.blockers import BlockerSearch
 from trtlab.execution.models.examples import example_of
 from trtlab.execution.models.faults import FaultSearch
-from trtlab.execution.models.node_figures import BuiltNodes
+from trtlab.execution.models.node_figures import BuiltNodes, share_notes, with_the_graph
 from trtlab.execution.models.plugins import Plugins
+from trtlab.execution.models.reducing import Reducer
 from trtlab.execution.stages import Stages, evaluated, installed_front_end, require_shapes
 from trtlab.faults.table import fault_behind
 from trtlab.frontends.protocol import ModelFrontEnd, Tell
@@ -42,13 +43,24 @@ from trtlab.judge.models.locating import how_far_off
 from trtlab.judge.models.nodes import findings_of_nodes, with_failures_to_run
 from trtlab.judge.models.partners import output_partners
 from trtlab.judge.models.quantization import QuantizationJudge, QuantizationVerdict
+from trtlab.judge.models.splits import split_notes
+from trtlab.judge.models.subgraphs import subgraphs_around
 from trtlab.judge.models.tracing import Trace, Tracer
 from trtlab.judge.outputs import Standard
 from trtlab.trt.host import EngineHost
 from trtlab.trt.network.branches import Branches
 from trtlab.trt.network.products import Workload
 
-_MAX_EXAMPLES = 8  # subgraphs that are looked for in one model
+_MAX_EXAMPLES, _MAX_REFUSED_EXAMPLES = 8, 30  # subgraphs that are looked for in one model
+
+
+@dataclass(frozen=True)
+class _Built:
+    """The form of a model that TensorRT has built."""
+
+    build: Build
+    nodes: BuiltNodes
+    without: frozenset[str]
 
 
 class ModelStages(Stages):
@@ -60,6 +72,8 @@ class ModelStages(Stages):
         self._traces: list[Trace] = []
         self._blockers: BlockerSearch | None = None
         self._has_verdict = False
+        self._builds = True  # until a refusal can't be placed
+        self._built: _Built | None = None
         self._standards: dict[tuple[str, bool], Standard] = {}
         self._lacking: list[str] = []
         self._quantization: Quantization | None = None
@@ -89,7 +103,11 @@ class ModelStages(Stages):
             finding.node for finding in self._found if finding.kind in (FindingKind.MALFORMED, FindingKind.CRASHED)
         }
         cuts = set(filter(None, broken | parts.survey.objections(parts.survey.best).keys())) | self._plugins.absent
-        self._blockers = BlockerSearch(model.graph, parts.survey, suspects, cuts, self._refusal_without, self._tell)
+        kinds = {node: outcome.case.node for outcome in self._groundwork.nodes for node in outcome.case.nodes}
+        reducer = Reducer(model.graph, parts.survey, cuts, kinds, self._refusal_of_part, self._tell)
+        self._blockers = BlockerSearch(
+            model.graph, parts.survey, suspects, cuts, reducer, self._front_end.known_blockers()
+        )
         self.outcome = self._blank = replace(self.outcome, notes=(*self.outcome.notes, *parts.notes))
         if parts.flaws or loss:  # TensorRT could only repeat that the graph is unsound, or end this worker too
             self._found += [*suspects, *([finding_of(loss)] if loss else [])]
@@ -127,7 +145,9 @@ class ModelStages(Stages):
     def _add_refusals(self) -> None:
         """A node that the reference can't run is left out, but TensorRT may say more plainly what is wrong with it."""
         unsound = self._parts.survey.objections(self._parts.survey.best).keys()
-        refusal = self._refusal_without(self._cuts - unsound, builds=False) if unsound else None
+        refusal = (
+            self._refusal_of(self._model.program(self._parts, self._cuts - unsound), builds=False) if unsound else None
+        )
         for position, finding in enumerate(self._found):
             if isinstance(refusal, Rejected) and finding.node in unsound and finding.node in refusal.by_node:
                 also = fact("refused_too", text=refusal.by_node[finding.node])
@@ -162,14 +182,29 @@ class ModelStages(Stages):
         assert self._blockers
         self._first_partition = self._partition
         self._lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
-        if self._parts.has_cases and self._blockers.cut_out(refusal):
+        if self._builds and self._parts.has_cases and self._blockers.cut_out(refusal):
+            return self._take_form(self._cuts)
+        self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("rest_unbuilt"),)))
+        can_go_on, self._builds = self._builds and self._parts.has_cases, False
+        if can_go_on:  # the layers can be evaluated without an engine
             self._take_form(self._cuts)
         else:
-            self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("rest_unbuilt"),)))
             self._end()
 
-    def _refusal_without(self, nodes: set[str], builds: bool) -> Rejected | BuildFailed | None:
-        if (program := self._model.program(self._parts, nodes)) is None:
+    def build(self) -> None:
+        """A form that lacks more nodes only for the evaluator's sake needs no engine, unless that is to be run."""
+        if self._built and self.outcome.depth != "run":
+            self.outcome = replace(self.outcome, build=self._built.build)
+        elif self._builds and self.outcome.depth != "convert":
+            super().build()
+            nodes = BuiltNodes(self._model.graph, self.network, self._kernels)
+            self._built = _Built(self.outcome.build, nodes, frozenset(self._cuts))
+
+    def _refusal_of_part(self, nodes: Sequence[Node], builds: bool) -> Rejected | BuildFailed | None:
+        return self._refusal_of(self._model.part(self._parts, nodes), builds and self.outcome.depth != "convert")
+
+    def _refusal_of(self, program: Program | None, builds: bool) -> Rejected | BuildFailed | None:
+        if program is None:
             return None
         try:
             require_shapes(conversion := self._converted(program))
@@ -247,7 +282,7 @@ class ModelStages(Stages):
                 yield Finding(FindingKind.WRONG, None, (fact("local_functions"), fact("differs_expanded", output=name)))
 
     def execute(self) -> None:
-        if self.outcome.depth != "run":
+        if self.outcome.depth != "run" or not self._builds:
             return
         traces = {str(trace.place): trace for trace in self._traces if trace.place in self._feeds}
         feeds = {key: self._feeds[trace.place] for key, trace in traces.items()}
@@ -287,6 +322,7 @@ class ModelStages(Stages):
         found += summing_up.overflows_if_cast(graph, parts.survey, self._model.masks)
         found += [*proof.of_the_truth(graph, parts, traces), *proof.lost_in_rounding(rounding)]
         built = BuiltNodes(graph, self.network if self._conversion else None, self._kernels)
+        built = self._built.nodes if self._built and self.outcome.depth != "run" else built
         quantized = self._against_the_float_model()
         pairs = [] if parts.flaws else self._model.pairs
         if any(self._cuts & {pair.name, *pair.dequantizers} for pair in pairs):
@@ -297,9 +333,15 @@ class ModelStages(Stages):
         findings = list(map(self._with_known_fault, findings))
         figures = built.figures(summing_up.figures_of(graph, parts, traces, limits), quantized)
         figures = replace(figures, engines=partition.engines if partition else None)
+        figures = with_the_graph(
+            figures, graph, parts, traces, self._cuts, self._built.without if self._built else None
+        )
         lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
         notes = [fact("amplifies_rounding", output=name, share=share) for name, share in rounding.items()]
         notes += [*quantized.notes, *(built.notes if pairs else ())]
+        notes += share_notes(figures) if any(finding.kind in BLOCKERS for finding in findings) else []
+        if not self._front_end.is_framework and self._builds:  # a framework splits a model by itself
+            notes += split_notes(graph, parts.survey, _lasting_blockers(findings, graph))
         if not parts.has_cases and partitions.vouches_for_the_nodes(findings, traces, limits):
             notes.append(fact("nodes_vouched", count=len(set().union(*(trace.tensors for trace in traces)))))
         self.outcome = replace(
@@ -440,28 +482,41 @@ class ModelStages(Stages):
         return any(name in owners and owners[name].name == node for name in wrong)
 
     def _with_examples(self, findings: list[Finding]) -> list[Finding]:
-        """Gives a subgraph to each fault that following the tensors found, and that its node alone does not show."""
+        """Gives a subgraph to each fault that its node alone does not show."""
+        assert self._blockers
         failing_alone = {node for outcome in self._groundwork.nodes if outcome.is_fault for node in outcome.case.nodes}
-        unshown = [
-            finding
-            for finding in findings
-            if finding.is_fault and finding.place is not None and finding.node not in failing_alone
-        ]
-        examples = {
-            finding.node: example_of(
-                finding, self._model, self.task.case, self._parts, partial(self._shows, finding), self._tell
-            )
-            for finding in unshown[:_MAX_EXAMPLES]
-        }
+        unshown = [finding for finding in findings if finding.is_fault and finding.node not in {*failing_alone, None}]
+        traced = [finding for finding in unshown if finding.place is not None][:_MAX_EXAMPLES]
+        refused = [finding for finding in unshown if finding.node in self._blockers.subgraphs][:_MAX_REFUSED_EXAMPLES]
+        examples = {finding.node: self._example_of(finding) for finding in (*traced, *refused)}
         return [replace(finding, example=examples.get(finding.node)) for finding in findings]
+
+    def _example_of(self, finding: Finding) -> Case | None:
+        assert self._blockers and finding.node
+        graph, is_refused = self._model.graph, finding.place is None
+        subgraphs = (
+            [self._blockers.subgraphs[finding.node]]
+            if is_refused
+            else subgraphs_around(graph, graph.named[finding.node])
+        )
+        place = self._parts.survey.best if finding.place is None else finding.place
+        shows = partial(self._shows, finding)
+        return example_of(subgraphs, place, self._model, self.task.case, self._parts, shows, self._tell, is_refused)
 
     def _shows(self, finding: Finding, example: Case) -> bool:
         parts = self._open(example.subject).split(example, self.host.tensorrt)
-        options = replace(self.task.options, depth="convert")
+        depth = "build" if finding.kind is FindingKind.BUILD_FAILED and self.outcome.depth != "convert" else "convert"
+        options = replace(self.task.options, depth=depth)
         task = replace(self.task, case=example, options=options, groundwork=Groundwork(parts), keep_arrays=False)
         stages = ModelStages(task, self.host, self._tell)
         stages.run()
         return any(found.is_fault and found.kind is finding.kind for found in stages.outcome.findings)
+
+
+def _lasting_blockers(findings: list[Finding], graph: NodeGraph) -> set[str]:
+    """The nodes that TensorRT refuses, and that `fix` can't mend."""
+    lasting = (found for found in findings if found.kind in BLOCKERS and not find(found.remedies, "fix_rewrites"))
+    return {graph.owners[node].name for finding in lasting for node in finding.nodes}
 
 
 def _is_within(program: Program, feed: Feed) -> bool:

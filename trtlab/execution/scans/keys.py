@@ -1,6 +1,7 @@
 """What makes two results the same, and what the file keeps of a case."""
 
 import os
+from dataclasses import replace
 from functools import cache
 
 from trtlab.core.case import Case
@@ -10,6 +11,7 @@ from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Status
 from trtlab.core.task import Task
+from trtlab.frontends.registry import model_front_end_of, self_contained
 from trtlab.store import codec
 from trtlab.store.rows import Entry
 
@@ -60,8 +62,10 @@ class Keys:
 
     def _blobs(self, case: Case, outcome: Outcome) -> dict[str, bytes]:
         """A model's data are kept only where someone will want to reproduce the case."""
-        if case.is_model:
-            return codec.model_blobs(case)
+        if case.is_model:  # a cast may have made it small enough to keep
+            is_small = case.subject.size <= MAX_KEPT_MODEL_BYTES
+            subject = model_front_end_of(case).self_contained(case.subject) if is_small else case.subject
+            return codec.model_blobs(replace(case, subject=subject))
         if (
             not case.is_op
             and outcome.status == Status.PASSED
@@ -71,7 +75,9 @@ class Keys:
         blobs = {"tensors": self._tensors(case)[0]} if case.tensors else {}
         if case.subject.model is None:
             return blobs
-        blobs["model"] = case.subject.model
+        if case.data_bytes > MAX_KEPT_MODEL_BYTES:
+            return {}
+        blobs["model"] = self_contained(case).subject.model or b""
         if case.expected:
             blobs["expected"] = codec.pack_tensors({str(index): array for index, array in enumerate(case.expected)})
         return blobs if sum(map(len, blobs.values())) <= MAX_KEPT_MODEL_BYTES else {}

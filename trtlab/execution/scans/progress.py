@@ -5,7 +5,7 @@ from typing import Any
 
 from trtlab.core.files import PathLike
 from trtlab.core.options import Options
-from trtlab.execution.scans.scanner import Scanner
+from trtlab.execution.models.auditor import scanner_for
 from trtlab.execution.scans.work import Work
 from trtlab.execution.workers.watching import Watch, redraw_seconds
 from trtlab.store.known import KnownIssue
@@ -27,7 +27,7 @@ def execute(
     from tqdm.auto import tqdm  # imports ipywidgets in a notebook
 
     watch = progress if isinstance(progress, Watch) else None  # it then draws the progress
-    scanner = Scanner(work, options, workers, client, screen, watch)
+    scanner = scanner_for(work, options, workers, client, screen, watch)
     store = path if isinstance(path, Store) else Store(path, create=True)
     scanner.begin(store, issues)
     interval = redraw_seconds()

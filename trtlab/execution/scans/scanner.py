@@ -11,13 +11,10 @@ from typing import Any
 
 from trtlab.core.case import Kind
 from trtlab.core.environment import DEPTHS
-from trtlab.core.findings import finding_of
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.reach import Reach
-from trtlab.core.status import Status
 from trtlab.core.task import Answer, Task, Unchanged
-from trtlab.execution.judging import run_task
 from trtlab.execution.scans.earlier import EarlierResults, as_deep_as, check_belongs, may_be_unchanged, seen_from
 from trtlab.execution.scans.keys import Keys
 from trtlab.execution.scans.work import ModelCases, Work
@@ -60,16 +57,14 @@ class Scanner:
         self._work, scope = work, work.scope
         first_op = next(iter(scope.grids or (scope.user_ops if scope.kind is Kind.NODE else ())), scope.title)
         framework = framework_of(scope.user_ops.get(first_op))
-        self._whole = work.whole if isinstance(work, ModelCases) else None
+        whole = work.whole if isinstance(work, ModelCases) else None
         if workers is None and isinstance(work, ModelCases) and work.is_large:
             workers = 1
         self._backend: Backend = (
             Local(options, workers, work.count, framework) if client is None else Cluster(options, client)
         )
         environments = self._backend.environments
-        demands = {
-            name: [self._whole.case.config[name]] if self._whole else work.values(name) for name in machine.DEMANDS
-        }
+        demands = {name: [whole.case.config[name]] if whole else work.values(name) for name in machine.DEMANDS}
         if screen and options.depth is None and environments[0].deepest == "run":
             options = replace(options, depth="build")
         self.options = machine.settle(options, environments[0], demands)
@@ -77,7 +72,7 @@ class Scanner:
             machine.settle(options, environment, demands)
         self.tensorrt = tools_title(environments[0], first_op)
         self._scan = Scan(scope, self.options, self.tensorrt)
-        self._keys = Keys(environments, self._whole is not None, not isinstance(work, ModelCases) or work.keeps_data)
+        self._keys = Keys(environments, whole is not None, not isinstance(work, ModelCases) or work.keeps_data)
         self._deepest = environments[0].deepest
         self._doubtful: list[Task] = []  # earlier cases that only judging them in full can settle
         self._arrivals: Arrivals = queue.SimpleQueue()
@@ -86,7 +81,6 @@ class Scanner:
         self._receive: Receive = self._receive_result
         self._watch = watch or Watch()
         self.cancelled = self._watch.cancelled
-        self.entries: list[Entry] = []  # in an audit, all that it has written; the model's own is last
         self._screen, self._ends_screened = Screen(), screen and self.options.depth == "build"
         self._settled: dict[bytes, bool] = {}  # whether it failed, for each case that a preview has judged in full
         self.depth, self.is_screening, self.is_previewing = self.options.depth, False, False  # of the pass under way
@@ -108,18 +102,10 @@ class Scanner:
         With `preview`, the cases that the file lacks are first judged at depth convert, then screened.
         """
         self._on_progress = on_progress
-        passes = self._passes(preview and not self._whole)
         try:
             with self._backend.open(self._arrivals, self.cancelled) as submit:
                 try:
-                    for depth, screens in passes:
-                        if not self.cancelled.is_set():
-                            self.depth, self.is_screening = depth, screens
-                            self.is_previewing = (depth, screens) != passes[-1]
-                            self.done, self.reused, self.failed, self.pass_started = 0, 0, 0, time.monotonic()
-                            self._pass(self._new_tasks(), submit, self._receive_result)
-                    if self._whole and not self.cancelled.is_set():
-                        self._judge_whole(self._whole)
+                    self._judge_cases(submit, preview)
                     if not self.cancelled.is_set():
                         self._earlier.retire_replaced()
                         self._pass(self._earlier.rechecks(self.options, self._deepest), submit, self._receive_recheck)
@@ -137,27 +123,14 @@ class Scanner:
             self._earlier.retire_outgrown()
             self._store.finish_scan(self._scan.id)
 
-    def _judge_whole(self, whole: Task) -> None:
-        """A model's own case comes after those of its nodes, whose outcomes help to locate its faults."""
-        assert whole.groundwork
-        held = {outcome.identity: outcome for outcome in self._store.outcomes()[0]}
-        groundwork = replace(whole.groundwork, nodes=[held[self._keys.identity(case)] for case in self._work.cases()])
-        task = replace(whole, options=self.options, groundwork=groundwork)
-        outcome = groundwork.outcome or run_task(task, self._watch)
-        if not outcome.findings and outcome.is_lost:  # another worker can still gather all else that is known
-            outcome = run_task(replace(task, groundwork=replace(groundwork, loss=outcome.verdict)), self._watch)
-        if not outcome.findings and outcome.status != Status.PASSED:
-            outcome = replace(outcome, findings=(finding_of(outcome.verdict),))
-        self._uncommitted.append(self._keys.entry(task, outcome))
-        self._commit()
-
-    def take_over(self, entries: Sequence[Entry]) -> None:
-        """In place of `run`: write the results of a finished scan of the same work, which went to another file."""
-        for case in self._work.cases():
-            self._earlier.resumed(self._work.code.task(case, self.options), self._deepest, is_screened=False)
-        self._store.add(self._scan.id, entries)
-        self._earlier.retire_replaced()
-        self._store.finish_scan(self._scan.id)
+    def _judge_cases(self, submit: Submit, preview: bool) -> None:
+        passes = self._passes(preview)
+        for depth, screens in passes:
+            if not self.cancelled.is_set():
+                self.depth, self.is_screening = depth, screens
+                self.is_previewing = (depth, screens) != passes[-1]
+                self.done, self.reused, self.failed, self.pass_started = 0, 0, 0, time.monotonic()
+                self._pass(self._new_tasks(), submit, self._receive_result)
 
     def _passes(self, preview: bool) -> list[tuple[str | None, bool]]:
         """The depth of each, and whether it screens."""
@@ -249,8 +222,5 @@ class Scanner:
         if self._uncommitted or self._reaches:
             self._store.add(self._scan.id, self._uncommitted, self._reaches)
             self._reaches.clear()
-            self.entries += self._uncommitted if self._whole else []
             self._uncommitted.clear()
-        if self._whole and self.done < self._work.count:
-            self._watch.tell(f"judging each distinct node: {self.done:,} of {self._work.count:,}")
         self._on_progress()

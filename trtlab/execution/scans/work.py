@@ -62,8 +62,11 @@ class ModelCases(Listed):
 
     @property
     def is_large(self) -> bool:
-        """Judging a case takes some thirty times the memory of its inputs."""
-        return any(sum(array.nbytes for array in case.tensors.values()) > _LARGE_BYTES for case in self.listed)
+        """Judging a case takes some thirty times the memory of its inputs, and eight times that of its weights."""
+        return any(
+            sum(array.nbytes for array in case.tensors.values()) + case.subject.size // 4 > _LARGE_BYTES
+            for case in self.listed
+        )
 
 
 def vocabulary_of_work(work: Work) -> Vocabulary:

@@ -25,6 +25,7 @@ from trtlab.execution.workers import machine
 from trtlab.execution.workers.batching import SCREENED_BATCH, Waiting, unanswered
 from trtlab.execution.workers.pool import default_workers
 from trtlab.execution.workers.watching import Watch
+from trtlab.frontends.registry import self_contained
 from trtlab.version import __version__
 
 Arrivals = queue.SimpleQueue[tuple[Task, Answer | BaseException]]
@@ -188,7 +189,8 @@ class Cluster:
 
         def submit(tasks: Sequence[Task]) -> None:
             for batch in _remote_batches(tasks, self.slots):
-                future = self._client.submit(_remote_tasks, batch, _versions(self.environments[0]), pure=False)
+                sent = [replace(task, case=self_contained(task.case)) for task in batch]
+                future = self._client.submit(_remote_tasks, sent, _versions(self.environments[0]), pure=False)
                 running.add(future)
                 future.add_done_callback(partial(finish, batch))
 

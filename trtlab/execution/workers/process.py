@@ -1,5 +1,6 @@
 """The inside of a worker process: the only place where TensorRT and CUDA are loaded."""
 
+import ctypes
 import gc
 import mmap
 import os
@@ -26,7 +27,7 @@ from trtlab.trt.host import EngineHost
 from trtlab.trt.probe import probe
 
 TOLD_BYTES = 256  # a stage, a place in a batch, then words on what it is doing
-
+_KEPT_BYTES = 250 * 10**6  # loky allows 300 MB of growth
 
 _watchdog = Watchdog()
 
@@ -68,6 +69,7 @@ def environment(setup: Setup) -> Environment:
     load(setup.edition).printed = partial(_take_printed, setup.folder / "stderr")
     if setup.framework:  # now, or loky would take its size for a leak and replace the worker
         registry.front_end_named(setup.framework).load()
+    _first_size()
     gc.freeze()  # what is loaded by now stays, so no collection need walk it again
     return found
 
@@ -149,3 +151,17 @@ def serve(request: bytes | Path) -> bytes:
     finally:
         services.enter(Stage.STARTING)
         _watchdog.rest()
+        del argument
+        _give_back_memory()
+
+
+@cache
+def _first_size() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def _give_back_memory() -> None:
+    """loky would take what a large model has left on the heap for a leak, and start the worker anew."""
+    if sys.platform == "linux" and psutil.Process().memory_info().rss > _first_size() + _KEPT_BYTES:
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)

@@ -12,6 +12,7 @@ from trtlab.core.program import Program
 from trtlab.frontends.onnx.case_files import stems_of
 from trtlab.frontends.onnx.error_models import has_products
 from trtlab.frontends.onnx.graph import dims_of
+from trtlab.frontends.onnx.weights import embedded
 from trtlab.judge.tolerance import BASE
 
 _POINTS = ("min", "opt", "max")
@@ -21,7 +22,7 @@ _LOOSENESS = 4  # Polygraphy has no rule for sums
 def model_files(program: Program, outcome: Outcome, shape_inputs: Collection[str]) -> dict[str, bytes]:
     """The model, and the commands that run it. TensorRT takes the values of `shape_inputs` for shapes."""
     text = _commands(program, outcome.case.settings, outcome.environment.edition, shape_inputs)
-    return {"model.onnx": program.source.SerializeToString(), "commands.txt": text.encode()}
+    return {"model.onnx": embedded(program.source).SerializeToString(), "commands.txt": text.encode()}
 
 
 def _commands(program: Program, settings: Settings, edition: str, shape_inputs: Collection[str]) -> str:

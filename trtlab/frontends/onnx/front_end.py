@@ -1,27 +1,32 @@
 """The ONNX front end, and what it shares with the others that lower their ops to ONNX."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxruntime
 
-from trtlab.core.case import Case, Subject
+from trtlab.core.case import Case, Subject, WeightFile
 from trtlab.core.dtypes import Dims
+from trtlab.core.graph import NodeGraph
 from trtlab.core.literals import Call
 from trtlab.core.model import Model
 from trtlab.core.outcome import Outcome
 from trtlab.core.program import Program
+from trtlab.core.status import Status
 from trtlab.core.values import Config
-from trtlab.frontends.onnx import lowering, operators
+from trtlab.faults.table import all_faults
+from trtlab.frontends.onnx import lowering, operators, weights
 from trtlab.frontends.onnx.case_files import input_files
 from trtlab.frontends.onnx.commands import model_files
 from trtlab.frontends.onnx.conformance import conformance_cases
 from trtlab.frontends.onnx.custom import references
 from trtlab.frontends.onnx.graph import all_nodes, dims_of, is_custom
 from trtlab.frontends.onnx.model import MODEL_SETTINGS, model_config, model_programs
-from trtlab.frontends.onnx.models import reading, sharing
+from trtlab.frontends.onnx.models import files, reading, sharing
+from trtlab.frontends.onnx.models.flow import node_graph
 from trtlab.frontends.onnx.models.keywords import op_keywords
 from trtlab.frontends.onnx.models.lifting import is_cut_out_node
 from trtlab.frontends.onnx.operators.from_schema import make_op
@@ -86,7 +91,7 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
         references.install(payload or {})
 
     def custom_ops(self, model: bytes) -> dict[str, list[str]]:
-        proto = self.source_of(model)
+        proto = onnx.ModelProto.FromString(model)
         nodes = [*all_nodes(proto.graph), *(node for function in proto.functions for node in nodes_within(function))]
         return {node.op_type: references.spellings(node.domain, node.op_type) for node in nodes if is_custom(node)}
 
@@ -103,15 +108,38 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
         return reading.read(source, keywords, tensors)
 
     def source_of(self, model: bytes) -> onnx.ModelProto:
-        return onnx.ModelProto.FromString(model)
+        proto = onnx.ModelProto.FromString(model)
+        weights.embed(weights.mapped_weights(proto))
+        return proto
+
+    def allow_files(self, files: Iterable[WeightFile]) -> None:
+        weights.allow(files)
+
+    def self_contained(self, subject: Subject) -> Subject:
+        if not subject.mapped_bytes:
+            return subject
+        weights.allow(subject.weight_files)
+        return weights.subject_of(weights.embedded(onnx.ModelProto.FromString(subject.model or b"")), subject)
+
+    def write_copy(self, copy: Subject, path: Path, data_file: Path | None, mark: str) -> None:
+        files.write_copy(copy, path, data_file)
 
     def source_code(self, model: bytes) -> Call:
         return model_source(self.source_of(model))
 
     def open(self, model: bytes, config: Config, tell: Tell) -> Model:
-        from trtlab.frontends.onnx.models.opened import OnnxModel  # onnx_ir is slow to import, and ops don't need it
+        from trtlab.frontends.onnx.models.opened import OnnxModel  # slow to import, and ops don't need it
 
         return OnnxModel(model, tell)
+
+    def part_of(self, case: Case, start: Sequence[str], end: Sequence[str], tell: Tell) -> Case:
+        from trtlab.frontends.onnx.models.parts import part_of
+
+        return part_of(case, start, end, tell)
+
+    def known_blockers(self) -> list[NodeGraph]:
+        faults = (fault for fault in all_faults().values() if fault.status == Status.BUILD_FAILED and fault.model)
+        return [node_graph(onnx.parser.parse_graph(f"fault {fault.model}")) for fault in faults]
 
     def fix(self, order: FixOrder, tensorrt: TensorRT, tell: Tell) -> FixedCopy:
         from trtlab.frontends.onnx.models import fixing
@@ -122,11 +150,12 @@ class OnnxFrontEnd(LowersToOnnx, ModelFrontEnd):
         return op_keywords(node, self.op_of(node))
 
     title_of = staticmethod(reading.title_of)
-    files_of = staticmethod(reading.files_of)
+    files_of = staticmethod(files.files_of)
     model_config = staticmethod(model_config)
     check_case = staticmethod(reading.check_case)
     is_cut_out_node = staticmethod(is_cut_out_node)
     public_config = staticmethod(sharing.public_config)
     without_remarks = staticmethod(sharing.without_remarks)
     with_drawn_data = staticmethod(sharing.with_drawn_data)
-    mark_of = staticmethod(reading.mark_of)
+    mark_of = staticmethod(files.mark_of)
+    data_file_of = staticmethod(files.data_file_of)

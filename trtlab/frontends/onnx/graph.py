@@ -72,12 +72,13 @@ def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def sources_of(node: onnx.NodeProto) -> list[str]:
     """The values that a node reads, those that its bodies take from outside included."""
-    read, inner = list(node.input), set()
-    for body in bodies(node):
+    read, inner = node.input[:], set()
+    for body in bodies(node) if node.op_type != "Constant" else ():
         inner |= {value.name for value in (*body.input, *body.initializer)}
         inner |= {name for member in body.node for name in member.output}
         read += [name for member in body.node for name in member.input] + [value.name for value in body.output]
-    return list(dict.fromkeys(name for name in read if name and (name in node.input or name not in inner)))
+    inner = inner.difference(node.input) if inner else inner
+    return [name for name in dict.fromkeys(read) if name and name not in inner]
 
 
 def dims_of(value: onnx.ValueInfoProto) -> Dims | None:

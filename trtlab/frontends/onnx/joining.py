@@ -5,11 +5,12 @@ from typing import Any
 import onnx
 
 from trtlab.core.network import Joinable, Parts
+from trtlab.frontends.onnx.weights import mapped_weights
 from trtlab.trt.edition import TensorRT
 
 
 def joinable(model: onnx.ModelProto) -> Joinable | None:
-    if model.functions:  # two models may give one name to different functions
+    if model.functions or mapped_weights(model):  # two models may give one name to different functions
         return None
     opsets = tuple((opset.domain, opset.version) for opset in model.opset_import)
     return Joinable(_join, (model.ir_version, opsets), model)

@@ -24,6 +24,7 @@ from trtlab.frontends.onnx.lifted import context_of
 from trtlab.frontends.onnx.program import onnx_program
 from trtlab.frontends.onnx.reference import OnnxReference
 from trtlab.frontends.onnx.tidying import copy_of, inlined, name_nodes, sort_nodes
+from trtlab.frontends.onnx.weights import array_of
 from trtlab.space.data import Operand, fill
 from trtlab.space.given import UnfitValues, check_values, overflow_notes
 from trtlab.space.layout import Data, check_size
@@ -203,7 +204,7 @@ def _type_custom_outputs(model: onnx.ModelProto, feed: Feed) -> None:
     graph = model.graph
     if len(graph.node) != 1 or not reference_of(node := graph.node[0]):
         return
-    values = feed | {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    values = feed | {tensor.name: array_of(tensor) for tensor in graph.initializer}
     inputs = list(map(values.get, node.input))
     with suppress(NoReference):
         arrays = dict(zip(node.output, outputs_of(node, inputs), strict=True))

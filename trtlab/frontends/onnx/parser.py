@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx
 
+from trtlab.core.dtypes import Array, to_bytes
 from trtlab.core.endings import Rejected
 from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.network import Conversion
@@ -14,6 +15,7 @@ from trtlab.frontends.onnx.graph import custom_ops
 from trtlab.frontends.onnx.joining import joinable
 from trtlab.frontends.onnx.rewrites import rewrite
 from trtlab.frontends.onnx.tidying import tidied
+from trtlab.frontends.onnx.weights import array_of, embedded, mapped_weights
 from trtlab.trt.convert import conversion_of
 from trtlab.trt.edition import TensorRT, clean_message, joined
 
@@ -28,7 +30,8 @@ def parse(tensorrt: TensorRT, program: Program) -> Conversion:
     """Raises Rejected."""
     definition = tensorrt.new_network()
     parser = tensorrt.trt.OnnxParser(definition, tensorrt.logger)
-    if not parser.parse(program.source.SerializeToString()):
+    is_parsed, mapped = parse_into(parser, program.source)
+    if not is_parsed:
         logged = tensorrt.take_errors()
         reasons = _reasons(parser)
         message = _message(reasons, program) or logged or "the parser gave no reason"
@@ -39,8 +42,19 @@ def parse(tensorrt: TensorRT, program: Program) -> Conversion:
         refusal.notes = opset_notes(program.source)
         raise refusal
     _restore_input_names(definition, program)
-    conversion = conversion_of(tensorrt, definition, _origin)
-    return replace(conversion, notes=opset_notes(program.source), joinable=joinable(program.source))
+    conversion = conversion_of(tensorrt, definition, _origin, mapped)
+    return replace(conversion, notes=opset_notes(program.source), keeps=mapped, joinable=joinable(program.source))
+
+
+def parse_into(parser: Any, model: onnx.ModelProto) -> tuple[bool, list[Array]]:
+    """Whether the parser takes the model, and the bytes of its mapped weights, which must outlive the definition."""
+    if not mapped_weights(model) or not hasattr(parser, "load_initializer"):  # that came with TensorRT 10.13
+        return parser.parse(embedded(model).SerializeToString()), []
+    mapped = {tensor.name: to_bytes(array_of(tensor)) for tensor in mapped_weights(model)}
+    is_loaded = parser.load_model_proto(model.SerializeToString()) and all(
+        parser.load_initializer(name, data.ctypes.data, data.size) for name, data in mapped.items()
+    )
+    return is_loaded and parser.parse_model_proto(), list(mapped.values())
 
 
 def parse_fixed(tensorrt: TensorRT, program: Program) -> Conversion:

@@ -15,13 +15,15 @@ import onnxruntime
 
 from trtlab.core.dtypes import Array, Feed, is_float, widen
 from trtlab.core.endings import InvalidCase
-from trtlab.core.errors import first_line
+from trtlab.core.errors import UsageError, first_line
 from trtlab.core.facts import Fact, fact
 from trtlab.core.program import Deviation, NoReference, Reference
 from trtlab.frontends.onnx import deviations
 from trtlab.frontends.onnx.custom.references import evaluator_ops, reference_of
 from trtlab.frontends.onnx.graph import all_nodes
+from trtlab.frontends.onnx.tidying import copy_of
 from trtlab.frontends.onnx.twin import twin_of
+from trtlab.frontends.onnx.weights import array_of, embed, embedded, mapped_weights
 
 RANDOM = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
@@ -45,8 +47,19 @@ def _session(model: onnx.ModelProto, optimise: bool = False) -> Any:
     if not optimise:
         options.enable_cpu_mem_arena = False  # an arena keeps the most that it ever needed
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    arrays: dict[str, Array] = {}
+    if mapped_weights(model):
+        model = copy_of(model)
+        arrays = {tensor.name: array_of(tensor) for tensor in mapped_weights(model)}
+        arrays = {name: array for name, array in arrays.items() if array.dtype.kind != "V"}  # its bindings lack those
+        embed(tensor for tensor in mapped_weights(model) if tensor.name not in arrays)
+        options.add_external_initializers(
+            list(arrays), list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays.values()))
+        )
     serialized = model.SerializeToString()
-    return onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False)
+    session = onnxruntime.InferenceSession(serialized, options, ["CPUExecutionProvider"], enable_fallback=False)
+    session.mapped_weights = arrays  # it does not hold on to them itself
+    return session
 
 
 class _OnnxEvaluator:
@@ -57,7 +70,7 @@ class _OnnxEvaluator:
 
         if blind_spot := deviations.evaluator_blind_spot(model):
             raise _Refused(blind_spot)
-        self._evaluator = ReferenceEvaluator(model, new_ops=evaluator_ops(model))
+        self._evaluator = ReferenceEvaluator(embedded(model), new_ops=evaluator_ops(model))
 
     def run(self, names: None, feed: Feed) -> Any:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
@@ -77,7 +90,7 @@ class _Runner:
         try:
             self._runner = self._runner or self._make(self._model)
             outputs = self._runner.run(None, feed)
-        except MemoryError:
+        except (MemoryError, UsageError):
             raise
         except Exception as error:
             raise _Refused(first_line(error)) from None

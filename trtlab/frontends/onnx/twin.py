@@ -8,6 +8,7 @@ from trtlab.core.dtypes import DType
 from trtlab.frontends.onnx.graph import all_graphs, forget_inner_types
 from trtlab.frontends.onnx.inference import opset_of, with_explicit_defaults
 from trtlab.frontends.onnx.tidying import copy_of
+from trtlab.frontends.onnx.weights import cast as cast_weight
 
 HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _TYPE_ATTRIBUTES = (
@@ -36,7 +37,7 @@ def widen_model(model: onnx.ModelProto, dtype: DType, keeps_casts: bool = False)
                     tensor_type.elem_type = wide
         for tensor in (*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)):
             if tensor.data_type in narrow:
-                tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), tensor.name))
+                cast_weight(tensor, dtype)
         for position in reversed(range(len(graph.node))):
             node = graph.node[position]
             for attribute in (attribute for attribute in node.attribute if attribute.i in narrow):

@@ -25,7 +25,7 @@ class FaultLocator:
         self._graph, self._survey, self._trace, self._limits, self._blamed = graph, survey, trace, limits, blamed
         self._drifts = trace.tensors
         self._producers, self._readers = graph.producers, graph.readers
-        self._failing = [name for name, drift in trace.outputs.items() if drift.exceeds(limits[name])]
+        self._failing = trace.failing(limits)
         self._suspect = graph.upstream(self._failing)
 
     def findings(self) -> list[Finding]:

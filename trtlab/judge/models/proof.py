@@ -10,13 +10,12 @@ from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.core.graph import PLUGINS, NodeGraph, Role
 from trtlab.core.model import ModelParts, Survey
-from trtlab.judge.models.tracing import Trace
+from trtlab.judge.models.tracing import MOST_NOISE, Trace
 from trtlab.judge.outputs import mask_places, share_of
 
 _MOST_NON_FINITE = 0.5
 _MOST_HIDDEN = 0.9  # a causal mask hides half, and padding much of the rest
 _MANY = 8  # equal values, which are then no chance
-_MOST_NOISE = 0.5
 
 
 def of_the_truth(graph: NodeGraph, parts: ModelParts, traces: list[Trace]) -> Iterator[Finding]:
@@ -90,5 +89,5 @@ def rounding_shares(traces: list[Trace], limits: dict[str, float]) -> dict[str, 
 
 def lost_in_rounding(shares: dict[str, float]) -> Iterator[Finding]:
     for name, share in shares.items():
-        if share > _MOST_NOISE:
+        if share > MOST_NOISE:
             yield Finding(FindingKind.UNCHECKED, None, (fact("lost_in_rounding", output=name, share=share),))

@@ -59,7 +59,9 @@ def uncompared_outputs(graph: NodeGraph, traces: list[Trace], found: list[Findin
 
     Only a faulty node's own outputs leave nothing else unchecked.
     """
-    faulty = {graph.owners[finding.node] for finding in found if finding.is_fault and finding.node in graph.owners}
+    faulty = {
+        graph.owners[node] for finding in found if finding.is_fault for node in finding.nodes if node in graph.owners
+    }
     missed = set(graph.outputs).difference(*(trace.outputs for trace in traces), *(node.outputs for node in faulty))
     blamed = {node.name for node in faulty}
     if not missed or any(finding.kind is FindingKind.UNCHECKED and finding.node not in blamed for finding in found):

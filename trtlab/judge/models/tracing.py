@@ -16,7 +16,7 @@ from trtlab.judge.drift import Drift, drift_of
 from trtlab.judge.judging import NoValues
 from trtlab.judge.models.bridging import PluginFailed, from_the_truth
 from trtlab.judge.models.partners import output_partners, selected_from, selections
-from trtlab.judge.outputs import Standard, output_drift
+from trtlab.judge.outputs import Standard, output_drift, share_of
 
 Evaluate = Callable[[Callable[[Layer, list[Array]], None]], list[Array] | NoValues]
 """Computes a network's outputs, and shows the given observer each layer's values on the way."""
@@ -24,6 +24,7 @@ Evaluate = Callable[[Callable[[Layer, list[Array]], None]], list[Array] | NoValu
 
 _LOST_BITS = (2, 3)  # two runs, since in a small output one may move nothing by chance
 _NOISE_MARGIN = 2
+MOST_NOISE = 0.5  # as a share of an output
 
 
 @dataclass
@@ -39,8 +40,15 @@ class Trace:
     computed: dict[str, Array] = field(default_factory=dict)  # the layers' outputs, by their names in the model
     actual: dict[str, Array] = field(default_factory=dict)  # the outputs that are off, by their names in the model
     noise: dict[str, Array] = field(default_factory=dict)  # how far fp32's rounding moves them, where that was measured
+    chaotic: set[str] = field(default_factory=set)  # the outputs that this moves so far that no error tells a fault
     findings: list[Finding] = field(default_factory=list)
     part_standard: Standard | None = None  # if set, inner tensors are measured by their parts too
+
+    def failing(self, limits: dict[str, float]) -> list[str]:
+        """The outputs that are off by more than their limits."""
+        return [
+            name for name, drift in self.outputs.items() if drift.exceeds(limits[name]) and name not in self.chaotic
+        ]
 
 
 class Tracer:
@@ -161,6 +169,8 @@ class Tracer:
                     np.fmax(noise, _NOISE_MARGIN * distances, out=noise)
         for name, actual in trace.actual.items():
             standard = self._standard_of(name)
+            if is_float(actual.dtype) and share_of(trace.noise[name], expected[name]) > MOST_NOISE:
+                trace.chaotic.add(name)
             beyond = output_drift(expected[name], actual, standard, trace.noise[name])
             if beyond.error <= standard.limit:  # one that fails either way is told as it was measured
                 trace.outputs[name] = beyond

@@ -8,7 +8,7 @@ from trtlab.core.dtypes import Array, npy_of
 from trtlab.core.errors import UsageError
 from trtlab.core.files import Files
 from trtlab.core.literals import Call, array_source, is_small
-from trtlab.frontends.registry import model_front_end_of
+from trtlab.frontends.registry import model_front_end_of, self_contained
 from trtlab.present.export.preamble import Preamble
 from trtlab.present.export.repro import Repro
 from trtlab.present.export.subjects import registrations_of
@@ -39,7 +39,9 @@ class DataFiles:
     def model(self, repro: Repro, module: str, preamble: Preamble) -> Call:
         if repro.lacking:
             raise UsageError(repro.lacking)
-        return self._beside(module, model_front_end_of(repro.case).suffix, repro.case.subject.model or b"", preamble)
+        return self._beside(
+            module, model_front_end_of(repro.case).suffix, self_contained(repro.case).subject.model or b"", preamble
+        )
 
     def _array(self, array: Array, module: str, preamble: Preamble) -> Call:
         preamble.imports.add("import numpy as np")

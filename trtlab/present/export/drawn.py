@@ -13,7 +13,7 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import Status
 from trtlab.execution.models.splitting import judge_alone
 from trtlab.execution.user_code import UserCode
-from trtlab.frontends.registry import front_end_of, model_front_end_of
+from trtlab.frontends.registry import front_end_of, model_front_end_of, self_contained
 from trtlab.present.export.repro import Data, Repro
 from trtlab.present.export.subjects import is_traced
 from trtlab.present.privacy import is_given
@@ -31,7 +31,7 @@ def on_drawn_data(repro: Repro, code: UserCode) -> Repro | None:
     if case.is_op:
         candidates: Iterable[Case | None] = [replace(case, tensors={})]
     else:
-        candidates = (model_front_end_of(case).with_drawn_data(case, scale) for scale in _SCALES)
+        candidates = (model_front_end_of(case).with_drawn_data(self_contained(case), scale) for scale in _SCALES)
     needs_engine = (
         outcome.is_lost or outcome.blame == "builder" or outcome.status in (Status.BUILD_FAILED, Status.RUN_FAILED)
     )
@@ -74,6 +74,7 @@ def without_remarks(case: Case) -> Case:
     def bare(subject: Subject) -> Subject:
         return replace(subject, model=subject.model and model_front_end_of(case).without_remarks(subject.model))
 
+    case = self_contained(case)
     return replace(case, subject=bare(case.subject), against=case.against and bare(case.against))
 
 

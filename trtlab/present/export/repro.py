@@ -79,7 +79,7 @@ class Repro:
         keywords = {
             "tensors": sets[0] if len(sets) == 1 else sets,
             "expected": list(map(array, case.expected or ())),
-            "against": case.against and model(case.against.model or b""),
+            "against": case.against and model(model_front_end_of(case).self_contained(case.against).model or b""),
         }
         return {name: value for name, value in keywords.items() if value}
 

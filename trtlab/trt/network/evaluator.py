@@ -39,7 +39,9 @@ def evaluate(network: Network, feed: Feed, rounding: bool = True, observer: Obse
         for layer in network.layers:
             if layer.type == "ASSERTION" and evaluator.always_runs(layer):
                 evaluator.apply(layer, [evaluator.decisive(layer.inputs[0], frame)])
-        outputs = [evaluator.value(index, frame) for index in network.outputs]
+        # Front to back, as an observer's truth keeps a tensor only until its readers have run.
+        values = {index: evaluator.value(index, frame) for index in sorted(network.outputs)}
+    outputs = [values[index] for index in network.outputs]
     if open_ones := [frame.gaps[index] for index in network.outputs if index in frame.gaps]:
         raise gaps.gravest(open_ones).with_stand_ins(outputs)
     return outputs

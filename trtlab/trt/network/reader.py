@@ -1,10 +1,10 @@
 """Reading an INetworkDefinition into plain data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from trtlab.core.dtypes import TENSORRT_DTYPES
+from trtlab.core.dtypes import TENSORRT_DTYPES, Array
 from trtlab.core.network import Layer, Network, TensorInfo
 from trtlab.trt.network.weights import copy_weights
 
@@ -82,8 +82,11 @@ OriginReader = Callable[[str], str | None]
 """Finds the source node's name in a layer's metadata."""
 
 
-def read_network(trt: Any, definition: Any, origin: OriginReader | None = None) -> Network:
-    return _Reader(trt, origin).read(definition)
+def read_network(
+    trt: Any, definition: Any, origin: OriginReader | None = None, lasting: Sequence[Array] = ()
+) -> Network:
+    """`lasting` are the bytes of weights that the definition was lent. The network shares those, and copies others."""
+    return _Reader(trt, origin, lasting).read(definition)
 
 
 def _with_helpers_placed(layers: list[Layer]) -> list[Layer]:
@@ -107,7 +110,8 @@ def _dims(dims: Any) -> list[int] | None:
 
 
 class _Reader:
-    def __init__(self, trt: Any, origin: OriginReader | None) -> None:
+    def __init__(self, trt: Any, origin: OriginReader | None, lasting: Sequence[Array]) -> None:
+        self._lasting = {(data.ctypes.data, data.size): data for data in lasting}
         self._trt, self._origin = trt, origin
         self._tensors: list[TensorInfo] = []
         # The bindings return one wrapper per tensor for as long as it is held.
@@ -175,5 +179,5 @@ class _Reader:
         if isinstance(value, trt.Permutation):
             return [value[i] for i in range(len(value))]
         if isinstance(value, trt.Weights) or hasattr(value, "__array_interface__"):
-            return copy_weights(trt, value)
+            return copy_weights(trt, value, self._lasting)
         return value.name  # an enum's member, or the loop, conditional or attention that owns the layer

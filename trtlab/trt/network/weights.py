@@ -1,6 +1,7 @@
 """Copying weights out of a network. The bindings' views dangle once it is freed."""
 
 import ctypes
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -32,13 +33,20 @@ def _layout_holds(trt: Any) -> bool:
     )
 
 
-def copy_weights(trt: Any, weights: Any) -> Array | None:
-    """A flat copy, or None where these bindings give no way to read the type."""
+def copy_weights(trt: Any, weights: Any, lasting: Mapping[tuple[int, int], Array]) -> Array | None:
+    """A flat copy, or None where these bindings give no way to read the type.
+
+    `lasting` has bytes that need no copy, by their address and size.
+    """
     if isinstance(weights, np.ndarray):
-        return weights.copy()
+        shared = lasting.get((weights.ctypes.data, weights.nbytes)) if lasting else None
+        return weights.copy() if shared is None else shared.view(weights.dtype)
     # Types that NumPy lacks come as opaque objects with no public accessor.
     if not _layout_holds(trt):
         return None
     struct, dtype = _struct(weights), TENSORRT_DTYPES[weights.dtype.name]
-    raw = ctypes.string_at(struct.values, byte_count(dtype, struct.count)) if struct.count else b""
-    return from_bytes(np.frombuffer(raw, np.uint8), dtype, (struct.count,))
+    size = byte_count(dtype, struct.count)
+    raw = lasting.get((struct.values, size))
+    if raw is None:
+        raw = np.frombuffer(ctypes.string_at(struct.values, size) if size else b"", np.uint8)
+    return from_bytes(raw, dtype, (struct.count,))

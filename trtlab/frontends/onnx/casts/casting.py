@@ -15,6 +15,7 @@ from trtlab.frontends.onnx.custom.nvidia_quantizing import DEQUANTIZERS, QUANTIZ
 from trtlab.frontends.onnx.graph import attributes_of, bodies, forget_inner_types
 from trtlab.frontends.onnx.opsets import HALF_SCALES_OPSET
 from trtlab.frontends.onnx.tidying import free_name, names_in, replace_nodes
+from trtlab.frontends.onnx.weights import array_of, cast_location
 
 _TYPE_NAMES: dict[int, str] = {TensorProto.FLOAT16: "tensor(float16)", TensorProto.BFLOAT16: "tensor(bfloat16)"}
 _FLOAT = ir.DataType.FLOAT
@@ -185,12 +186,20 @@ class Caster:
         if (value, dtype) not in self._forms:
             form = self._forms[value, dtype] = ir.val(self._named(value, dtype), dtype)
             if value.const_value is not None:
-                values = value.const_value.numpy()
-                if value.name in self._scales:  # TensorRT refuses one that has become zero
-                    values = np.maximum(values, float(ml_dtypes.finfo(dtype.numpy()).smallest_subnormal))
-                form.const_value = ir.tensor(np.asarray(values).astype(dtype.numpy()), name=form.name)
+                form.const_value = self._weight_as(value, dtype, form.name or "")
                 self._graph.register_initializer(form)
             else:
                 name = free_name(f"{value.name}/to_{_WORDS[dtype]}", self._taken)
                 self._graph.append(ir.node("Cast", [value], {"to": int(dtype)}, outputs=[form], name=name))
         return self._forms[value, dtype]
+
+    def _weight_as(self, value: ir.Value, dtype: ir.DataType, name: str) -> ir.TensorProtocol:
+        stored = value.const_value
+        assert stored is not None
+        if isinstance(stored, ir.ExternalTensor) and value.name not in self._scales:
+            location, length = cast_location(str(stored.location), stored.dtype), int(stored.size * dtype.itemsize)
+            return ir.ExternalTensor(location, stored.offset, length, dtype, shape=stored.shape, name=name)
+        values = array_of(ir.to_proto(stored)) if isinstance(stored, ir.ExternalTensor) else stored.numpy()
+        if value.name in self._scales:  # TensorRT refuses one that has become zero
+            values = np.maximum(values, float(ml_dtypes.finfo(dtype.numpy()).smallest_subnormal))
+        return ir.tensor(np.asarray(values).astype(dtype.numpy()), name=name)

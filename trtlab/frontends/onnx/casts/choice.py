@@ -33,6 +33,7 @@ from trtlab.frontends.onnx.opsets import at_opset, opset_for_a_cast
 from trtlab.frontends.onnx.pairs.requantizing import Requantizer
 from trtlab.frontends.onnx.tidying import copy_of
 from trtlab.frontends.onnx.twin import HALVES, widen_model
+from trtlab.frontends.onnx.weights import array_of
 from trtlab.frontends.protocol import FixOrder, Tell
 from trtlab.judge.models.partners import after_selections, steady_partners
 from trtlab.judge.outputs import Standard, output_drift
@@ -189,7 +190,7 @@ class CastChooser:
         model, names = copy_of(self._model), [mask.name for mask in masks]
         for name, tensor in stored_tensors(model.graph):
             if name in names:
-                tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).clip(min=-MASK), tensor.name))
+                tensor.CopyFrom(numpy_helper.from_array(array_of(tensor).clip(min=-MASK), tensor.name))
         if not self._is_close(model, widens=True):
             return []
         self._model, self._result.clamped = model, names

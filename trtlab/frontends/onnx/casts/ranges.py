@@ -3,7 +3,6 @@
 import math
 
 import onnx
-from onnx import numpy_helper
 
 from trtlab.core.dtypes import FLOAT16, FLOAT32, DType, peak_of
 from trtlab.core.findings import FP16_MAX, FP16_MIN, HEADROOM
@@ -11,6 +10,7 @@ from trtlab.core.graph import Role
 from trtlab.core.model import Seen
 from trtlab.frontends.onnx.models.flow import node_graph, squares, streams
 from trtlab.frontends.onnx.models.masks import HugeConstant, huge_constants
+from trtlab.frontends.onnx.weights import array_of
 
 BY_RANGE = "its values come too near fp16's limits"
 BY_STREAM = "it belongs to a running sum that comes too near fp16's limits"
@@ -72,7 +72,7 @@ class Ranges:
         if name in self._small_masks:
             return True
         if name in self._weights:
-            peak = peak_of(numpy_helper.to_array(self._weights[name]))
+            peak = peak_of(array_of(self._weights[name]))
             return not peak or FP16_MIN / 64 <= peak <= FP16_MAX  # an epsilon may keep a few bits, and no fewer
         room = HEADROOM**2 if name in self._squares else HEADROOM  # a square grows faster than the inputs do
         return self._seen[name].peak * room <= FP16_MAX and self._seen[name].least_peak >= FP16_MIN * room

@@ -1,6 +1,7 @@
 """The changes that `fix` makes to an ONNX model: its Q/DQ pairs, rewrites, then a cast."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx
 from onnx import helper
@@ -13,9 +14,9 @@ from trtlab.frontends.onnx.casts.choice import MASK, CastChooser, Casting
 from trtlab.frontends.onnx.custom.nvidia_quantizing import QUANTIZERS
 from trtlab.frontends.onnx.graph import all_nodes
 from trtlab.frontends.onnx.inference import opset_of
+from trtlab.frontends.onnx.models.files import FIX_MARK
 from trtlab.frontends.onnx.models.functions import functions_to_keep
 from trtlab.frontends.onnx.models.points import choose_points
-from trtlab.frontends.onnx.models.reading import FIX_MARK
 from trtlab.frontends.onnx.models.variations import uneven_point, variations
 from trtlab.frontends.onnx.opsets import with_needed_opset
 from trtlab.frontends.onnx.pairs.finding import has_pairs
@@ -23,6 +24,7 @@ from trtlab.frontends.onnx.pairs.requantizing import Requantizer
 from trtlab.frontends.onnx.pairs.variants import Variants
 from trtlab.frontends.onnx.rewrites import LAST_RESORT_OPS, rewrite
 from trtlab.frontends.onnx.tidying import copy_of, flaws_of, function_key, tidied
+from trtlab.frontends.onnx.weights import subject_of
 from trtlab.frontends.protocol import FixedCopy, FixOrder, Tell
 
 _NAMED = 5
@@ -52,8 +54,10 @@ def fix(order: FixOrder, tell: Tell) -> FixedCopy:
         changes += _changes_of(casting, order.precision)
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     helper.set_model_props(model, metadata | {FIX_MARK: order.mark})
-    truth = requantizer.float_model().SerializeToString() if requantizer and not case.against else None
-    return FixedCopy(model.SerializeToString(), changes, casting.narrow, LAST_RESORT_OPS, truth=truth)
+    files = case.subject.weight_files + (case.against.weight_files if case.against else ())
+    like = replace(case.subject, weight_files=files)
+    truth = subject_of(requantizer.float_model(), like) if requantizer and not case.against else None
+    return FixedCopy(subject_of(model, like), changes, casting.narrow, LAST_RESORT_OPS, truth=truth)
 
 
 def _points(model: onnx.ModelProto, order: FixOrder) -> list[Point]:

@@ -9,9 +9,10 @@ from onnx import helper, numpy_helper
 from trtlab.core.case import Case, Kind, Subject
 from trtlab.core.dtypes import TENSORRT_DTYPES, Array, DType, Feed, Shape, is_float
 from trtlab.core.facts import Fact, fact
+from trtlab.core.graph import NodeGraph
 from trtlab.core.model import CORNERS, ModelParts, Point, corner_places
 from trtlab.core.values import Config
-from trtlab.frontends.onnx.graph import IR_VERSION, attributes_of, dims_of, sources_of
+from trtlab.frontends.onnx.graph import IR_VERSION, attributes_of, dims_of
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.lifted import Context, set_context
 from trtlab.frontends.onnx.model import MODEL_SETTINGS, model_config
@@ -19,6 +20,7 @@ from trtlab.frontends.onnx.models.flow import node_graph
 from trtlab.frontends.onnx.models.node_runner import NodeRunner
 from trtlab.frontends.onnx.models.stepping import Step, Stepper
 from trtlab.frontends.onnx.models.survey import survey
+from trtlab.frontends.onnx.weights import mapped_weights, subject_of
 from trtlab.frontends.protocol import Tell
 from trtlab.space.data import Operand, fill
 
@@ -30,13 +32,15 @@ _ONLY_WITHIN = TENSORRT_DTYPES["E8M0"]  # no engine takes or gives such scales
 class Lifter:
     """Makes a case of each distinct node, on the values that reach it when the model runs."""
 
-    def __init__(self, model: onnx.ModelProto, points: list[Point], case: Case, tell: Tell) -> None:
+    def __init__(self, model: onnx.ModelProto, flow: NodeGraph, points: list[Point], case: Case, tell: Tell) -> None:
         """Where sizes differ between the points, a lifted node has a symbolic dimension."""
-        self._model, self._points, self._tell = model, points, tell
+        self._model, self._flow, self._points, self._tell = model, flow, points, tell
         self._is_profile = case.is_model  # all points will be served; otherwise the later ones only show sizes
         self._settings = model_config({name: case.config[name] for name in MODEL_SETTINGS.keys() - {"dims"}})
         self._runner = NodeRunner(model, is_widened=False)
         self._survey = survey(tell, model, points, self._runner)
+        self._files = case.subject.weight_files
+        self._mapped = {tensor.name: tensor for tensor in mapped_weights(model)}
         self._notes: list[Fact] = []
         self._by_signature: dict[str, Case] = {}
 
@@ -47,7 +51,7 @@ class Lifter:
         main = self._survey.best if self._is_profile else 0
         for place in dict.fromkeys([main, *elsewhere.values()]):
             point = self._points[place]
-            level = _Level(graph, set(point.feed), place)
+            level = _Level(self._flow, set(point.feed), place)
             for number, step in enumerate(Stepper(graph, self._runner, point.feed, point.sizes).steps(), 1):
                 self._tell(f"lifting node {number:,} of {len(graph.node):,}")
                 if elsewhere.get(step.node.name, main) != place:
@@ -91,7 +95,10 @@ class Lifter:
             ]
         )
         if signature not in self._by_signature:
-            lifted = model_of([node], values, symbols, dict.fromkeys(outputs), self._model)
+            mapped = [self._mapped[name] for name in values if name in self._mapped]
+            held = {name: value for name, value in values.items() if all(own.name != name for own in mapped)}
+            lifted = model_of([node], held, symbols, dict.fromkeys(outputs), self._model)
+            lifted.graph.initializer.extend(mapped)
             set_context(lifted, context)
             about = {
                 "node": node.name,
@@ -102,7 +109,7 @@ class Lifter:
             }
             config = self._settings | {"dims": None} | about | {"outputs": len(outputs)}
             self._by_signature[signature] = Case(
-                Subject(Kind.NODE, node.op_type, lifted.SerializeToString()), config, feed
+                subject_of(lifted, Subject(Kind.NODE, node.op_type, weight_files=self._files)), config, feed
             )
         self._by_signature[signature].config["nodes"].append(node.name)
         if node.op_type in ("If", "Loop", "Scan"):
@@ -112,7 +119,7 @@ class Lifter:
         """The node's own case checks only what these values lead into. What can't run on them is left out."""
         for name, body in ((attribute.name, attribute.g) for attribute in node.attribute if attribute.HasField("g")):
             entering = _first_trip(node, body, values)
-            level, missed = _Level(body, (outer.data & values.keys()) | entering.keys(), None), []
+            level, missed = _Level(node_graph(body), (outer.data & values.keys()) | entering.keys(), None), []
             for step in Stepper(body, self._runner, values | entering, {}).steps():
                 if step.sources is None or step.failure:
                     missed.append(step.node.name)
@@ -155,11 +162,10 @@ class Lifter:
 class _Level:
     """The main graph at the point `place`, or a branch, of which the survey knows nothing."""
 
-    def __init__(self, graph: onnx.GraphProto, inputs: set[str], place: int | None) -> None:
+    def __init__(self, graph: NodeGraph, inputs: set[str], place: int | None) -> None:
         self.place = place
-        self.data = node_graph(graph).data_of(inputs)
-        self.needed = {name for node in graph.node for name in sources_of(node)}
-        self.needed.update(value.name for value in graph.output)
+        self.data = graph.data_of(inputs)
+        self.needed = {*graph.readers, *graph.outputs}
 
 
 def _first_trip(node: onnx.NodeProto, body: onnx.GraphProto, values: dict[str, Array]) -> dict[str, Array]:

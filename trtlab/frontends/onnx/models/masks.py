@@ -10,6 +10,7 @@ from onnx import TensorProto, numpy_helper
 from trtlab.core.graph import Node, NodeGraph, Role
 from trtlab.frontends.onnx.models.flow import MOVES
 from trtlab.frontends.onnx.twin import HALVES
+from trtlab.frontends.onnx.weights import array_of
 from trtlab.judge.drift import MASK_LEVEL
 
 _ANY = range(2**31)
@@ -57,7 +58,7 @@ def _extreme(tensor: TensorProto) -> float:
     """0 for a tensor of more than two values, or of no floats."""
     if tensor.data_type not in (TensorProto.FLOAT, *HALVES):
         return 0.0
-    values = numpy_helper.to_array(tensor).ravel()
+    values = array_of(tensor).ravel()
     if len(np.unique(values[:64].astype(np.float32))) > 2:  # spares trained weights the rest
         return 0.0
     distinct = np.unique(values.astype(np.float32)).tolist()

@@ -1,11 +1,12 @@
 """Running a model's nodes singly, through the reference."""
 
 import zlib
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, widen
 from trtlab.core.endings import InvalidCase
@@ -13,6 +14,9 @@ from trtlab.frontends.onnx.custom.references import output_type, outputs_of, ref
 from trtlab.frontends.onnx.graph import IR_VERSION, bodies
 from trtlab.frontends.onnx.reference import RANDOM, OnnxReference
 from trtlab.frontends.onnx.tidying import attach_functions, copy_of, inlined
+from trtlab.frontends.onnx.weights import array_of
+
+_MOST_SIZES = 16
 
 Value = Array | list[Array]
 """A tensor or a sequence."""
@@ -38,11 +42,28 @@ class NodeRunner:
     def __init__(self, model: onnx.ModelProto, is_widened: bool) -> None:
         self._opsets, self._is_widened = list(model.opset_import), is_widened
         self._prepared: dict[bytes, _Prepared] = {}
+        self._forms: dict[Hashable, tuple[bytes, dict[str, str]]] = {}  # what `_alone` gave
+        self._folded: dict[Hashable, Computed] = {}
         self._functions = list(model.functions)
         self._declared = {value.name: value for value in (*model.graph.value_info, *model.graph.output)}
 
     def run(self, node: onnx.NodeProto, sources: dict[str, Value]) -> Computed:
-        """Raises InvalidCase or NoReference."""
+        """Raises InvalidCase or NoReference.
+
+        Most nodes of an exported model only compute shapes, and get the same few integers on each pass. Those run once.
+        """
+        if not all(map(_is_a_size, sources.values())) or node.op_type in RANDOM or any(bodies(node)):
+            return self._computed(node, sources)
+        key = (
+            node.SerializeToString(),
+            *((_type_of(own), np.shape(own), np.asarray(own).tobytes()) for own in sources.values()),
+        )
+        computed = self._folded.get(key) or self._computed(node, sources)
+        if all(map(_is_a_size, computed.values.values())):
+            self._folded[key] = computed
+        return computed
+
+    def _computed(self, node: onnx.NodeProto, sources: dict[str, Value]) -> Computed:
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             return Computed({node.output[0]: self.weight(node.attribute[0].t)})
         outputs, dtypes = self._by_its_reference(node, sources) if reference_of(node) else self._by_onnx(node, sources)
@@ -59,9 +80,13 @@ class NodeRunner:
         return computed
 
     def _by_onnx(self, node: onnx.NodeProto, sources: dict[str, Value]) -> _Outputs:
-        model, feed = self._alone(node, sources)
-        key = model.SerializeToString()
-        prepared = self._prepared.pop(key, None) or self._prepare(inlined(model))
+        kind = (node.SerializeToString(), *map(_type_of, sources.values()))
+        if kind not in self._forms:
+            model, names = self._alone(node, sources)
+            self._forms[kind] = (model.SerializeToString(), names)
+        key, names = self._forms[kind]
+        feed = {new: sources[name] for new, name in names.items()}
+        prepared = self._prepared.pop(key, None) or self._prepare(inlined(onnx.ModelProto.FromString(key)))
         outputs = prepared.reference.run(feed)  # type: ignore[arg-type]
         if objection := prepared.reference.objection:
             raise InvalidCase(objection)
@@ -83,32 +108,35 @@ class NodeRunner:
     def weight(self, tensor: onnx.TensorProto) -> Array:
         """Raises InvalidCase."""
         try:
-            array = numpy_helper.to_array(tensor)
+            array = array_of(tensor)
         except (ValueError, TypeError, KeyError) as error:
             raise InvalidCase(f"the weight {tensor.name} is corrupt: {error}") from None
         return widen(array) if self._is_widened else array
 
-    def _alone(self, node: onnx.NodeProto, sources: dict[str, Value]) -> tuple[onnx.ModelProto, dict[str, Value]]:
-        """The node without names, sizes and weights, so that one session serves all nodes of a kind."""
+    def _alone(self, node: onnx.NodeProto, sources: dict[str, Value]) -> tuple[onnx.ModelProto, dict[str, str]]:
+        """The node without names, sizes and weights, so that one session serves all nodes of a kind.
+
+        With it comes, for each input, the tensor that it stands for.
+        """
         bare = onnx.NodeProto(
             op_type=node.op_type, domain=node.domain, overload=node.overload or None, attribute=node.attribute
         )
         if any(bodies(node)):  # they read outer values by name
             bare.input.extend(node.input)
             bare.output.extend(node.output)
-            feed = sources
+            names = {name: name for name in sources}
         else:
             bare.input.extend(name and f"input{slot}" for slot, name in enumerate(node.input))
             bare.output.extend(name and f"output{slot}" for slot, name in enumerate(node.output))
-            feed = {new: sources[name] for new, name in zip(bare.input, node.input, strict=True) if name}
+            names = {new: name for new, name in zip(bare.input, node.input, strict=True) if name}
         if node.op_type in RANDOM and all(attribute.name != "seed" for attribute in node.attribute):
             bare.attribute.append(helper.make_attribute("seed", float(zlib.crc32(node.output[0].encode()) % 2**20)))
-        inputs = [_declared(name, value) for name, value in feed.items()]
+        inputs = [_declared(new, sources[name]) for new, name in names.items()]
         outputs = [helper.make_empty_tensor_value_info(name) for name in bare.output if name]
         graph = helper.make_graph([bare], "node", inputs, outputs)
         model = helper.make_model(graph, opset_imports=self._opsets, ir_version=IR_VERSION)
         attach_functions(model, self._functions)
-        return model, feed
+        return model, names
 
     def _prepare(self, model: onnx.ModelProto) -> _Prepared:
         reference = OnnxReference(model, keeps_casts=not self._is_widened, gives_sequences=True)
@@ -123,6 +151,14 @@ class NodeRunner:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             outputs = model.graph.output
         return _Prepared(reference, [_half_of(output.type) for output in outputs])
+
+
+def _is_a_size(value: Value) -> bool:
+    return not isinstance(value, list) and value.size <= _MOST_SIZES and value.dtype.kind in "ib"
+
+
+def _type_of(value: Value) -> Hashable:
+    return (value[0].dtype if value else None) if isinstance(value, list) else (value.dtype, value.ndim)
 
 
 def _declared(name: str, value: Value) -> onnx.ValueInfoProto:

@@ -13,10 +13,10 @@ from trtlab.core.dtypes import DType, Feed, with_fewer_bits
 from trtlab.core.facts import Fact
 from trtlab.core.findings import Finding
 from trtlab.core.graph import PLUGINS, Node
-from trtlab.core.model import Model, ModelParts, Point, Survey
+from trtlab.core.model import Model, ModelParts, Point, SizeRanges, Survey
 from trtlab.core.program import Program
 from trtlab.core.quantization import Pair
-from trtlab.frontends.onnx.models.cutting import cut, served_program
+from trtlab.frontends.onnx.models.cutting import cut, dims_in_profile, part, protos_of, served_program
 from trtlab.frontends.onnx.models.flow import node_graph
 from trtlab.frontends.onnx.models.lifting import Lifter, model_of
 from trtlab.frontends.onnx.models.masks import may_hold_masks
@@ -86,7 +86,7 @@ class OnnxModel:
         return self._lifted(case, points + varied, notes)
 
     def _lifted(self, case: Case, points: list[Point], notes: list[Fact]) -> ModelParts:
-        parts = Lifter(self._model, points, case, self._tell).lift()
+        parts = Lifter(self._model, self.graph, points, case, self._tell).lift()
         return replace(parts, notes=notes + parts.notes)
 
     def truth(self, point: Point, lost_bits: int = 0) -> Stepper:
@@ -95,7 +95,8 @@ class OnnxModel:
             return with_fewer_bits(value, lost_bits) if is_rounded and not isinstance(value, list) else value
 
         feed = {name: roughened(name, array) for name, array in wide_feed(self._model, point).items()}
-        return Stepper(self._model.graph, self._widened_runner, feed, point.sizes, roughened)
+        sources = [node.sources for node in self.graph.nodes]
+        return Stepper(self._model.graph, self._widened_runner, feed, point.sizes, roughened, sources=sources)
 
     def quantization(self, against: Model | None) -> Variants | None:
         if not has_pairs(self._model):
@@ -118,15 +119,22 @@ class OnnxModel:
         model = cut(self._model, self.graph, without, parts.survey)
         return served_program(model, parts) if model is not None else None
 
+    def part(self, parts: ModelParts, nodes: Sequence[Node]) -> Program | None:
+        model = part(self._model, self.graph, nodes, parts.survey)
+        return served_program(model, parts) if model is not None else None
+
     def as_written(self, program: Program) -> Program | None:
         return replace(program, source=self._written) if self._written else None
 
-    def cut_out(self, nodes: Sequence[Node], outputs: dict[str, DType], values: Feed) -> tuple[bytes, Feed]:
-        names = {node.name for node in nodes}
-        feed = {name: array for name, array in values.items() if name in self.graph.data}
-        protos = [node for node in self._model.graph.node if node.name in names]
-        shapes = {name: array.shape for name, array in feed.items()}
-        return model_of(protos, values, shapes, outputs, self._model).SerializeToString(), feed
+    def cut_out(
+        self, nodes: Sequence[Node], outputs: dict[str, DType], values: Feed, profile: ModelParts | None
+    ) -> tuple[bytes, Feed, SizeRanges]:
+        seen = profile.survey.tensors if profile else {}
+        varying = {name for name in values.keys() & seen.keys() if not seen[name].is_steady}
+        feed = {name: array for name, array in values.items() if name in self.graph.data or name in varying}
+        dims, ranges = dims_in_profile(self._model.graph, feed, profile)
+        protos = list(protos_of(self._model, self.graph, nodes))
+        return model_of(protos, values, dims, outputs, self._model).SerializeToString(), feed, ranges
 
     def dtype_of(self, tensor: str, survey: Survey) -> DType | None:
         if tensor in survey.tensors:
@@ -139,14 +147,14 @@ class OnnxModel:
         return reference.cpu_time_ms(point.feed) if reference.onnx_runtimes_outputs(point.feed) else None
 
     def precisions(self, output: str, survey: Survey, has_tf32: bool) -> list[str]:
-        return precisions_before(self._model.graph, survey, output, has_tf32)
+        return precisions_before(self._model.graph, self.graph, survey, output, has_tf32)
 
     def size_findings(self, parts: ModelParts) -> Iterator[Finding]:
         return failures_to_run(self.graph, parts, partial(input_order, self._model, parts.survey))
 
     def form_findings(self, parts: ModelParts) -> Iterator[Finding]:
         yield from undeclared_shapes(self._model.graph, parts.survey, parts.points)
-        yield from round_trips(self._model.graph, parts.survey)
+        yield from round_trips(self._model.graph, self.graph, parts.survey)
         yield from unequal_branches(self._model)
 
     def with_remedies(self, findings: list[Finding], edition: str) -> list[Finding]:

@@ -1,36 +1,21 @@
 """Reading a user's ONNX file."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import external_data_helper
 
-from trtlab.core.case import Case, Kind, Subject
-from trtlab.core.errors import UsageError, first_line, unknown
+from trtlab.core.case import Case, Kind, Subject, WeightFile
+from trtlab.core.errors import UsageError, unknown
 from trtlab.core.files import PathLike, user_path
-from trtlab.core.limits import MAX_MODEL_BYTES
-from trtlab.frontends.onnx.graph import all_graphs, dims_of, runtime_inputs
+from trtlab.core.limits import MAX_PROTO_BYTES
+from trtlab.frontends.onnx.graph import dims_of, runtime_inputs
 from trtlab.frontends.onnx.model import check_names, symbols_of
+from trtlab.frontends.onnx.models.files import external_tensors, read_file
+from trtlab.frontends.onnx.weights import size_of, subject_of
 from trtlab.space.given import ranges_of, with_input_names
-
-FIX_MARK = "trtlab.fix"  # the key of the mark in a fixed copy's metadata
-
-
-def _external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    graphs = list(all_graphs(model.graph))
-    tensors = [tensor for graph in graphs for tensor in graph.initializer]
-    tensors += [attribute.t for graph in graphs for node in graph.node for attribute in node.attribute]
-    return [tensor for tensor in tensors if external_data_helper.uses_external_data(tensor)]
-
-
-def _check_bytes(name: str, size: int) -> None:
-    if size > MAX_MODEL_BYTES:
-        raise UsageError(f"{name} holds {size:,} bytes with its weights; the limit is {MAX_MODEL_BYTES:,}")
 
 
 def title_of(source: onnx.ModelProto) -> str:
@@ -38,22 +23,27 @@ def title_of(source: onnx.ModelProto) -> str:
 
 
 def read(source: PathLike | onnx.ModelProto, keywords: dict[str, Any], tensors: Any) -> tuple[Subject, Any]:
-    """The model with its external weights, and the tensors by name. Shapes in `dynamic` become `dims`.
+    """The model, and the tensors by name. Shapes in `dynamic` become `dims`.
 
     Raises UsageError.
     """
+    files: tuple[WeightFile, ...] = ()
     if isinstance(source, onnx.ModelProto):
         name, model = title_of(source), source
+        if external_tensors(model):
+            raise UsageError(f"the weights of {name} are in other files; give the model's path instead")
+        if sum(size_of(tensor) for tensor in model.graph.initializer if tensor.HasField("raw_data")) > MAX_PROTO_BYTES:
+            raise UsageError(f"{name} is too large to pass in memory; save it with external data, and give its path")
     else:
-        name, model = Path(source).name, _read(user_path(source))
+        name, (model, files) = Path(source).name, read_file(user_path(source))
     if not model.graph.output or not model.opset_import:
         raise UsageError(f"{name} is not a whole ONNX model: it has no {'opset' if model.graph.output else 'output'}")
-    if _external_tensors(model):
-        raise UsageError(f"the weights of {name} are in other files; give the model's path instead")
     inputs = runtime_inputs(model.graph)
     if shapes := keywords.pop("dynamic", None):
         keywords["dims"] = _dims_from(shapes, inputs, ranges_of(keywords.get("dims")))
-    return Subject(Kind.MODEL, name, model.SerializeToString()), with_input_names(tensors, [own.name for own in inputs])
+    return subject_of(model, Subject(Kind.MODEL, name, weight_files=files)), with_input_names(
+        tensors, [own.name for own in inputs]
+    )
 
 
 def _dims_from(shapes: Any, inputs: list[onnx.ValueInfoProto], dims: dict[str, list[int]]) -> dict[str, list[int]]:
@@ -96,42 +86,3 @@ def _check_truth(title: str, model: onnx.ModelProto, against: Subject) -> None:
     ours, theirs = ([value.name for value in graph.output] for graph in both)
     if not set(ours) <= set(theirs) and len(ours) != len(theirs):
         raise UsageError(f"{against.name} gives the outputs {', '.join(theirs)}, but {title} gives {', '.join(ours)}")
-
-
-def _read(path: Path) -> onnx.ModelProto:
-    try:
-        size = path.stat().st_size
-        _check_bytes(path.name, size)
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except OSError as error:
-        raise UsageError(f"can't read {path}: {error.strerror}") from None
-    except DecodeError:
-        raise UsageError(f"{path} is not an ONNX model, or is cut short or corrupt") from None
-    try:
-        for tensor in _external_tensors(model):
-            size += math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        _check_bytes(path.name, size)
-        # ONNX refuses a location outside the model's folder.
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except UsageError:
-        raise
-    except (onnx.checker.ValidationError, OSError, ValueError, KeyError) as error:
-        raise UsageError(f"can't load the external weights of {path}: {first_line(error)}") from None
-    return model
-
-
-def files_of(path: Path) -> list[Path]:
-    """A model's own file, and those of its external weights."""
-    try:
-        tensors = _external_tensors(onnx.load(path, format="protobuf", load_external_data=False))
-    except (OSError, DecodeError):  # loading it will say what is wrong
-        return [path]
-    return [path, *{path.parent / external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors}]
-
-
-def mark_of(path: Path) -> str | None:
-    try:
-        metadata = onnx.load(path, format="protobuf", load_external_data=False).metadata_props
-    except DecodeError:
-        return None
-    return next((entry.value for entry in metadata if entry.key == FIX_MARK), None)

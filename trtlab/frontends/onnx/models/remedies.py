@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from trtlab.core.facts import Fact, fact, find, quotation
 from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
@@ -12,6 +11,7 @@ from trtlab.frontends.onnx.custom.references import is_nvidias_quantizing
 from trtlab.frontends.onnx.graph import all_graphs, all_nodes, attributes_of, bodies, constants_of
 from trtlab.frontends.onnx.rewrites import Rewriting, rewrite
 from trtlab.frontends.onnx.tidying import copy_of
+from trtlab.frontends.onnx.weights import array_of
 from trtlab.trt.messages import remedy_for
 
 _MENDABLE = frozenset(
@@ -35,7 +35,7 @@ _BY_OP = {
 def with_remedies(findings: list[Finding], model: onnx.ModelProto, edition: str) -> list[Finding]:
     """A finding that has remedies already keeps them."""
     nodes = {node.name: node for node in all_nodes(model.graph)}
-    refused = {finding.node for finding in findings if finding.kind in BLOCKERS}
+    refused = {node for finding in findings if finding.kind in BLOCKERS for node in finding.nodes}
     is_worth_trying = any(finding.kind in _MENDABLE and finding.node for finding in findings)
     done = rewrite(copy_of(model), refused.__contains__) if is_worth_trying else Rewriting()
     constants = {name: tensor for graph in all_graphs(model.graph) for name, tensor in constants_of(graph)}
@@ -55,7 +55,7 @@ def with_remedies(findings: list[Finding], model: onnx.ModelProto, edition: str)
 
 
 def _for_a_node(
-    finding: Finding, node: onnx.NodeProto, done: Rewriting, refused: set[str | None], own: list[Fact]
+    finding: Finding, node: onnx.NodeProto, done: Rewriting, refused: set[str], own: list[Fact]
 ) -> list[Fact]:
     """The cause, where a rule knows it, and then what `fix` can do or else the node's `own` remedies."""
     is_explained = node.name in done.faults and finding.kind is not FindingKind.OLDER_TENSORRT
@@ -71,11 +71,11 @@ def _for_a_node(
 def _zero_scale(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> list[Fact]:
     if node.op_type not in ("QuantizeLinear", "DequantizeLinear") or node.input[1] not in constants:
         return []
-    channels = np.flatnonzero(numpy_helper.to_array(constants[node.input[1]]).astype(np.float32) <= 0).tolist()
+    channels = np.flatnonzero(array_of(constants[node.input[1]]).astype(np.float32) <= 0).tolist()
     return [fact("zero_scale", count=len(channels), channels=channels[:_NAMED_CHANNELS])] if channels else []
 
 
-def _is_mended(node: onnx.NodeProto, gone: set[str], refused: set[str | None]) -> bool:
+def _is_mended(node: onnx.NodeProto, gone: set[str], refused: set[str]) -> bool:
     """Whether the rewrites replace a node, or all the refused nodes within it."""
     inner = {member.name for body in bodies(node) for member in body.node}
     return bool((inner | {node.name}) & gone) and inner & refused <= gone

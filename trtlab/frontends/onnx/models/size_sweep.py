@@ -19,6 +19,7 @@ from trtlab.frontends.onnx.graph import attributes_of, constants_of, dims_of, ru
 from trtlab.frontends.onnx.inference import opset_of
 from trtlab.frontends.onnx.model import forget_shapes, symbols_of
 from trtlab.frontends.onnx.models.flow import WINDOWED
+from trtlab.frontends.onnx.parser import parse_into
 from trtlab.frontends.onnx.tidying import copy_of
 from trtlab.trt.edition import TensorRT
 
@@ -56,7 +57,8 @@ def sweep_sizes(model: onnx.ModelProto, tensorrt: TensorRT, ranges: Mapping[str,
     bare = copy_of(model)
     forget_shapes(bare.graph)
     try:
-        if not parser.parse(bare.SerializeToString()):
+        is_parsed, _weights = parse_into(parser, bare)
+        if not is_parsed:
             return None
         return _swept(
             _ShapeProbe(model, definition), ranges, max(_MAX_LAYER_VISITS // (definition.num_layers or 1), _MIN_SIZES)

@@ -33,7 +33,8 @@ class Stepper:
     """`sizes` are those of the symbolic dimensions. A value is dropped once all its readers have run.
 
     `adjust` may change each computed value, by its name, before other nodes read it. `nodes` take the place of the
-    graph's own. The `feed` may hold inner tensors too, which are then not computed.
+    graph's own. The `feed` may hold inner tensors too, which are then not computed. `sources` has what each node
+    reads, where that is known already.
     """
 
     def __init__(
@@ -44,11 +45,12 @@ class Stepper:
         sizes: Mapping[str, int],
         adjust: Callable[[str, Value], Value] | None = None,
         nodes: Sequence[onnx.NodeProto] | None = None,
+        sources: Sequence[Sequence[str]] = (),
     ) -> None:
         self._adjust = adjust
         self._runner, self._sizes, self._values = runner, sizes, dict(feed)
         self._nodes = list(graph.node if nodes is None else nodes)
-        self._sources = [sources_of(node) for node in self._nodes]
+        self._sources = sources or [sources_of(node) for node in self._nodes]
         self._producers = {
             name: position for position, node in enumerate(self._nodes) for name in node.output if name not in feed
         }

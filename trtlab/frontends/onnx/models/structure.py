@@ -15,7 +15,7 @@ from trtlab.core.model import Survey
 from trtlab.frontends.onnx.custom.nvidia_quantizing import DEQUANTIZERS, QUANTIZERS
 from trtlab.frontends.onnx.error_models import PRODUCT_OPS
 from trtlab.frontends.onnx.graph import all_nodes, attributes_of, bodies, dims_of
-from trtlab.frontends.onnx.models.flow import MOVES, node_graph
+from trtlab.frontends.onnx.models.flow import MOVES
 from trtlab.frontends.onnx.skeleton import inferred_skeleton, unequal_ranks
 
 _PRECISIONS: dict[Any, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
@@ -24,10 +24,10 @@ _AFTER_A_HEAD = ("Add", "Cast", "Div", "Identity", "Mul", "Sigmoid", *QUANTIZERS
 _SCORE_NAME = re.compile("logit|prob|class", re.IGNORECASE)
 
 
-def round_trips(graph: onnx.GraphProto, survey: Survey) -> Iterator[Finding]:
+def round_trips(graph: onnx.GraphProto, flow: NodeGraph, survey: Survey) -> Iterator[Finding]:
     """Casts to 16 bits whose result is only moved about before it is cast back."""
     outputs = {value.name for value in graph.output}
-    readers = node_graph(graph).readers
+    readers = flow.readers
     targets = {node.name: attributes_of(node).get("to") for node in graph.node if node.op_type == "Cast"}
 
     def casts_back(name: str) -> list[str] | None:
@@ -53,9 +53,11 @@ def round_trips(graph: onnx.GraphProto, survey: Survey) -> Iterator[Finding]:
                 yield Finding(FindingKind.ROUND_TRIP, node.name, (unused,))
 
 
-def precisions_before(graph: onnx.GraphProto, survey: Survey, output: str, has_tf32: bool) -> list[str]:
+def precisions_before(
+    graph: onnx.GraphProto, flow: NodeGraph, survey: Survey, output: str, has_tf32: bool
+) -> list[str]:
     """The precisions in which anything is computed on the way to an output."""
-    before = node_graph(graph).upstream([output])
+    before = flow.upstream([output])
     nodes = [node for node in graph.node if before.intersection(node.output)]
     inner = [body for node in nodes for body in bodies(node)]
     nodes += [node for body in inner for node in body.node]

@@ -9,9 +9,9 @@ import re
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from trtlab.frontends.onnx.graph import attributes_of, constants_of, runtime_inputs
+from trtlab.frontends.onnx.weights import array_of
 
 Bounds = tuple[float | None, float | None]
 NO_BOUNDS: Bounds = (None, None)
@@ -28,7 +28,7 @@ def bounds_in(original: onnx.ModelProto) -> dict[str, Bounds]:
         if node.op_type == "Clip":
             stated, names = attributes_of(node), [*node.input[1:], "", ""]
             low, high = (
-                float(numpy_helper.to_array(constants[name]).item()) if name in constants else stated.get(side)
+                float(array_of(constants[name]).item()) if name in constants else stated.get(side)
                 for name, side in zip(names, ("min", "max"), strict=False)
             )
             found[node.output[0]] = low, high

@@ -14,6 +14,7 @@ from trtlab.core.errors import TrtlabError
 from trtlab.faults.table import all_faults
 from trtlab.frontends.onnx.graph import attributes_of, dims_of
 from trtlab.frontends.onnx.tidying import free_name
+from trtlab.frontends.onnx.weights import array_of
 
 TO_THE_END = 2**31 - 1
 _NARROW = (FLOAT16, BFLOAT16, np.dtype(np.int8), np.dtype(np.uint8))  # TensorRT computes nothing in 8-bit integers
@@ -80,7 +81,7 @@ class Site:
     def value(self, name: str) -> Array | None:
         """The array of a constant."""
         tensor = self._scope.constants.get(name)
-        return None if tensor is None else numpy_helper.to_array(tensor)
+        return None if tensor is None else array_of(tensor)
 
     def needed_value(self, name: str) -> Array:
         if (value := self.value(name)) is None:

@@ -55,7 +55,13 @@ def fix(order: FixOrder, tensorrt: TensorRT, tell: Tell) -> FixedCopy:
         changes.append(change)
     is_same = not narrow and changed.steps == record.steps
     model = order.case.subject.model or b"" if is_same else to_bytes(changed)
-    return FixedCopy(model, list(dict.fromkeys(changes)), narrow, frozenset(), {"compile_options": options or None})
+    return FixedCopy(
+        replace(order.case.subject, model=model),
+        list(dict.fromkeys(changes)),
+        narrow,
+        frozenset(),
+        {"compile_options": options or None},
+    )
 
 
 def _cast(record: Record, order: FixOrder, tell: Tell) -> tuple[Record, set[str], Change]:

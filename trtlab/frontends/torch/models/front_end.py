@@ -12,6 +12,7 @@ from typing import Any
 from trtlab.core.case import Case, Kind, Subject, name_of
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import UsageError
+from trtlab.core.files import write_file
 from trtlab.core.literals import Call
 from trtlab.core.model import Model
 from trtlab.core.values import Config
@@ -70,10 +71,10 @@ class TorchModels(ModelFrontEnd):
     def source_code(self, model: bytes) -> Call:
         return Call("base64.b64decode", (base64.b64encode(model).decode(),))
 
-    def file_of(self, model: bytes, mark: str) -> bytes:
-        program, file = self.source_of(model), io.BytesIO()
+    def write_copy(self, copy: Subject, path: Path, data_file: Path | None, mark: str) -> None:
+        program, file = self.source_of(copy.model or b""), io.BytesIO()
         sys.modules["torch"].export.save(program, file, extra_files={_MARK: mark})
-        return file.getvalue()
+        write_file(path, file.getvalue(), overwrite=True)
 
     def mark_of(self, path: Path) -> str | None:
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:

@@ -9,12 +9,12 @@ from trtlab.core.dtypes import DType, Feed
 from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Finding, FindingKind
 from trtlab.core.graph import Node, Role
-from trtlab.core.model import ModelParts, Point, Survey
+from trtlab.core.model import ModelParts, Point, SizeRanges, Survey
 from trtlab.core.program import NoReference, Program
 from trtlab.core.quantization import Pair
 from trtlab.core.values import Config
 from trtlab.frontends.protocol import Tell
-from trtlab.frontends.torch.models.cutting import all_but, alone
+from trtlab.frontends.torch.models.cutting import all_but, alone, as_an_input
 from trtlab.frontends.torch.models.flow import may_hold_masks, node_graph
 from trtlab.frontends.torch.models.lifting import node_cases, surveyed
 from trtlab.frontends.torch.models.points import points_of
@@ -85,10 +85,18 @@ class TorchModel:
         record = all_but(self.record, without, parts, self.graph.data) if without else self.record
         return whole_program(record, self._config) if record else None
 
+    def part(self, parts: ModelParts, nodes: Sequence[Node]) -> Program | None:
+        if any(node.inputs != self.graph.named[node.name].inputs for node in nodes):
+            return None
+        others = {node.name for node in self.graph.nodes if node.role is not Role.CONSTANT}
+        return self.program(parts, others.difference(node.name for node in nodes))
+
     def as_written(self, program: Program) -> None:
         return None
 
-    def cut_out(self, nodes: Sequence[Node], outputs: dict[str, DType], values: Feed) -> tuple[bytes, Feed]:
+    def cut_out(
+        self, nodes: Sequence[Node], outputs: dict[str, DType], values: Feed, profile: ModelParts | None
+    ) -> tuple[bytes, Feed, SizeRanges]:
         names, known = {node.name for node in nodes}, self.record.values
         steps = [step for step in self.record.steps if step.name in names]
         values = {name: values[name] for step in steps for name in step.reads if name in values}
@@ -96,8 +104,12 @@ class TorchModel:
             name: array for name, array in values.items() if name in self.graph.data and known[name].dims is not None
         }
         inputs = {name: replace(known[name], dims=list(array.shape)) for name, array in feed.items()}
+        ranges: SizeRanges = {}
+        if profile:
+            inputs = {name: as_an_input(known[name], profile, ranges) for name in feed}
         tensors = [name for name in outputs if known[name].dims is not None]
-        return to_bytes(alone(self.record, steps, tensors, values, inputs)), feed if tensors else {}
+        record = replace(alone(self.record, steps, tensors, values, inputs), ranges=ranges)
+        return to_bytes(record), feed if tensors else {}, {}
 
     def dtype_of(self, tensor: str, survey: Survey) -> DType:
         return self.record.values[tensor].numpy_dtype

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from trtlab.core.dtypes import Array, Shape
 from trtlab.trt.network.semantics.base import Arguments, LayerError, Undefined, along, computes, require_fit, unless_nan
+
+_FEW_TAPS = 64
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,9 @@ def convolution(args: Arguments) -> Array:
     view = _windows(args.x, axes, 0)
     y = np.zeros((*batch, groups, maps // groups, math.prod(counts)))
     for tap in _taps(windows):
-        y += kernel[_last(tap)] @ view[_last(tap)].reshape(*batch, groups, per_group, math.prod(counts))
+        y += np.ascontiguousarray(kernel[_last(tap)]) @ view[_last(tap)].reshape(
+            *batch, groups, per_group, math.prod(counts)
+        )
     return _with_bias(args, y.reshape(*batch, maps, *counts), spatial)
 
 
@@ -122,7 +127,9 @@ def deconvolution(args: Arguments) -> Array:
     for tap in _taps(windows):
         places = zip(tap, dilations, lengths, strides, strict=True)
         target = [slice(t * dilation, t * dilation + (n - 1) * s + 1, s) for t, dilation, n, s in places]
-        y[_last(target)] += (kernel[_last(tap)].swapaxes(-1, -2) @ x).reshape(*batch, maps, *lengths)
+        y[_last(target)] += (np.ascontiguousarray(kernel[_last(tap)]).swapaxes(-1, -2) @ x).reshape(
+            *batch, maps, *lengths
+        )
     pads = list(zip(args["pre_padding"], args["post_padding"], strict=True))
     if args["padding_mode"].startswith("SAME"):
         pads = [_split(extent - s, args["padding_mode"]) for extent, s in zip(extents, strides, strict=True)]
@@ -142,11 +149,18 @@ def pooling(args: Arguments) -> Array:
         raise Undefined("a pooling window holds only padding", [np.zeros(x.shape[: taps[0]] + real.shape)])
     y = np.zeros(())
     if share != 1:
-        y = y + (1 - share) * _windows(x, axes, -np.inf).max(taps)
+        y = y + (1 - share) * _largest(_windows(x, axes, -np.inf), windows)
         unless_nan("max pooling", np.isnan(y), y)
     if share != 0:
         y = y + share * _windows(x, axes, 0).sum(taps) / (real if excludes_padding else _padded_count(axes))
     return y
+
+
+def _largest(view: Array, windows: Sequence[int]) -> Array:
+    """NumPy is slow to reduce many small windows, so those go tap by tap."""
+    if math.prod(windows) > _FEW_TAPS:
+        return view.max(tuple(range(-len(windows), 0)))
+    return reduce(np.maximum, (view[_last(tap)] for tap in _taps(windows)))
 
 
 def _padded_count(axes: list[_Axis]) -> Array:
