@@ -82,8 +82,13 @@ build/audit/autocast_seconds: benchmarks/audit_peer.py
 	build/audit/peer/bin/pip install --quiet "nvidia-modelopt[onnx]==0.49.0" transformers==5.27.1 sentencepiece matplotlib scikit-image
 	build/audit/peer/bin/python benchmarks/audit_peer.py build/audit
 
-bench-audit: install build/audit/autocast_seconds
+build/large/gpt2_large.onnx: benchmarks/large_model_peer.py build/audit/autocast_seconds
+	mkdir -p build/large
+	build/audit/peer/bin/python benchmarks/large_model_peer.py build/large
+
+bench-audit: install build/audit/autocast_seconds build/large/gpt2_large.onnx
 	$(BIN)/python benchmarks/audit.py build/audit
+	$(BIN)/python benchmarks/large_models.py build/large
 
 build/verdicts/gpt2.onnx: benchmarks/verdict_models.py build/audit/autocast_seconds
 	mkdir -p build/verdicts

@@ -104,7 +104,9 @@ class Stages:
         task, settings = self.task, self.task.case.settings
         # A user's function can set what the reader does not see, so its builds are never shared.
         shared = None if task.converter else task.builds
-        self._engine = engine = self.host.build(self.conversion, self.program, settings, shared, self.outcome.depth)
+        self._engine = engine = self.host.build(
+            self.conversion, self.program, settings, shared, self.outcome.depth, task.keep_files
+        )
         build = with_kernels(Build(engine.seconds, engine.size, engine.reused), engine.kernels, settings.precision)
         self.outcome, self._kernels = replace(self.outcome, build=build), engine.kernels
 

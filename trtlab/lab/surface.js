@@ -4,6 +4,7 @@
 //              on a form: called on Enter or its button, with the user's name if it has a field for that
 //              on any other control: called with its value as that changes
 // data-commit  on a text field: called with its value on Enter, or when the field is left
+// data-opens   around a model's picture: called with the name of the node that is clicked there
 // data-fit     on a map's pane: called with its width, where that is far from data-pixels
 
 const NAME_KEY = "trtlab:name";
@@ -107,6 +108,7 @@ function listen(root, kernel) {
     kernel.send(button, owner.dataset.act, owner === button ? [] : [button.dataset.value]);
     if (button.hasAttribute("data-closes")) closeMenus(root, null);
   });
+  on("trt-open", ({ target, detail }) => kernel.send(target, target.closest("[data-opens]").dataset.opens, [detail]));
   on("submit", (event) => {
     event.preventDefault();
     const [form, name] = [event.target, event.target.querySelector("[data-name]")];

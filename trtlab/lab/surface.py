@@ -77,7 +77,7 @@ class Surface(anywidget.AnyWidget):
     Only what is on screen can be called. A control's value, if it has one, comes as a further argument.
     """
 
-    _esm = _read("idiomorph.min.js", "focus.js", "surface.js")
+    _esm = "\n".join([*map(html.asset, html.MODEL_SCRIPTS), _read("idiomorph.min.js", "focus.js", "surface.js")])
     _css = html.asset("style.css") + _read("lab.css")
     # An anywidget that takes over two seconds to start drops all later messages, so a plain widget carries them.
     _frame = traitlets.Instance(ipywidgets.Label).tag(sync=True, **ipywidgets.widget_serialization)

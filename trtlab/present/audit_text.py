@@ -81,7 +81,8 @@ def _place(finding: Finding) -> str | None:
 def _lines_of(group: list[Finding]) -> list[str]:
     first, *others = group
     prefix = "known: " if first.known else "warning: " if first.kind in WARNINGS else ""
-    also = [f"    Also at {_some([_place(finding) for finding in others])}."] if others else []
+    places = [_place(finding) for finding in others]
+    also = [f"    Also at {', '.join(map(str, places)) if first.is_fault else _some(places)}."] if others else []
     return [f"{prefix}{first}", *also, f"    {first.known or first.advice}"]
 
 
@@ -115,7 +116,7 @@ def _finite(number: float | None) -> float | None:
 
 def as_data(table: Table) -> dict[str, Any]:
     model = model_of(table)
-    names = ("kind", "node", "op", "module", "source", "message", "advice", "known", "fails")
+    names = ("kind", "node", "nodes", "op", "module", "source", "message", "advice", "known", "fails")
     return {
         "model": table.title,
         "status": status_of(table),

@@ -193,7 +193,7 @@ class Table:
             f"Stale known issue, as none of its cases fails so any more: {issue.where}" for issue in self.stale_issues
         ]
         notes += stray_words(self.issues, self.whole.outcomes) if self.issues else []
-        if screened := sum(outcome.is_screened for outcome in self.outcomes):
+        if not self.audited and (screened := sum(outcome.is_screened for outcome in self.outcomes)):
             notes.append(f"{counted(screened, 'case')} screened. {SCREENED}")
         return notes
 

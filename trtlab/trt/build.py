@@ -39,12 +39,19 @@ class InputRange:
 
 
 def build(
-    tensorrt: TensorRT, conversion: Conversion, program: Program, settings: Settings, timings: Path | None = None
+    tensorrt: TensorRT,
+    conversion: Conversion,
+    program: Program,
+    settings: Settings,
+    timings: Path | None = None,
+    keeps_plan: bool = True,
 ) -> Engine:
-    """`timings` is a file for classic TensorRT's timing cache. Raises BuildFailed."""
+    """`timings` is a file for classic TensorRT's timing cache. A plan can be large. Raises BuildFailed."""
     trt, builder, definition = tensorrt.trt, conversion.builder, conversion.definition
     if definition is None:
-        engines = [build(tensorrt, part.conversion, program, settings, timings) for part in conversion.parts]
+        engines = [
+            build(tensorrt, part.conversion, program, settings, timings, keeps_plan) for part in conversion.parts
+        ]
         return _together(engines, [part.layers.start for part in conversion.parts])
     own = conversion.configure and conversion.configure()
     ranges = {} if own and own.num_optimization_profiles else input_ranges(definition, program)
@@ -64,7 +71,7 @@ def build(
     if timings:
         with suppress(OSError), drafting(timings) as draft:  # a full disk only costs the reuse
             draft.write_bytes(config.get_timing_cache().serialize())
-    return Engine(bytes(plan), plan.nbytes, seconds, kernels.from_log(tensorrt.kernel_log))
+    return Engine(bytes(plan) if keeps_plan else b"", plan.nbytes, seconds, kernels.from_log(tensorrt.kernel_log))
 
 
 def _together(engines: list[Engine], first_layers: list[int]) -> Engine:

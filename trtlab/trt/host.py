@@ -63,18 +63,26 @@ class EngineHost:
             yield
 
     def build(
-        self, conversion: Conversion, program: Program, settings: Settings, shared: Path | None, depth: str
+        self,
+        conversion: Conversion,
+        program: Program,
+        settings: Settings,
+        shared: Path | None,
+        depth: str,
+        wants_plan: bool = False,
     ) -> Engine:
         """`shared` is a folder in which identical networks are built once. Raises BuildFailed."""
         self.enter(Stage.BUILDING)
         if depth == "run" and settings.arch is None and self.environment.gpu_arch in self.environment.archs:
             settings = replace(settings, arch=self.environment.gpu_arch)  # TensorRT-RTX's default leaves out Turing
 
+        keeps_plan = wants_plan or depth == "run"
+
         def build_now() -> Engine:
             if self.tensorrt.edition == "rtx":
-                return build(self.tensorrt, conversion, program, settings)
+                return build(self.tensorrt, conversion, program, settings, None, keeps_plan)
             with self._gpu(Stage.BUILDING):  # classic TensorRT times kernels as it builds
-                return build(self.tensorrt, conversion, program, settings, self._timing_cache(shared))
+                return build(self.tensorrt, conversion, program, settings, self._timing_cache(shared), keeps_plan)
 
         key = (
             build_key(conversion.network, program, settings, (depth, self.environment.gpu))

@@ -59,8 +59,12 @@ class Reducer:
     def is_alike(self, first: Refusal | None, second: Refusal) -> bool:
         if first is None:
             return False
-        signatures = {signature_of(without_names(str(refusal), self._all_names)) for refusal in (first, second)}
-        return type(first) is type(second) and len(signatures) == 1
+        return type(first) is type(second) and not self._signatures(first).isdisjoint(self._signatures(second))
+
+    def _signatures(self, refusal: Refusal) -> set[str]:
+        """The parser may refuse several nodes at once."""
+        messages = [str(refusal), *(refusal.by_node.values() if isinstance(refusal, Rejected) else ())]
+        return {signature_of(without_names(message, self._all_names)).removeprefix("# ") for message in messages}
 
     def _refusal_of(self, nodes: Sequence[Node], like: Refusal | None) -> Refusal | None:
         """That of these nodes by themselves. None also once the builds are used up."""

@@ -163,6 +163,7 @@ def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list
 def example_repro(table: Table, model: Outcome, finding: Finding) -> Repro:
     """The repro for the subgraph that shows one of a model's findings."""
     case = table.store.example(model, finding)
+    finding = replace(finding, facts=tuple(told for told in finding.facts if told.code != "repeats"))
     outcome = Outcome(
         case, model.depth, model.environment, verdict_of([finding]), findings=(finding,), known=finding.known
     )

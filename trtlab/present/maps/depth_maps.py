@@ -37,6 +37,8 @@ class DepthMap:
 
 
 def reading_in_words(reading: Reading) -> str:
+    if not reading.dtype:
+        return "no values"
     if reading.error is None:
         error = "not followed"
     else:
@@ -51,9 +53,15 @@ def reading_in_words(reading: Reading) -> str:
 def depth_maps(model: Outcome) -> list[DepthMap]:
     """What the Q/DQ pairs cost and clip, the error where the layers were followed, and the headroom."""
     figures, scale = model.figures, scale_for("error", [], is_ratio=False)
-    readings = list(figures.readings)
     limit = min((output.limit for output in figures.outputs), default=MAX_ERRORS["fp32"])
-    starts_at = {finding.node: finding for finding in model.findings if finding.fails}
+    starts_at = {node: finding for finding in model.findings if finding.fails for node in finding.nodes}
+    # A blocker has no values, and gets a place all the same.
+    measured = {reading.node: reading for reading in figures.readings}
+    readings = [
+        measured.get(node.node) or Reading(node.node, node.op, "", None, 0)
+        for node in figures.nodes
+        if node.node in measured or (node.node in starts_at and measured)
+    ] or list(figures.readings)
     maps = _of_pairs(figures.nodes, limit, starts_at)
     if any(reading.error is not None for reading in readings):
         legend = (percent(limit * scale.low), f"{percent(limit)}: allowed", "more")
@@ -71,7 +79,7 @@ def pair_in_words(node: NodeFigures) -> str:
     return ", ".join(f"{verb} {percent(share)}" for verb, share in measures.items() if share is not None)
 
 
-def _of_pairs(nodes: Sequence[NodeFigures], limit: float, starts_at: dict[str | None, Finding]) -> list[DepthMap]:
+def _of_pairs(nodes: Sequence[NodeFigures], limit: float, starts_at: dict[str, Finding]) -> list[DepthMap]:
     pairs = [node for node in nodes if node.cost is not None]
     if not pairs:
         return []
@@ -92,7 +100,7 @@ def _of_pairs(nodes: Sequence[NodeFigures], limit: float, starts_at: dict[str | 
     ]
 
 
-def _row_names(readings: list[Reading], starts_at: dict[str | None, Finding]) -> list[str]:
+def _row_names(readings: list[Reading], starts_at: dict[str, Finding]) -> list[str]:
     """The operators at which a failure starts, and the commonest that compute, in the order that they appear."""
     failing = [reading.op for reading in readings if reading.node in starts_at]
     common = Counter(reading.op for reading in readings if not reading.only_moves).most_common()
@@ -104,7 +112,7 @@ def _map(
     title: str,
     readings: list[Reading],
     ratio: Callable[[Reading], float],
-    starts_at: dict[str | None, Finding],
+    starts_at: dict[str, Finding],
     scale: Scale,
     legend: tuple[str, str, str],
 ) -> DepthMap:
@@ -123,7 +131,7 @@ def _drawn(
     ratios: dict[str, float],
     words: dict[str, str],
     rows: dict[str, set[str]],
-    starts_at: dict[str | None, Finding],
+    starts_at: dict[str, Finding],
     scale: Scale,
     legend: tuple[str, str, str],
 ) -> DepthMap:

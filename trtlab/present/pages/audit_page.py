@@ -8,6 +8,7 @@ from markupsafe import Markup
 from trtlab.core.findings import Finding, FindingKind
 from trtlab.present import audit_text
 from trtlab.present.maps.depth_maps import DepthMap, depth_maps, pair_in_words, reading_in_words
+from trtlab.present.maps.model_picture import packed_picture
 from trtlab.present.pages import html
 from trtlab.store.table import Table
 
@@ -28,11 +29,16 @@ class AuditView:
         changes = table.scan_of(model).scope.changes
         self.changes = audit_text.change_lines(changes) if changes else []
         self._readings = {reading.node: reading for reading in model.figures.readings}
-        self._findings = {finding.node: finding for finding in model.findings if finding.node}
+        self._findings = {node: finding for finding in reversed(model.findings) for node in finding.nodes}
         self._figures = {node.node: node for node in model.figures.nodes}
         pairs = [node.node for node in model.figures.nodes if node.cost is not None]
-        nodes = dict.fromkeys([*self._readings, *pairs, *self.cases, *self._findings])
+        drawn = [node.node for node in model.figures.nodes if not node.is_weight]
+        nodes = dict.fromkeys([*self._readings, *pairs, *self.cases, *self._findings, *drawn])
         self.numbers = {node: number for number, node in enumerate(nodes, 1)}
+
+    @cached_property
+    def picture(self) -> str:
+        return packed_picture(self.model, self.status_of)
 
     @cached_property
     def maps(self) -> list[DepthMap]:
@@ -51,7 +57,7 @@ class AuditView:
         reading, figures = self._readings.get(node), self._figures.get(node)
         measured = [reading_in_words(reading) if reading else "", pair_in_words(figures) if figures else ""]
         ran_as = f"ran as {figures.ran_as}" if figures and figures.ran_as else ""
-        words = "; ".join(filter(None, [*measured, ran_as]))
+        words = "; ".join(filter(None, [figures.gives if figures else "", *measured, ran_as]))
         is_off = reading and any((reading.error or 0) > output.limit for output in self.model.figures.outputs)
         return words + (". No failure starts here." if is_off and not self.finding(node) else "")
 
@@ -62,7 +68,8 @@ class AuditView:
             return finding.verdict.status.value
         if finding and finding.known:
             return "known"
-        is_checked = node in self.cases or node in self._readings
+        figures = self._figures.get(node)
+        is_checked = node in self.cases or node in self._readings or bool(figures and figures.is_compared)
         return "passed" if is_checked and not (finding and finding.kind is FindingKind.UNCHECKED) else "unchecked"
 
 

@@ -27,6 +27,7 @@ from trtlab.present.privacy import is_given, private_ids, public_evidence
 from trtlab.store.table import Table
 
 MAX_PAGE_DATA_BYTES = 2_000_000  # of tensors and models in the repros of all but each cause's first case
+_MODEL_SHARE = 8  # a node's data stand in the page twice, and most nodes pass
 _WITHHELD = "Its repro would hold your inputs or weights. Write the report with data for that, or export it as a test."
 _DRAWN = "The values, layers and repro here are those of drawn inputs and weights, on which it ends in the same way."
 
@@ -42,7 +43,7 @@ class Details:
     ) -> None:
         self._table, self._evidence_of, self._code, self._with_data = table, evidence_of, code, with_data
         self._private = set() if with_data else private_ids(table)
-        self._room = MAX_PAGE_DATA_BYTES
+        self._room = MAX_PAGE_DATA_BYTES // (_MODEL_SHARE if table.model else 1)
         self.snippets: dict[int, Snippet] = {}
 
     def html(self, case: int, is_prominent: bool) -> Markup:

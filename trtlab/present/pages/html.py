@@ -25,6 +25,7 @@ from trtlab.store.table import Table, value_of
 
 MAX_CHANNELS = 8
 WIDE_PICTURE, NARROW_PICTURE = 176, 104
+MODEL_SCRIPTS = ("dagre.min.js", "model.js")
 _GRADIENT_STOPS = 24
 
 
@@ -89,8 +90,9 @@ def case_title(table: Table, outcome: Outcome) -> str:
     if outcome.case.is_model:
         return f"{outcome.op}, the whole model"
     if not outcome.case.is_op:
-        alike = len(outcome.case.nodes[1:])
-        return f"{outcome.op} {outcome.case.node}" + (f" and {alike} like it" if alike else "")
+        if outcome.is_fault or not outcome.case.nodes[1:]:
+            return f"{outcome.op} {', '.join(outcome.case.nodes) or outcome.case.node}"
+        return f"{outcome.op} {outcome.case.node} and {len(outcome.case.nodes) - 1} like it"
     names = table.scans[-1].scope.grids.get(outcome.op) or [
         name for name, values in table.axes.items() if len(values) > 1
     ]

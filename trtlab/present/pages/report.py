@@ -26,6 +26,7 @@ from trtlab.store.table import Table
 from trtlab.version import __version__
 
 MAX_DETAILED_CASES = 500  # beyond these, a case shows its config, message and figures only
+_MAX_DETAILED_PASSES = 100  # of a model's nodes
 SIGNATURE = b'<meta name="generator" content="trtlab'
 
 
@@ -56,9 +57,10 @@ def _node_entries(table: Table, view: AuditView, details: Details, pages: dict[A
     for node, number in view.numbers.items():
         finding, case, key = view.finding(node), view.cases.get(node), f"node-{number}"
         message = f"{finding.kind}: {finding.message}\n{finding.advice}".replace("`", "") if finding else ""
-        if finding and finding.example:
-            pages[key] = details.example_html(table, view.model, finding)
-        stand_in = key if key in pages else case.id if case else 0
+        stand_in: int | str = case.id if case else 0
+        if finding and finding.example and not (case and case.is_fault):
+            stand_in = f"node-{view.numbers[finding.node or node]}"
+            pages[stand_in] = pages.get(stand_in) or details.example_html(table, view.model, finding)
         entries[key] = [view.status_of(node), node, message, [view.reading(node)], stand_in]
     return entries
 
@@ -85,7 +87,7 @@ def render(template: str, table: Table, nodes: dict[str, list[Any]], **sections:
         .render(
             table=table,
             style=Markup(html.asset("style.css") + html.asset("report.css")),
-            script=Markup(html.asset("report.js")),
+            script=Markup("\n".join(map(html.asset, (*(html.MODEL_SCRIPTS if nodes else ()), "report.js")))),
             version=__version__,
             **listing | sections,
         )
@@ -108,7 +110,7 @@ def run_report(
     others = (outcome.id for outcome in table.outcomes if outcome.status in ("unchecked", "fallback", "disputed"))
     further = itertools.chain(_by_turns(cause.cases for cause in explained), others)
     view = AuditView(audited) if audited else None
-    further = itertools.chain(further, (outcome.id for outcome in table.outcomes if view))
+    further = itertools.chain(further, (outcome.id for outcome in table.outcomes[:_MAX_DETAILED_PASSES] if view))
     details = Details(table, evidence_of, code, with_data)
     pages: dict[Any, Markup] = {
         case: details.html(case, case in prominent)

@@ -43,7 +43,9 @@ function showCase() {
   brief.append(badge(status), ` ${title}`, element("div", "trt-message", message));
   brief.append(element("div", "trt-faint", figures.join(" · ")));
   const link = Object.assign(element("a", "", "Link to this case"), { href: `#case-${id}` });
-  const parts = [(!full || standIn) && brief, full?.content.cloneNode(true)].filter(Boolean);
+  const around = standIn !== undefined && document.createElement("trt-neighbours");
+  for (const part of [around, document.querySelector("trt-modules")].filter(Boolean)) part.dataset.open = title;
+  const parts = [(!full || standIn) && brief, around, full?.content.cloneNode(true)].filter(Boolean);
   detail.replaceChildren(element("h3", "", standIn === undefined ? `Case ${id}` : `Node ${title}`), ...parts, link);
 }
 
@@ -73,6 +75,9 @@ document.addEventListener("click", (event) => {
   listing.replaceChildren(element("b", "", source.title.split("\n")[0]), list);
   location.hash = `case-${ids[0]}`;
   showCase();
+});
+document.addEventListener("trt-open", ({ detail: name }) => {
+  location.hash = `case-${Object.keys(cases).find((id) => id.startsWith("node-") && cases[id][1] === name)}`;
 });
 document.getElementById("close").onclick = () => {
   panel.hidden = true;
