@@ -48,7 +48,15 @@ $(VENV)/classic-bindings: $(VENV)/.installed
 	for release in 10.8.0.43 10.16.1.11 11.4.0.106; do \
 		$(BIN)/pip install --quiet --no-deps --target $@/$$release tensorrt-cu12-bindings==$$release || exit; done
 
-test: install $(VENV)/older-tensorrt $(VENV)/classic-bindings
+# And they run conda-forge's pycuda, which needs no compiler, on a stand-in for the driver. That takes micromamba.
+$(VENV)/pycuda: $(VENV)/.installed
+	rm -rf $@
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge --no-deps \
+		"pycuda=2025.1.1=py311*" "libboost=1.86" "libboost-python=1.86=py311*" "libcurand=10.3" libstdcxx libgcc
+
+PYCUDA := $(if $(shell command -v micromamba),$(VENV)/pycuda)
+
+test: install $(VENV)/older-tensorrt $(VENV)/classic-bindings $(PYCUDA)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "$(SELECTED)"
 
 test-all:

@@ -6,6 +6,8 @@ import os
 import re
 import sys
 
+SETTINGS = "(settings)"
+
 
 def _overloads(function):
     """Each as its parameters' names and how many are required, from the docstring that pybind11 writes."""
@@ -16,6 +18,20 @@ def _overloads(function):
         own = [part for part in flat.split(", ") if part and not part.startswith("self:")]
         overloads.append([[part.partition(":")[0] for part in own], sum("=" not in part for part in own)])
     return overloads
+
+
+def settings_of(module):
+    """For each class of layer, and an attention, the properties that can be set and the methods that set."""
+    classes = {name: own for name, own in vars(module).items() if inspect.isclass(own)}
+    return {
+        name: sorted(
+            member
+            for member in dir(own)
+            if getattr(inspect.getattr_static(own, member), "fset", None) or member.startswith(("set_", "reset_"))
+        )
+        for name, own in classes.items()
+        if issubclass(own, module.ILayer) or name == "IAttention"
+    }
 
 
 def names_of(module):
@@ -40,4 +56,4 @@ if __name__ == "__main__":
     sys.setdlopenflags(os.RTLD_LAZY)  # the libraries are empty
     import tensorrt_bindings
 
-    json.dump(names_of(tensorrt_bindings), sys.stdout)
+    json.dump(names_of(tensorrt_bindings) | {SETTINGS: settings_of(tensorrt_bindings)}, sys.stdout)

@@ -9,6 +9,7 @@ from test_models import model
 import trtlab
 from trtlab.cli import main
 from trtlab.core.errors import FileTaken, UsageError
+from trtlab.judge.outputs import Standard, output_drift
 
 WEIGHTS = "float[2, 2, 1] w = {0.5, 1, -1, 0.25}, float[2] b = {1, 2}"
 DIMS = {"t": (4, 16)}
@@ -117,3 +118,11 @@ def test_an_output_that_rounding_makes_chaotic_blames_no_node():
     text = """g (float[64, 64] x, float[64, 64] v) => (float[64, 64] y) <float k = {1e7}>
         { p = MatMul(x, v) q = Mul(p, k) y = Sin(q) }"""
     assert audit(text).status == "unchecked"
+
+
+def test_a_repeated_batch_holds_a_long_signal_no_closer_than_one_item():
+    wave = np.sin(np.arange(4000) / 7).reshape(1, 1, -1)
+    noisy, standard = wave + np.random.default_rng(0).normal(0, 3e-3, wave.shape), Standard(0.01)
+    assert not output_drift(wave.repeat(2, 0), noisy.repeat(2, 0), standard).exceeds(0.01)
+    noisy[..., 11] = 0
+    assert output_drift(wave.repeat(2, 0), noisy.repeat(2, 0), standard).exceeds(0.01)

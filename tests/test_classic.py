@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import tensorrt_rtx
-from binding_names import names_of
+from binding_names import SETTINGS, names_of, settings_of
 from installs import installed
 from packaging.requirements import Requirement
 
@@ -20,7 +20,7 @@ from trtlab.core.errors import UnavailableError
 from trtlab.core.network import Conversion
 from trtlab.trt.build import build
 from trtlab.trt.edition import TensorRT
-from trtlab.trt.network.reader import _ATTENTION_SETTINGS, _ATTENTION_TENSORS, _CLASSES
+from trtlab.trt.network.reader import _AT_DEFAULT, _ATTENTION_SETTINGS, _ATTENTION_TENSORS, _BLOCKED, _CLASSES
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "trtlab"
@@ -50,6 +50,8 @@ RTX_ONLY = {
 OF_ATTENTION = {"IAttentionOutputLayer", "attention", "causal", "decomposable"}
 # The reader takes these settings for unset where a release lacks them.
 LATER = {"causal_kind", "key_value_form", "key_value_lengths", "query_form", "update_form"}
+# And without these, the parser gets a model with its weights in it.
+LATER |= {"load_initializer", "load_model_proto", "parse_model_proto"}
 BOUND_AT_LOAD = ("getNvOnnxParserVersion", "getBuilderPluginRegistry", "getPluginRegistry", "initLibNvInferPlugins")
 RTX = names_of(tensorrt_rtx)
 
@@ -79,7 +81,7 @@ def nodes(kind):
 
 def by_last_name(names):
     grouped = {}
-    for name, overloads in names.items():
+    for name, overloads in ((name, own) for name, own in names.items() if name != SETTINGS):
         grouped.setdefault(name.removesuffix(".__init__").rpartition(".")[2], []).extend(overloads or ())
     return grouped
 
@@ -114,6 +116,39 @@ def test_every_call_fits_a_signature(classic):
         if not any(least <= count <= len(names) and keywords <= set(names) for names, least in own[name]):
             unfit.append(f"{file}: {ast.unparse(call)}")
     assert checked > 80 and unfit == []
+
+
+# Why the reader has no need of a setting.
+UNNEEDED = {
+    "it changes no value": {"name", "metadata", "decomposable"},
+    "the tensors show it": {"set_input", "to_type", "indices_type", "set_output_type", "reset_output_type"},
+    "it sets others that are read": {"padding_nd", "causal"},
+    "a strongly typed network refuses it": {"precision", "reset_precision", "compute_precision"},
+    "it counts only in forms that the evaluator leaves undefined": {
+        "query_lengths",
+        "update_lengths",
+        "normalization_quantize_to_type",
+    },
+}
+NOT_EVALUATED = {"IMoELayer", "IDistCollectiveLayer"}  # a case with such a layer is unchecked
+
+
+def unread_settings(settings):
+    read = {
+        name: {*own.split(), *(["block_shape"] if kind in _BLOCKED else ())} for kind, (name, own) in _CLASSES.items()
+    }
+    read["IAttention"] = {*_ATTENTION_SETTINGS, *_ATTENTION_TENSORS, "causal_kind"}
+    known = set(_AT_DEFAULT).union(*UNNEEDED.values())
+    return {
+        f"{name}.{own}"
+        for name in settings.keys() - NOT_EVALUATED
+        for own in set(settings[name]) - known - read.get(name, set())
+    }
+
+
+def test_no_setting_of_a_layer_goes_unread(classic):
+    assert unread_settings(settings_of(tensorrt_rtx)) | unread_settings(classic[SETTINGS]) == set()
+    assert unread_settings({"IGatherLayer": ["axis", "wraps"]}) == {"IGatherLayer.wraps"}
 
 
 def test_the_reader_finds_each_layers_class_and_settings(classic):

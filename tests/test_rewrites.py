@@ -22,7 +22,14 @@ SEQUENCES = {
 
 
 def test_every_rule_has_a_grid_or_a_test_here():
-    assert REWRITTEN_OPS - GRIDS.keys() == {"SequenceAt", "SequenceLength", "ConcatFromSequence", "Add", "If"}
+    by_their_sizes = {"Gather", "GatherND"}  # in test_headers
+    assert REWRITTEN_OPS - GRIDS.keys() - by_their_sizes == {
+        "SequenceAt",
+        "SequenceLength",
+        "ConcatFromSequence",
+        "Add",
+        "If",
+    }
 
 
 @pytest.mark.parametrize("op", GRIDS)

@@ -65,6 +65,12 @@ class NoOutputShape(BuildFailed):
     reason = Reason.NO_OUTPUT_SHAPE
 
 
+class BeyondTheBindings(CaseEnded):
+    """TensorRT's Python bindings can't be told what a case needs, so nothing is known of it."""
+
+    reason = Reason.UNDEFINED
+
+
 class RunFailed(CaseEnded):
     """TensorRT could not load or run an engine."""
 

@@ -96,6 +96,11 @@ class Finding:
         return [self.node, *(repeats.fields["nodes"] if repeats else ())] if self.node else []
 
     @property
+    def needs_a_last_resort(self) -> bool:
+        """Whether its node is worth a rewrite that other nodes of its kind can do without."""
+        return self.kind in BLOCKERS or find(self.facts, "negative_index") is not None
+
+    @property
     def is_fault(self) -> bool:
         """Whether it fails the model, known issues apart."""
         return self.kind not in (FindingKind.UNCHECKED, *WARNINGS)

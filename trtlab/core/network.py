@@ -13,6 +13,7 @@ from trtlab.core.facts import Facts
 from trtlab.core.findings import Finding
 from trtlab.core.verdict import Verdict
 
+UNREAD = "unread"  # in a layer's params: the settings that are not at their defaults, and that nothing evaluates
 _SHOWN_VALUES = 12
 _PLUMBING = ("CONSTANT", "SHAPE", "SHUFFLE", "SQUEEZE", "UNSQUEEZE", "CAST", "IDENTITY")
 

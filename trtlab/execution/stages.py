@@ -34,7 +34,7 @@ from trtlab.trt.kernels import with_kernels
 from trtlab.trt.network.branches import Branches
 from trtlab.trt.network.evaluator import Observer, evaluate
 from trtlab.trt.network.products import Workload, outputs_after_fp32_products
-from trtlab.trt.network.semantics.base import LayerError, Meaningless, Undefined
+from trtlab.trt.network.semantics.base import LayerError, Meaningless, NegativeIndex, Undefined
 from trtlab.trt.shared_builds import is_fully_read
 
 
@@ -283,7 +283,9 @@ def evaluated(
     except Undefined as reason:
         shapes: list[Dims] = [array.shape for array in reason.stand_ins or ()]
         verdict = Verdict(Reason.UNDEFINED, Stage.EVALUATING, (quoted(reason),))
-        return NoValues(verdict, shapes, isinstance(reason, Meaningless), reason.origin)
+        return NoValues(
+            verdict, shapes, isinstance(reason, Meaningless), reason.origin, isinstance(reason, NegativeIndex)
+        )
     except LayerError as error:
         facts = (fact("inputs_dont_fit"), quoted(error))
         return NoValues(

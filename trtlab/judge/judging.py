@@ -33,6 +33,7 @@ class NoValues:
     shapes: list[Dims] | None = None  # where these at least are certain
     is_final: bool = False  # an engine's values would not settle it either
     origin: str | None = None  # the node whose layer gave none
+    has_negative_index: bool = False  # on an axis of dynamic length
 
 
 Outputs = dict[str, list[Array] | NoValues]

@@ -13,6 +13,7 @@ SLICE_LEEWAY = 10  # the worst of many slices is some times further off than the
 _ROW_LEEWAY = 50  # and the worst row or single value further still
 _GROSS = 0.9  # a row that is zero or doubled is beyond this
 _BY_CHANCE = 1e-3
+_EQUAL = 1e-4
 _FEW = 8  # values, whose spread says little
 
 
@@ -77,6 +78,9 @@ class _PartMeasure:
         sizes = np.sqrt(mean(self._truth_squares))
         if axes:
             spreads = np.sqrt(np.maximum(sizes**2 - mean(compared.truth) ** 2, 0))
+            # A batch that was made by repeating one item gives parts of a few equal values, which have only a size.
+            is_repeated = (counts < _FEW) & (np.ptp(compared.truth, axes, keepdims=True) <= _EQUAL * sizes)
+            spreads = np.where(is_repeated, sizes, spreads)
             scales = self._scales(spreads, sizes, self._is_set.sum(axes, keepdims=True))
         else:
             scales = np.maximum(sizes, self._size)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trtlab.core.case import Settings
-from trtlab.core.endings import BuildFailed
+from trtlab.core.endings import BeyondTheBindings, BuildFailed
 from trtlab.core.files import drafting
 from trtlab.core.network import Conversion
 from trtlab.core.outcome import Kernel
@@ -142,8 +142,13 @@ def input_ranges(definition: Any, program: Program) -> dict[str, InputRange]:
 def _profile(builder: Any, ranges: dict[str, InputRange]) -> Any:
     profile = builder.create_optimization_profile()
     for name, own in ranges.items():
-        if own.values:
-            profile.set_shape_input(name, *own.values)
+        if own.values and own.values[0]:  # no profile takes an empty one, and the builder says so
+            try:
+                profile.set_shape_input(name, *own.values)
+            except TypeError:
+                raise BeyondTheBindings(
+                    f"these bindings take only int32 values for a shape, and {name} has others"
+                ) from None
         if own.shapes:
             profile.set_shape(name, *own.shapes)
     return profile

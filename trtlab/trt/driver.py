@@ -145,17 +145,23 @@ class BindingsDriver:
     def capture(self, enqueue: Callable[[], bool]) -> Callable[[], Any] | None:
         cuda = self._cuda
         if self._graph is not None:
-            self._call("cuGraphExecDestroy", self._graph)
-            self._graph = None
+            earlier, self._graph = self._graph, None
+            self._call("cuGraphExecDestroy", earlier)
         self._call("cuStreamBeginCapture", self._stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-        enqueued = enqueue()
-        status, graph = cuda.cuStreamEndCapture(self._stream)
-        if int(status):
-            return None
-        if enqueued:
-            self._graph = self._call("cuGraphInstantiate", graph, 0)
-        self._call("cuGraphDestroy", graph)
-        return (lambda: self._call("cuGraphLaunch", self._graph, self._stream)) if enqueued else None
+        enqueued = False
+        try:
+            enqueued = enqueue()
+        finally:  # a stream that is left capturing would spoil every later case
+            status, graph = cuda.cuStreamEndCapture(self._stream)
+            if not int(status):
+                self._graph = self._executable(graph, enqueued)
+        return None if self._graph is None else lambda: self._call("cuGraphLaunch", self._graph, self._stream)
+
+    def _executable(self, graph: Any, is_whole: bool) -> Any:
+        try:
+            return self._call("cuGraphInstantiate", graph, 0) if is_whole else None
+        finally:
+            self._call("cuGraphDestroy", graph)
 
 
 class PycudaDriver:
@@ -168,16 +174,16 @@ class PycudaDriver:
         count = self._call(cuda.Device.count)
         device = self._call(cuda.Device, index % max(count, 1))
         context = self._call(device.retain_primary_context)
-        context.push()
+        self._call(context.push)
         atexit.register(context.pop)  # pycuda aborts a process that exits with a context pushed
         self._stream = self._call(cuda.Stream)
         self.stream = int(self._stream.handle)
-        major, minor = device.compute_capability()
+        major, minor = self._call(device.compute_capability)
         self.device = Device(
-            device.name(),
+            self._call(device.name),
             f"sm{major}{minor}",
-            device.pci_bus_id(),
-            _version(cuda.get_driver_version()),
+            self._call(device.pci_bus_id),
+            _version(self._call(cuda.get_driver_version)),
             count,
         )
 
@@ -216,7 +222,8 @@ class PycudaDriver:
     @cached_property
     def _spinner(self) -> Any:
         try:
-            return self._call(self._cuda.module_from_buffer, _spin_source()).get_function("spin").prepare("Q")
+            module = self._call(self._cuda.module_from_buffer, _spin_source())
+            return self._call(module.get_function, "spin").prepare("Q")
         except CudaError:
             return None
 

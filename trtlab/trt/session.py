@@ -44,10 +44,12 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(CudaError):  # after a sticky error, the first report is the one that matters
+        # After a sticky error, the first report is the one that matters.
+        with suppress(CudaError):
             self._driver.synchronize()
-            self._context = self._config = self._engine = self._runtime = None
-            while self._allocations:
+        self._context = self._config = self._engine = self._runtime = None
+        while self._allocations:
+            with suppress(CudaError):
                 self._driver.free(self._allocations.pop())
 
     def _checked(self, result: Any, action: str) -> Any:
@@ -123,7 +125,10 @@ class Session:
             self._checked(self._context.set_tensor_address(name, address), f"bind {name}")
         else:
             address = self._bind(name, data)
-        return lambda: from_bytes(data, dtype, shape) if self._on_host(name) else self._read(address, dtype, shape)
+        # TensorRT writes to an output on the host again when it infers the next shapes.
+        return lambda: (
+            from_bytes(data.copy(), dtype, shape) if self._on_host(name) else self._read(address, dtype, shape)
+        )
 
     def _output_allocator(self, dtype: DType) -> Any:
         """Memory for an output whose size depends on the data."""
@@ -152,6 +157,7 @@ class Session:
     def _read(self, address: int, dtype: DType, shape: Shape) -> Array:
         data = np.empty(byte_count(dtype, math.prod(shape)), np.uint8)
         if data.size:
+            self._host_memory.append(data)  # the copy may outlast a failure
             self._driver.download(data, address)
             self._driver.synchronize()
         return from_bytes(data, dtype, shape)

@@ -71,6 +71,7 @@ SENTENCES = {
     "fused_quantisation": f"This is quantisation by fused operators, which TensorRT lacks. {_REQUANTISE}",
     "use_a_mask": "Use Where with a mask, or TopK, whose sizes don't depend on the data.",
     "select_outside": "End the model before it, and select the boxes outside the engine.",
+    "count_from_the_start": "Add the length of the axis to each negative index.",
     "give_axes": "Give it its axes: without them, the rank depends on the sizes.",
     "smaller_k": "TensorRT takes a k of at most 3840.",
     "unoptimised_model": (

@@ -101,6 +101,7 @@ SENTENCES = {
     "constant_output": "the output {output} is the same everywhere in the truth, so it proves little",
     "lost_in_rounding": "fp32's own rounding moves the output {output} by {share:percent}, so it proves little",
     "more_behind": "further faults may lie behind those at {nodes:listed}",
+    "negative_index": "it takes a negative index on an axis of dynamic length, which TensorRT leaves undefined",
     "values_open": "its values are NOT checked, as ",
     "output_not_compared": "the output {output} could not be compared",
     "nodes_behind": ": what comes after {node} is NOT checked, which is {count:counted node} from {first} on",

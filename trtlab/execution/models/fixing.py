@@ -13,7 +13,7 @@ from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import FileTaken, NeedsOverwrite, UsageError, unknown
 from trtlab.core.facts import find
 from trtlab.core.files import PathLike, check_replaceable, is_same_file, user_path
-from trtlab.core.findings import BLOCKERS, PRECISION_FAULTS, Change, Finding, FindingKind
+from trtlab.core.findings import PRECISION_FAULTS, Change, Finding, FindingKind
 from trtlab.core.options import Options
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Stage
@@ -234,8 +234,8 @@ def _next_order(order: FixOrder, copy: FixedCopy, trial: _Trial, is_by_trial: bo
     has_lost_its_engines = trial.model.figures.engines == 0 and bool(order.failures)
     blocked = {
         node
-        for finding in failures
-        if finding.kind in BLOCKERS and finding.op in copy.last_resort_ops
+        for finding in trial.model.findings
+        if finding.needs_a_last_resort and not finding.known and finding.op in copy.last_resort_ops
         for node in finding.nodes
     }
     not_by_a_cast = (FindingKind.SHAPE, FindingKind.MALFORMED, FindingKind.QUANTIZATION)

@@ -199,6 +199,8 @@ class Tracer:
         for name, node in self._model.graph.producers.items():
             if name in trace.misshapen:
                 return Finding(FindingKind.WRONG, node.name, (where, trace.misshapen[name]))
+        if ending.has_negative_index:
+            return Finding(FindingKind.UNCHECKED, ending.origin, (fact("negative_index"),))
         # The user has not asked for these sizes, and other points must still compare each output.
         if ending.verdict.reason is Reason.UNDEFINED and (point.is_between or point.is_assumed or point.is_variation):
             facts = (where, fact("values_open"), *ending.verdict.facts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trtlab.core.dtypes import FLOAT32, Array, Feed, is_float
-from trtlab.core.network import Layer, Network
+from trtlab.core.network import UNREAD, Layer, Network
 from trtlab.trt.network import gaps
 from trtlab.trt.network.gaps import Gap
 from trtlab.trt.network.lifetimes import count_reads, enclosing_owners, owner_of
@@ -96,7 +96,7 @@ class _Evaluator:
             elif layer.type == "CONDITIONAL_OUTPUT":
                 self._branch(layer, home)
             elif layer.type in ("ITERATOR", "RECURRENCE"):
-                raise LayerError("a loop's inner value is read outside it, or past the end of an iterator")
+                raise LayerError("a loop's inner value is read outside it")
             elif missing := [i for i in layer.inputs if i is not None and i not in self._home(i, home).values]:
                 pending += missing
             else:
@@ -160,12 +160,15 @@ class _Evaluator:
         semantics = MOVING.get(layer.type) or COMPUTING.get(layer.type)
         if semantics is None:
             raise Undefined(f"the evaluator does not cover {layer.type} layers")
+        if unread := layer.params.get(UNREAD):
+            raise Undefined(f"the evaluator does not cover {' and '.join(unread)} on a {layer.type} layer")
         if layer.type in COMPUTING:
             inputs = [array if array is None else _widen(array, layer) for array in inputs]
         undefined = None
         infos = [self._network.tensors[index] for index in layer.outputs]
         try:
-            results = semantics(Arguments(inputs, layer.params, infos[0].dtype if infos else FLOAT32))
+            declared = self._network.tensors[layer.inputs[0] or 0].shape if layer.inputs else ()
+            results = semantics(Arguments(inputs, layer.params, infos[0].dtype if infos else FLOAT32, declared or ()))
         except Undefined as reason:
             if reason.stand_ins is None:
                 raise
@@ -200,7 +203,7 @@ class _Evaluator:
         count = int(self.decisive(limits["COUNT"], outer)) if "COUNT" in limits else MAX_LOOP_TRIPS + 1
         gathered: dict[Layer, list[Array]] = {layer: [] for layer in outputs if layer.params["kind"] != "LAST_VALUE"}
         for trip in range(count):
-            frame = _Frame(name, outer, state | self._iterated(name, trip, outer))
+            frame = _Frame(name, outer, state | self._iterated(name, trip, count if "COUNT" in limits else None, outer))
             if "WHILE" in limits and not self.decisive(limits["WHILE"], frame):
                 break
             if trip == MAX_LOOP_TRIPS:
@@ -218,12 +221,18 @@ class _Evaluator:
             if met and (gap := gaps.gap_at(gaps.gravest(met), True, outer.values[index].shape)):
                 outer.gaps[index] = gap
 
-    def _iterated(self, name: str, trip: int, outer: _Frame) -> dict[int, Array]:
+    def _iterated(self, name: str, trip: int, count: int | None, outer: _Frame) -> dict[int, Array]:
+        """An iterator is a gather by the number of the trip or, in reverse, by that of the trips left."""
         values = {}
         for layer in self._members("ITERATOR", name):
             whole, axis = self.value(layer.inputs[0], outer), layer.params["axis"]
-            if trip < whole.shape[axis]:
-                values[layer.outputs[0]] = np.asarray(whole.take(-1 - trip if layer.params["reverse"] else trip, axis))
+            if layer.params["reverse"] and count is None:
+                raise Undefined("a loop with no count of trips is iterated in reverse")
+            place = (count or 0) - 1 - trip if layer.params["reverse"] else trip
+            is_within, shape = place < whole.shape[axis], np.delete(whole.shape, axis).astype(int)
+            values[layer.outputs[0]] = (
+                np.asarray(whole.take(place, axis)) if is_within else np.zeros(shape, whole.dtype)
+            )
         return values
 
     def _stacked(self, layer: Layer, values: list[Array], outer: _Frame) -> Array:

@@ -1,11 +1,12 @@
 """Reading an INetworkDefinition into plain data."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from trtlab.core.dtypes import TENSORRT_DTYPES, Array
-from trtlab.core.network import Layer, Network, TensorInfo
+from trtlab.core.network import UNREAD, Layer, Network, TensorInfo
 from trtlab.trt.network.weights import copy_weights
 
 _WINDOW = "stride_nd pre_padding post_padding padding_mode"
@@ -74,6 +75,9 @@ _OVERRIDDEN_BY = {
     "SLICE": {"start": 1, "shape": 2, "stride": 3, "axes": 5},
     "TOPK": {"k": 1},
 }
+# No result that the evaluator gives holds unless these are at their defaults.
+_AT_DEFAULT = {"num_ranks": 1}
+_BLOCKED = ("QUANTIZE", "DEQUANTIZE", "DYNAMIC_QUANTIZE")
 _ATTENTION_SETTINGS = ("norm_op", "query_form", "key_value_form")
 _ATTENTION_TENSORS = ("mask", "key_value_lengths", "normalization_quantize_scale")
 
@@ -107,6 +111,12 @@ def _dims(dims: Any) -> list[int] | None:
     # Unset and invalid dims have a negative length, which len() refuses. Iterating ends in a slow C++ exception.
     rank = -1 if dims is None else dims.__len__()
     return None if rank < 0 else [dims[axis] for axis in range(rank)]
+
+
+def _block_shape(layer: Any) -> list[int] | None:
+    with suppress(RuntimeError):  # how the bindings say that it is unset
+        return _dims(getattr(layer, "block_shape", None))
+    return None
 
 
 class _Reader:
@@ -150,6 +160,12 @@ class _Reader:
         if kind == "ATTENTION_OUTPUT":
             tensors, settings = self._attention(layer.attention)
             params |= settings
+        # These are left out where they are unset, so that a network's digest is that of earlier releases.
+        if kind in _BLOCKED and (block_shape := _block_shape(layer)):
+            params["block_shape"] = block_shape
+        owner = layer.attention if kind == "ATTENTION_OUTPUT" else layer
+        if unread := [name for name, usual in _AT_DEFAULT.items() if self._plain(getattr(owner, name, usual)) != usual]:
+            params[UNREAD] = unread
         inputs = tuple(None if tensor is None else self._index(tensor) for tensor in tensors)
         outputs = tuple(self._index(layer.get_output(i)) for i in range(layer.num_outputs))
         if kind == "SHUFFLE":

@@ -35,8 +35,8 @@ _BY_OP = {
 def with_remedies(findings: list[Finding], model: onnx.ModelProto, edition: str) -> list[Finding]:
     """A finding that has remedies already keeps them."""
     nodes = {node.name: node for node in all_nodes(model.graph)}
-    refused = {node for finding in findings if finding.kind in BLOCKERS for node in finding.nodes}
-    is_worth_trying = any(finding.kind in _MENDABLE and finding.node for finding in findings)
+    refused = {node for finding in findings if finding.needs_a_last_resort for node in finding.nodes}
+    is_worth_trying = bool(refused) or any(finding.kind in _MENDABLE and finding.node for finding in findings)
     done = rewrite(copy_of(model), refused.__contains__) if is_worth_trying else Rewriting()
     constants = {name: tensor for graph in all_graphs(model.graph) for name, tensor in constants_of(graph)}
     advised = []
@@ -44,7 +44,7 @@ def with_remedies(findings: list[Finding], model: onnx.ModelProto, edition: str)
         node = nodes.get(finding.node or "")
         if need := find(finding.facts, "needs_opset"):
             remedies = [fact("raise_opset", needed=need.fields["needed"])]
-        elif node and finding.kind in _MENDABLE:
+        elif node and (finding.kind in _MENDABLE or finding.needs_a_last_resort):
             remedies = _for_a_node(
                 finding, node, done, refused, _zero_scale(node, constants) or _by_operator(finding, node, edition)
             )
@@ -83,6 +83,8 @@ def _is_mended(node: onnx.NodeProto, gone: set[str], refused: set[str]) -> bool:
 
 def _by_operator(finding: Finding, node: onnx.NodeProto, edition: str) -> list[Fact]:
     op = node.op_type
+    if find(finding.facts, "negative_index"):
+        return [fact("count_from_the_start")]
     if finding.kind not in (FindingKind.REJECTED, FindingKind.BUILD_FAILED):
         return [fact("give_axes")] if finding.kind is FindingKind.WRONG and op == "Squeeze" else []
     if is_nvidias_quantizing(node):

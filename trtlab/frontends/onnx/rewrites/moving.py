@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from trtlab.core.dtypes import Array, is_float
+from trtlab.core.dtypes import INT64, Array, is_float
 from trtlab.frontends.onnx.rewrites.site import TO_THE_END, RewriteRule, Site, Unfixable
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -99,7 +99,34 @@ def _resize(site: Site) -> str | None:
     return site.narrowed(y)
 
 
+def _from_the_start(site: Site) -> str | None:
+    """The parser wraps no index of a Gather or GatherND."""
+    data, indices = site.original.input
+    rank = site.rank(data)
+    if site.op == "Gather":
+        axes = [site.attrs.get("axis", 0) % rank]
+    else:
+        first = site.attrs.get("batch_dims", 0)
+        axes = list(range(first, first + site.size(indices, -1)))
+    if all((site.dims(data) or ())[axis] is not None for axis in axes):
+        return None
+    lengths = site.node("Gather", site.node("Shape", data), site.constant(axes[0] if site.op == "Gather" else axes))
+    wide = site.cast(indices, INT64)
+    negative = site.node("Less", wide, site.constant(0))
+    return site.again(data, site.node("Where", negative, site.node("Add", wide, lengths), wide))
+
+
+def _constants_from_the_start(site: Site) -> str | None:
+    indices = site.value(site.input(1))
+    is_needed = indices is not None and (indices < 0).any() and site.dims(site.x) is not None
+    return _from_the_start(site) if is_needed else None
+
+
+_WRAPPED = "added the length of the axis to each"
+
 RULES = [
+    RewriteRule(("gather-negative",), _WRAPPED, _constants_from_the_start),
+    RewriteRule(("gather-negative",), _WRAPPED, _from_the_start, is_last_resort=True),
     RewriteRule(("trilu-default",), "spelt out upper=1", _trilu),
     RewriteRule(("space-to-depth-mode",), "reordered the channels afterwards", _by_channel),
     RewriteRule(("pad-wrap",), "cropped first", _crop_then_wrap),

@@ -24,6 +24,8 @@ def attention(args: Arguments) -> Array:
     key, value = (array.repeat(query.shape[1] // array.shape[1], 1) for array in (key, value))
     scores = query @ key.swapaxes(-1, -2)
     rows, columns = np.indices(scores.shape[-2:], sparse=True)
+    if lengths is not None and (lengths > key.shape[2]).any():
+        raise Undefined("a length is greater than that of the keys")
     used = scores.shape[-1] if lengths is None else lengths.reshape(-1, 1, 1, 1)
     allowed = columns < used
     if args["causal_kind"] != "NONE":
@@ -65,7 +67,9 @@ def kv_cache_update(args: Arguments) -> Array:
     cache, update, starts = args.x.copy(), args.inputs[1], args.inputs[2]
     require_fit(len(cache) == len(update) == len(starts), "cache, update and indices differ in batch size")
     for batch, start in enumerate(starts):
+        if start >= cache.shape[2]:  # TensorRT ignores it
+            continue
         if not 0 <= start <= cache.shape[2] - update.shape[2]:
-            raise Undefined("a cache update writes past the cache")
+            raise Undefined("a cache update lies partly outside the cache")
         cache[batch, :, start : start + update.shape[2]] = update[batch]
     return cache

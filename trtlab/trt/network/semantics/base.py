@@ -33,6 +33,10 @@ class Meaningless(Undefined):
     """No one defines the result, so the reference's is as arbitrary as an engine's."""
 
 
+class NegativeIndex(Undefined):
+    """It counts from the end of an axis of dynamic length, which no other sizes would mend."""
+
+
 class LayerError(TrtlabError):
     """By TensorRT's documentation, running the network on these inputs is an error."""
 
@@ -62,6 +66,7 @@ class Arguments:
     inputs: list[Any]
     params: dict[str, Any]
     dtype: DType  # of the first output
+    declared: Shape = ()  # the first input's shape in the network, with -1 for a dynamic size
 
     def __getitem__(self, name: str) -> Any:
         return self.params[name]

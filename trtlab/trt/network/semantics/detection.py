@@ -3,7 +3,7 @@
 import numpy as np
 
 from trtlab.core.dtypes import Array
-from trtlab.trt.network.semantics.base import Arguments, computes, no_nan, require_fit
+from trtlab.trt.network.semantics.base import Arguments, Undefined, computes, no_nan, require_fit
 
 
 def _overlap(low: Array, high: Array, box: int, others: list[int]) -> Array:
@@ -19,6 +19,8 @@ def nms(args: Arguments) -> tuple[Array, Array]:
     no_nan("NMS", boxes, scores)
     require_fit(boxes.shape[:2] == scores.shape[:2], "each box needs one row of scores")
     most_overlap, least_score = args.input(3, 0.0), args.input(4, 0.0)
+    if not 0 <= most_overlap <= 1:
+        raise Undefined("TensorRT takes an IoU threshold from 0 to 1")
     first, second = boxes[..., :2], boxes[..., 2:]
     if args["bounding_box_format"] == "CENTER_SIZES":
         first, second = first - second / 2, first + second / 2
@@ -35,4 +37,6 @@ def nms(args: Arguments) -> tuple[Array, Array]:
             if (_overlap(low, high, box, others) <= most_overlap).all():
                 others.append(box)
                 selected.append((batch, label, box))
+                if np.count_nonzero(table == table[box, label]) > 1:
+                    raise Undefined("TensorRT leaves the order of boxes with one score open")
     return np.array(selected, np.int64).reshape(-1, 3), np.array(len(selected))

@@ -1,12 +1,14 @@
 """Layers that read or write by index."""
 
-from typing import Any
+import operator
+from functools import reduce
 
 import numpy as np
 
 from trtlab.core.dtypes import Array
 from trtlab.trt.network.semantics.base import (
     Arguments,
+    NegativeIndex,
     Undefined,
     along,
     defined_except,
@@ -15,56 +17,66 @@ from trtlab.trt.network.semantics.base import (
     require_fit,
 )
 
-_OUT_OF_RANGE = "an index is out of range"
+_NEGATIVE = "TensorRT leaves a negative index undefined on an axis of dynamic length"
+
+Index = tuple[Array, ...]
+"""For each of some first axes, the coordinates along it. They broadcast together."""
 
 
-def _in_range(indices: Array, length: Any) -> Array:
-    if ((indices < -length) | (indices >= length)).any():
-        raise Undefined(_OUT_OF_RANGE)
-    return np.where(indices < 0, indices + length, indices)
-
-
-def _element_index(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+def _element_index(x: Array, indices: Array, axis: int) -> Index:
     others = (other for other in range(x.ndim) if other != axis % x.ndim)
     require_fit(all(indices.shape[other] <= x.shape[other] for other in others), "the indices are larger than the data")
     index: list[Array] = list(np.indices(indices.shape, sparse=True))
-    index[axis] = _in_range(indices, x.shape[axis])
+    index[axis] = indices
     return tuple(index)
 
 
-def _nd_index(x: Array, indices: Array, shared: int) -> tuple[Array, ...]:
+def _nd_index(x: Array, indices: Array, shared: int) -> Index:
     """The last axis of `indices` holds coordinates, after `shared` axes that pair up one to one."""
     require_fit(shared + indices.shape[-1] <= x.ndim, "the indices have more coordinates than the data has axes")
-    require_broadcast(x.shape[:shared], indices.shape[:shared])
-    lengths = np.array(x.shape[shared : shared + indices.shape[-1]])
-    positions = np.indices(indices.shape[:-1], sparse=True)
-    batch = [np.minimum(positions[axis], x.shape[axis] - 1) for axis in range(shared)]
-    return (*batch, *np.moveaxis(_in_range(indices, lengths), -1, 0))
+    require_fit(x.shape[:shared] == indices.shape[:shared], "the data and the indices differ in their first sizes")
+    return (*np.indices(indices.shape[:-1], sparse=True)[:shared], *np.moveaxis(indices, -1, 0))
+
+
+def _axis_index(x: Array, indices: Array, axis: int, shared: int) -> Index:
+    """With a `shared` axis, each item of the batch has indices of its own."""
+    own = indices.shape[shared:]
+    before = [along(np.arange(x.shape[other]), other, axis + len(own)) for other in range(axis)]
+    if shared:
+        require_broadcast(x.shape[:1], indices.shape[:1])
+    return (*before, indices.reshape((*indices.shape[:shared], *[1] * (axis - shared), *own)))
+
+
+def _outside(x: Array, index: Index) -> Array:
+    beyond = ((own < -length) | (own >= length) for own, length in zip(index, x.shape, strict=False))
+    return np.asarray(reduce(operator.or_, beyond, np.False_))
 
 
 @moves("GATHER")
 def gather(args: Arguments) -> Array:
     (x, indices), axis, shared = args.inputs, args["axis"], args["num_elementwise_dims"]
     if args["mode"] == "ELEMENT":
-        return x[_element_index(x, indices, axis)]
-    if args["mode"] == "ND":
-        return x[_nd_index(x, indices, shared)]
-    if not shared and x.shape[axis]:
-        outside = (indices < -x.shape[axis]) | (indices >= x.shape[axis])
-        places = outside.reshape(outside.shape + (1,) * (x.ndim - axis - 1))
-        return defined_except(places, Undefined, _OUT_OF_RANGE, x.take(np.where(outside, 0, indices), axis))
-    indices = _in_range(indices, x.shape[axis])
-    if not shared:
-        return x.take(indices, axis)
-    require_broadcast(x.shape[:1], indices.shape[:1])
-    batch = range(max(len(x), len(indices)))
-    return np.stack([x[i % len(x)].take(indices[i % len(indices)], axis - 1) for i in batch])
+        index = _element_index(x, indices, axis)
+    else:
+        index = _nd_index(x, indices, shared) if args["mode"] == "ND" else _axis_index(x, indices, axis, shared)
+    kept = x.shape[len(index) :]
+    outside = _outside(x, index)
+    if outside.any():  # TensorRT stores zero there
+        y = np.zeros((*outside.shape, *kept), x.dtype)
+        y[~outside] = x[tuple(np.broadcast_to(own, outside.shape)[~outside] for own in index)]
+    else:
+        y = np.asarray(x[index])
+    negative = (own < 0 for own, size in zip(index, args.declared, strict=False) if size == -1)
+    places = np.asarray(reduce(operator.or_, negative, np.False_))
+    return defined_except(places.reshape(places.shape + (1,) * len(kept)), NegativeIndex, _NEGATIVE, y)
 
 
 @moves("SCATTER")
 def scatter(args: Arguments) -> Array:
     x, indices, updates = args.inputs
     index = _element_index(x, indices, args["axis"]) if args["mode"] == "ELEMENT" else _nd_index(x, indices, 0)
+    if _outside(x, index).any():
+        raise Undefined("a scatter's index is out of range")
     y = x.copy()
     require_fit(y[index].shape == updates.shape, f"the updates must have shape {list(y[index].shape)}")
     y[index] = updates

@@ -90,6 +90,8 @@ def slice_(args: Arguments) -> Array:
     if min(sizes, default=0) < 0:
         raise LayerError(f"a slice has the negative size {min(sizes)}")
     for axis, start, size, stride in zip(axes, starts, sizes, strides, strict=True):
+        if size and not x.shape[int(axis)] and args["mode"] in ("CLAMP", "REFLECT"):
+            raise LayerError("a slice that clamps or reflects can't lengthen an empty axis")
         mode = "FILL" if 0 in sizes else args["mode"]  # an empty result reads nothing
         x = _slice_axis(x, int(axis), int(start) + int(stride) * np.arange(size), mode, fill)
     return x

@@ -110,6 +110,9 @@ def elementwise(args: Arguments) -> Array:
 @computes("PARAMETRIC_RELU")
 def parametric_relu(args: Arguments) -> Array:
     require_broadcast(args.x.shape, args.inputs[1].shape)
+    require_fit(
+        np.broadcast_shapes(args.x.shape, args.inputs[1].shape) == args.x.shape, "the slope is larger than the input"
+    )
     return np.where(args.x >= 0, args.x, args.x * args.inputs[1])
 
 

@@ -12,13 +12,22 @@ def _scale(args: Arguments) -> Array:
     x, scale = args.x, args.inputs[1]
     if np.any(args.input(2, 0)):
         raise LayerError("a zero point is not zero")
+    # A dynamic quantiser gives a block of zeros the scale 0, and dequantising that is sound.
+    if (scale < 0).any() or (args.dtype.itemsize == 1 and not scale.all()):
+        raise Undefined("TensorRT takes only positive scales")
     if scale.size == 1:
         return scale.reshape(())
     if scale.ndim == 1 and x.ndim > 1:
         require_fit(scale.size == x.shape[args["axis"]], "each channel needs one scale")
         return along(scale, args["axis"], x.ndim)
-    for axis, (length, blocks) in enumerate(zip(x.shape, scale.shape, strict=True)):
-        scale = scale.repeat(-(-length // blocks), axis).take(range(length), axis)
+    require_fit(scale.ndim == x.ndim, "the scales of blocks must have the input's rank")
+    stated = args.params.get("block_shape") or [None] * x.ndim
+    for axis, (length, blocks, size) in enumerate(zip(x.shape, scale.shape, stated, strict=True)):
+        size = length if size == -1 else size or -(-length // blocks)
+        require_fit(
+            -(-length // max(size, 1)) == blocks, f"an axis of {length} does not have {blocks} blocks of {size}"
+        )
+        scale = scale.repeat(size, axis).take(range(length), axis)
     return scale
 
 
@@ -43,6 +52,8 @@ def dequantize(args: Arguments) -> Array:
 def dynamic_quantize(args: Arguments) -> tuple[Array, Array]:
     """Each block is scaled by its peak. That scale is rounded up to a power of two, or else itself quantised."""
     x, axis, size = args.x.astype(np.float32), args["axis"], args["block_size"]
+    if len(blocked := [pair for pair in enumerate(args.params.get("block_shape") or ()) if pair[1] != 1]) == 1:
+        ((axis, size),) = blocked
     if size is None or size < 1 or not is_float(args.dtype):
         raise Undefined("the evaluator covers dynamic quantisation only to floats, in blocks along one axis")
     require_fit(x.shape[axis] % size == 0, "the blocks must divide the axis")

@@ -19,6 +19,8 @@ from trtlab.trt.network.semantics.base import (
     unless_overflow,
 )
 
+_MOST_K = 3840
+
 
 @computes("REDUCE")
 def reduce(args: Arguments) -> Array:
@@ -34,7 +36,9 @@ def reduce(args: Arguments) -> Array:
         unless_overflow(np.asarray(combine(x, axes, np.float64, keepdims=keep)), args.dtype, total)
     if op != "AVG":
         return total
-    if x.dtype.kind in "iu" and (not count or np.any(total % count)):
+    if x.dtype.kind in "iu" and not count:
+        return np.full_like(total, -128 if x.dtype == np.int8 else 0)
+    if x.dtype.kind in "iu" and np.any(total % count):
         raise Meaningless("neither TensorRT nor ONNX says how an integer average is rounded")
     return total // count if x.dtype.kind in "iu" else total / count
 
@@ -63,6 +67,8 @@ def top_k(args: Arguments) -> tuple[Array, Array]:
     no_nan("top-k", x)
     if not 0 <= k <= x.shape[axis]:
         raise LayerError(f"top-k takes {k} of {x.shape[axis]} values")
+    if k > _MOST_K and args.input(1) is not None:
+        raise LayerError(f"top-k takes {k} values, and {_MOST_K} at most")
     # Of equal values the one with the smaller index comes first. ~x reverses integers without overflow.
     keys = x if args["op"] == "MIN" else -x if x.dtype.kind == "f" else ~x
     order = keys.argsort(axis, kind="stable").take(range(k), axis)

@@ -57,7 +57,7 @@ def _resize_axis(args: Arguments, x: Array, axis: int, at: Array) -> Array:
 def resize(args: Arguments) -> Array:
     x, scales = args.x, args["scales"]
     sizes = args.input(1, None if scales else args["shape"])
-    # For a fractional size the ratio may be the scale or that of the sizes. In these modes, engines use the scale.
+    # For a fractional size the header names the ratio of the sizes. In these modes, engines were seen to use the scale.
     is_measured = args["coordinate_transformation"] == "HALF_PIXEL" and args["resize_mode"] != "NEAREST"
     for axis, n in enumerate(args.x.shape):
         exact = float(np.float32(n) * np.float32(scales[axis])) if sizes is None else int(sizes[axis])
@@ -71,7 +71,9 @@ def resize(args: Arguments) -> Array:
             and not is_measured
             and not np.allclose(y, _resize_axis(args, x, axis, _coordinates(args, n, n, m)))
         ):
-            raise Undefined("a resize's scale gives a fractional size; TensorRT does not say which ratio it uses")
+            raise Undefined(
+                "a resize's scale gives a fractional size; engines don't keep to the documented ratio there"
+            )
         x = y
     if args["resize_mode"] != "NEAREST":
         _require_finite(args.x, x)

@@ -145,7 +145,9 @@ def pooling(args: Arguments) -> Array:
     real = _windows(np.ones([axis.length for axis in axes]), axes, 0).sum(taps)
     x, share = args.x.astype(np.float64), {"MAX": 0, "AVERAGE": 1}.get(args["type"], args["blend_factor"])
     excludes_padding = args["average_count_excludes_padding"]
-    if not real.all() and (share != 1 or excludes_padding):
+    overhangs = _padded_count(axes) < math.prod(windows)
+    # Padding is minus infinity for a maximum, and zero for an average. Of an overhang beyond it, nothing is said.
+    if not real.all() and ((share != 1 and overhangs[real == 0].any()) or (share != 0 and excludes_padding)):
         raise Undefined("a pooling window holds only padding", [np.zeros(x.shape[: taps[0]] + real.shape)])
     y = np.zeros(())
     if share != 1:
