@@ -2,8 +2,10 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
+from standin import environment_with_pycuda
 
 import trtlab
 from trtlab.execution.workers import machine
@@ -66,3 +68,18 @@ def pytest_collection_modifyitems(items):
             if seen[item.function] % sweep.kwargs["every"]:
                 item.add_marker("exhaustive")
             seen[item.function] += 1
+
+
+@pytest.fixture(scope="module")
+def on_a_double(tmp_path_factory):
+    """Workers that start from now on find the stand-in for the driver, pycuda, and the double of the runtime."""
+    folder = tmp_path_factory.mktemp("double")
+    plug = f"import gpu_doubles, pathlib\n    gpu_doubles.plug_into_this_process(pathlib.Path({str(folder)!r}))"
+    (folder / "sitecustomize.py").write_text(f"import sys\nif 'popen_loky' in str(sys.orig_argv):\n    {plug}\n")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in environment_with_pycuda(folder).items():
+            patch.setenv(name, value)
+        patch.syspath_prepend(os.environ["PYTHONPATH"].split(os.pathsep)[0])
+        paths = [folder, Path(__file__).parent, *filter(None, [os.environ.get("PYTHONPATH")])]
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
+        yield machine.environment("rtx")

@@ -118,6 +118,8 @@ def test_the_architecture_page_quotes_the_source():
 
 
 def test_the_recorded_run_has_latencies():
-    frame = trtlab.load(RECORDED_RUN).frame
+    run = trtlab.load(RECORDED_RUN)
+    assert (run.failures, run.table.counts["known"]) == ([], 9)
+    frame = run.frame
     assert set(frame.depth) == {"run"}
     assert (frame.latency > 0).all()

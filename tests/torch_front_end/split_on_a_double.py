@@ -13,7 +13,7 @@ from trtlab.execution.scans.request import make_request
 from trtlab.execution.stages import Stages
 from trtlab.frontends.registry import front_end_named
 from trtlab.trt import probe
-from trtlab.trt.driver import BindingsDriver
+from trtlab.trt.driver import open_driver
 from trtlab.trt.edition import load
 from trtlab.trt.host import EngineHost
 
@@ -25,8 +25,8 @@ def split(x):
 def main(folder):
     tempfile.tempdir, gpu = str(folder), Gpu()
     front_end_named("torch").load()
-    driver = BindingsDriver(plug_in(gpu, folder), 0)
-    probe.open_driver = lambda name, index: driver
+    plug_in(gpu, folder)
+    driver = open_driver("cuda-bindings", 0)
     host = EngineHost(load("rtx"), probe.probe("rtx", "cuda-bindings", 0), driver, lambda stage: None)
     request = make_request(split, {}, {"dynamic": True})
     task = request.code.task(request.case_at(()), Options(depth="run", timing_budget=0.02))

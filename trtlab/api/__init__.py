@@ -25,6 +25,7 @@ from trtlab.api.calls import (
 from trtlab.api.diff import Diff
 from trtlab.api.doctor import diagnose
 from trtlab.api.faults import known_faults
+from trtlab.api.gpu_trial.runner import run_gpu_trial
 from trtlab.api.jobs import FixJob, Job, Order, ScanSettings, job_under_way
 from trtlab.api.plans import (
     Plan,
@@ -127,6 +128,7 @@ __all__ = [
     "preview",
     "read_inputs",
     "read_spec",
+    "run_gpu_trial",
     "run_selftest",
     "scan",
     "scan_model",

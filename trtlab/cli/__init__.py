@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         with SafeStdout() as output, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"trtlab: {message}", file=sys.stderr)
-            status = getattr(commands, arguments.command)(arguments)
+            status = getattr(commands, arguments.command.replace("-", "_"))(arguments)
     except (TrtlabError, OSError) as error:
         flag = " with --overwrite" if isinstance(error, NeedsOverwrite) and "overwrite" in arguments else ""
         print(f"trtlab: {words_for(error)}{flag}", file=sys.stderr)

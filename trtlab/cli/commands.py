@@ -334,5 +334,11 @@ def selftest(arguments: Namespace) -> int:
     return NO_FAILURE if api.run_selftest(arguments.checks, arguments.edition, arguments.output) else FAILURES_FOUND
 
 
+def gpu_trial(arguments: Namespace) -> int:
+    names = ("models", "output", "minutes", "depth", "edition", "ops", "sample")
+    is_whole = api.run_gpu_trial(**{name: getattr(arguments, name) for name in names})
+    return NO_FAILURE if is_whole else FAILURES_FOUND
+
+
 def lab(arguments: Namespace) -> int:
     return launch(user_path(arguments.folder), not arguments.no_browser, arguments.port, arguments.notebook)
