@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from jupyter import chromium_page, open_notebook, run_first_cell, trtlab_lab
 from standin import environment_with_pycuda
 
 import trtlab
@@ -83,3 +84,35 @@ def on_a_double(tmp_path_factory):
         paths = [folder, Path(__file__).parent, *filter(None, [os.environ.get("PYTHONPATH")])]
         patch.setenv("PYTHONPATH", os.pathsep.join(map(str, paths)))
         yield machine.environment("rtx")
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    root = tmp_path_factory.mktemp("served") / "notebooks"
+    with trtlab_lab(root) as address:
+        yield address, root
+
+
+@pytest.fixture
+def folder(server, tmp_path):
+    (made := server[1] / tmp_path.name).mkdir()
+    return made
+
+
+@pytest.fixture
+def page():
+    errors = []
+    with chromium_page() as page:
+        page.on("pageerror", lambda error: errors.append(error.stack))
+        yield page
+        assert "failed unexpectedly" not in page.inner_text("body")
+    assert [stack for stack in errors if "blob:" in stack] == []  # the lab's own script
+
+
+@pytest.fixture
+def show(server, folder, page):
+    def show(code, **keywords):
+        open_notebook(page, *server, folder, f"import trtlab\n{code}")
+        run_first_cell(page, **keywords)
+
+    return show

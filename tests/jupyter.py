@@ -114,3 +114,25 @@ def settle(page):
 
 def chip(page, parameter, value):
     return page.locator(f'[data-param="{parameter}"]').get_by_role("button", name=value, exact=True)
+
+
+def text(page, selector):
+    return " ".join(" ".join(page.locator(selector).all_inner_texts()).split())
+
+
+def enter(page, label, value):
+    field = page.locator(".trt-surface").get_by_label(label, exact=True)
+    field.fill(value)
+    field.press("Enter")
+    settle(page)
+
+
+def in_menu(page, name):
+    page.locator(".trt-menu > summary", has_text=name).click()
+
+
+def is_in_view(locator):
+    return locator.evaluate("""element => {
+        const box = element.getBoundingClientRect();
+        return element.contains(document.elementFromPoint(box.left + box.width / 2, box.top + box.height / 2));
+    }""")

@@ -14,18 +14,27 @@ def words(element):
 
 
 class Screen:
-    def __init__(self, widget, name="Ada"):
-        self.widget, self.name = widget, name
+    def __init__(self, widget, name="Ada", browser=""):
+        self.widget, self.name, self.browser = widget, name, browser
+        widget._frame.observe(lambda change: self._take(change.new), "value")
+        self._take(widget._frame.value)
+        self._send("")
+
+    def _take(self, value):
+        frame = json.loads(value)
+        if frame["browser"] in (None, self.browser):
+            self._html = frame["html"]
 
     @property
     def page(self):
-        return BeautifulSoup(json.loads(self.widget._frame.value)["html"], "html.parser")
+        return BeautifulSoup(self._html, "html.parser")
 
     def text(self, selector=None):
         return " ".join(map(words, self.page.select(selector))) if selector else words(self.page)
 
-    def _send(self, act, *values):
-        self.widget._handle_custom_msg({"act": act, "values": values, "serial": next(_SERIALS)}, [])
+    def _send(self, act, *values, quiet=False):
+        message = {"act": act, "values": values, "serial": next(_SERIALS), "browser": self.browser, "quiet": quiet}
+        self.widget._handle_custom_msg(message, [])
         assert "failed unexpectedly" not in self.text(), self.text(".error")
         return self
 
@@ -39,17 +48,26 @@ class Screen:
         exact = [each for each in buttons if text in (words(each), each.get("aria-label"))]
         matching = exact or [each for each in buttons if text in words(each)]
         assert matching, f"no button {text!r} in: {self.text()}"
-        if matching[0].get("type") != "submit":
-            return self._send(matching[0]["data-act"])
-        form = matching[0].find_parent("form")
+        return self.press(matching[0])
+
+    def press(self, button):
+        if button.get("type") == "submit":
+            return self._submit(button.find_parent("form"))
+        if button.has_attr("data-act"):
+            return self._send(button["data-act"], *([self.name] if button.has_attr("data-signed") else []))
+        return self._send(button.find_parent(attrs={"data-act": True})["data-act"], button["data-value"])
+
+    def _submit(self, form):
         return self._send(form["data-act"], *([self.name] if form.select("[data-name]") else []))
+
+    def enter(self, label):
+        return self._submit(self.control(label).find_parent("form"))
 
     def tab(self, name):
         return self.click(name, "nav")
 
     def click_cell(self, status, index=0):
-        cell = self._usable(f'.trt-cell[data-mark="{status}"]')[index]
-        return self._send(cell.find_parent(attrs={"data-act": True})["data-act"], cell["data-value"])
+        return self.press(self._usable(f'.trt-cell[data-mark="{status}"]')[index])
 
     def control(self, label):
         for each in self._usable("input, select, textarea"):
@@ -59,10 +77,13 @@ class Screen:
         raise AssertionError(f"no control {label!r} in: {self.text()}")
 
     def set(self, label, value=True):
-        control = self.control(label)
+        return self.fill(self.control(label), value)
+
+    def fill(self, control, value):
         if control.name == "select":
             assert value in [option["value"] for option in control.select("option")], control
-        self._send(control["data-act"], control["value"] if control.get("type") == "radio" else value)
+        is_typed = control.name == "textarea" or control.get("type") == "text"
+        self._send(control["data-act"], control["value"] if control.get("type") == "radio" else value, quiet=is_typed)
         return self._send(control["data-commit"], value) if control.has_attr("data-commit") else self
 
     def note(self, text):

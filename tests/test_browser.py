@@ -11,74 +11,21 @@ import pytest
 from jupyter import (
     button,
     chip,
-    chromium_page,
-    open_notebook,
+    enter,
+    in_menu,
+    is_in_view,
     open_the_tour,
     press,
     run_first_cell,
     settle,
     tab,
-    trtlab_lab,
+    text,
 )
 
 import trtlab
 
 pytestmark = pytest.mark.browser
 MARKUP = "<img src=x onerror='window.hacked=1'><b>bold</b>"
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    root = tmp_path_factory.mktemp("served") / "notebooks"
-    with trtlab_lab(root) as address:
-        yield address, root
-
-
-@pytest.fixture
-def folder(server, tmp_path):
-    (made := server[1] / tmp_path.name).mkdir()
-    return made
-
-
-@pytest.fixture
-def page():
-    errors = []
-    with chromium_page() as page:
-        page.on("pageerror", lambda error: errors.append(error.stack))
-        yield page
-        assert "failed unexpectedly" not in page.inner_text("body")
-    assert [stack for stack in errors if "blob:" in stack] == []  # the lab's own script
-
-
-@pytest.fixture
-def show(server, folder, page):
-    def show(code, **keywords):
-        open_notebook(page, *server, folder, f"import trtlab\n{code}")
-        run_first_cell(page, **keywords)
-
-    return show
-
-
-def text(page, selector):
-    return " ".join(" ".join(page.locator(selector).all_inner_texts()).split())
-
-
-def enter(page, label, value):
-    field = page.locator(".trt-surface").get_by_label(label, exact=True)
-    field.fill(value)
-    field.press("Enter")
-    settle(page)
-
-
-def in_menu(page, name):
-    page.locator(".trt-menu > summary", has_text=name).click()
-
-
-def is_in_view(locator):
-    return locator.evaluate("""element => {
-        const box = element.getBoundingClientRect();
-        return element.contains(document.elementFromPoint(box.left + box.width / 2, box.top + box.height / 2));
-    }""")
 
 
 def test_from_an_empty_folder_to_a_failing_test_and_a_report(server, page, tmp_path):
@@ -285,9 +232,9 @@ def test_a_slow_start_leaves_the_lab_in_working_order(show, page):
     show('trtlab.Lab("Abs", depth="convert", sample=5)')
     assert page.evaluate("window.late")
     page.get_by_label("Save to").fill("newdir/")
-    press(page, "Scan 5 cases")
     page.get_by_text("newdir/ is a folder").wait_for()
-    enter(page, "Save to", "")
+    page.get_by_label("Save to").fill("")
+    press(page, "Scan 5 cases")
     page.get_by_text("Done: 5 cases").wait_for()
 
 

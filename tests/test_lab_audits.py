@@ -37,7 +37,7 @@ def test_an_audit_outlasts_a_scan_of_the_same_model_and_keeps_notes(screen):
     audited = screen.scan("Audit the model")
     screen.click("Open the case").note("seen in production")
     assert list(screen.tab("Model").scan("Audit the model").notes.text) == ["seen in production"]
-    assert "are for an audit" in screen.tab("Model").text(".trt-scan-bar")
+    assert "are for an audit" in screen.tab("Model").page.select_one("button[disabled][title]")["title"]
     scanned = screen.set("Sizes", "").set("Inputs", "").scan()
     assert (scanned.path, list(scanned.history.kind)) == (audited.path, ["audit", "audit", "scan"])
     assert Screen(trtlab.Lab(audited.path)).text(".trt-ruling") == "Failed 1 failure"

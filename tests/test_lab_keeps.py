@@ -134,9 +134,8 @@ def test_a_note_on_a_moved_file_says_so_and_keeps_its_text(deconv_run):
 
 
 def test_a_folder_is_no_run_file():
-    screen = Screen(trtlab.Lab("Abs", depth="convert")).set("Save to", "newdir/").click("Scan", ".trt-scan-bar")
-    screen.widget.wait(60)
-    assert "newdir/ is a folder" in screen.text(".error")
+    screen = Screen(trtlab.Lab("Abs", depth="convert")).set("Save to", "newdir/")
+    assert "newdir/ is a folder" in screen.text(".trt-obstacle")
     assert not Path("newdir").exists()
     assert screen.set("Save to", "newdir/mine").scan().path == Path("newdir/mine.trtlab").absolute()
 

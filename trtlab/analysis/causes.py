@@ -69,6 +69,11 @@ class Cause:
         return CauseKey(f"{self.op} {self.status}", self.title, str(self.rule))
 
     @property
+    def caution(self) -> str:
+        """Words to follow the rule, wherever there is no room for its doubt in full."""
+        return " (thin evidence)" if self.doubt and self.rule.clauses else ""
+
+    @property
     def is_silent(self) -> bool:
         return self.status in SILENT_FAULTS
 

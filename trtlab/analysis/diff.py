@@ -1,10 +1,13 @@
 """What changed between two runs, case for case."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from packaging.version import InvalidVersion, Version
+
 from trtlab.analysis.causes import Cause, Causes, causes_of
-from trtlab.core.environment import DEPTHS
+from trtlab.core.environment import DEPTHS, EDITIONS
 from trtlab.core.facts import quoted
 from trtlab.core.findings import Finding
 from trtlab.core.outcome import Outcome
@@ -157,13 +160,14 @@ class Fate:
     run: str  # "old" or "new"
     cause: Cause
     words: str
+    only: str | None = None  # the one kind of change among its cases that this is about
 
     def __str__(self) -> str:
-        return f"{self.words}: {self.cause.op}, {self.cause.title} ({self.cause.rule})"
+        return f"{self.words}: {self.cause.op}, {self.cause.title} ({self.cause.rule}){self.cause.caution}"
 
 
 def fates_of(old: Causes, new: Causes, changes: list[CaseChange]) -> list[Fate]:
-    """What became of each cause of the older run, after the causes that only the newer one has."""
+    """What became of each cause of the older run, after the causes that are new or have spread."""
     kinds = {
         side: {getattr(change, side).id: change.kind for change in changes if getattr(change, side)}
         for side in ("old", "new")
@@ -173,6 +177,8 @@ def fates_of(old: Causes, new: Causes, changes: list[CaseChange]) -> list[Fate]:
         counts = Counter(kinds["new"][outcome.id] for outcome in cause.cases)
         if not counts.keys() & set(_FAILS_AS_BEFORE):
             fates.append(Fate("new", cause, "new" if counts.keys() - {"only in new"} else "only in new"))
+        elif spread := counts["newly failing"]:
+            fates.append(Fate("new", cause, f"{spread:,} newly failing", "newly failing"))
     for cause in old:
         counts = Counter(
             "still failing" if (kind := kinds["old"][outcome.id]) in _FAILS_AS_BEFORE else kind
@@ -196,9 +202,29 @@ def _what_parts(old: Table, new: Table) -> str:
     )
 
 
+def _releases(table: Table) -> dict[str, Version]:
+    """Of TensorRT and Torch-TensorRT, by name."""
+    found = {}
+    for environment in table.environments:
+        converters = {name: release for name, release in environment.packages.items() if "tensorrt" in name.lower()}
+        for name, release in ({EDITIONS[environment.edition]: environment.version} | converters).items():
+            with suppress(InvalidVersion):
+                found[name] = Version(release)
+    return found
+
+
+def _downgrades(old: Table, new: Table) -> list[str]:
+    before, after = _releases(old), _releases(new)
+    return [
+        f"The new run has the older {name}: {release}, against {before[name]}. To see an upgrade, swap the two."
+        for name, release in after.items()
+        if release < before.get(name, release)
+    ]
+
+
 def caveats(old: Table, new: Table, changes: list[CaseChange]) -> list[str]:
     """Why the two runs may not be what the reader means to compare."""
-    said = []
+    said = _downgrades(old, new)[:1]
     is_a_fix = any(title == old.whole.title for scan in new.scans[-1:] for title, _ in scan.scope.subjects)
     if old.whole.title != new.whole.title and not is_a_fix:
         said.append(f"The subjects differ: the old run is of {old.whole.title}, the new one of {new.whole.title}.")
@@ -263,5 +289,5 @@ class RunComparison:
     def rows_of(self, fate: Fate) -> list[int]:
         """The ids in `table` of a cause's cases."""
         ids = {outcome.id for outcome in fate.cause.cases}
-        sides = (getattr(change, fate.run) for change in self.changes)
+        sides = (getattr(change, fate.run) if fate.only in (None, change.kind) else None for change in self.changes)
         return [row for row, outcome in enumerate(sides, 1) if outcome and outcome.id in ids]

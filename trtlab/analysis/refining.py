@@ -54,6 +54,7 @@ class _Chooser:
     """Chooses the cases that tell most, for one op."""
 
     def __init__(self, table: Table, outcomes: list[Outcome], map_axes: Sequence[str], rng: random.Random) -> None:
+        outcomes = sorted(outcomes, key=lambda outcome: outcome.row)
         self._table, self._outcomes, self._map_axes, self._rng = table, outcomes, map_axes, rng
         last = outcomes[-1]
         axes = table.scan_of(last).scope.grids.get(last.op, {}) | table.axes

@@ -1,6 +1,7 @@
 """A run's notes, each at its case or cause."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from trtlab.analysis.causes import Cause, causes_of, issues_of
 from trtlab.core.outcome import Outcome
@@ -48,6 +49,11 @@ class Review:
             former = str(note.cause or "") or table.store.former_case(note.identity)
             return None if table.filters else Placed(note, None, None, former)
         return Placed(note, case, None, str(note.cause or "")) if table.has(case.id) else None
+
+    @cached_property
+    def deleted(self) -> list[Note]:
+        """The traces of notes that were deleted by someone who did not write them."""
+        return note_store.deleted_by_others(self._table.store)
 
     @property
     def noted_cases(self) -> set[int]:

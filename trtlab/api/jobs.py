@@ -2,22 +2,25 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from trtlab.analysis.review import has_subject, merge_notes
 from trtlab.api.plans import Plan
 from trtlab.api.run import Run
 from trtlab.core.environment import Environment
-from trtlab.core.errors import unknown, words_for
+from trtlab.core.errors import TrtlabError, unknown, words_for
 from trtlab.core.files import PathLike, is_same_file, short
 from trtlab.core.options import Options, take_options
 from trtlab.core.values import counted, upper_first
 from trtlab.execution.models.auditor import scanner_for
 from trtlab.execution.models.fixing import Fixer
 from trtlab.execution.models.request import for_a_model
+from trtlab.execution.scans.request import Request
 from trtlab.execution.scans.scanner import Scanner
 from trtlab.execution.scans.work import Work, vocabulary_of_work
 from trtlab.execution.screening.choosing import check_screen
@@ -60,6 +63,10 @@ class ScanSettings:
         read_known(given["known"])
         return cls(options, screen=screen, **given)
 
+    def check(self, request: Request, found: Environment) -> None:
+        """Raises what a scan would for settings that this machine can't meet."""
+        machine.settle(self.options, found, {name: request.values(name) for name in machine.DEMANDS})
+
     def warm_up(self) -> Environment:
         """Starts the workers, and learns from them what this machine can do. Raises UnavailableError."""
         return machine.environment(self.options.edition, self.options.driver, self.workers or default_workers())
@@ -74,6 +81,7 @@ class Order:
     settings: ScanSettings
     before: Table | None = None  # the run that was shown, whose notes and known issues carry over to the same subject
     issues: list[KnownIssue] | None = None  # in place of the settings' known issues, and of those that would carry over
+    noted: Sequence[Path] = ()  # earlier files, whose notes also carry over to the same subject
 
 
 class Job:
@@ -100,14 +108,6 @@ class Job:
         """The results so far."""
         assert self.store
         return Run(read_table(self.store), self.work.code if self.work else UserCode())
-
-    def resumption(self, issues: list[KnownIssue]) -> Order:
-        """The order that goes on with a scan that was cancelled."""
-        store, work = self.store, self.work
-        assert store and work
-        return replace(
-            self.order, plan=replace(self.order.plan, work=lambda *_: work), file=lambda _: store, issues=issues
-        )
 
     @property
     def progress(self) -> tuple[int, int]:
@@ -160,7 +160,9 @@ class Job:
         if scope.is_audit and self.cancelled.is_set():
             raise CancelledError
         self.store = store
-        return self._summary(scanner, store) + remark + _carried_notes(before, store)
+        remark += _carried_notes(before, store)
+        _take_notes_of(order.noted, scope, store)
+        return self._summary(scanner, store) + remark
 
     def _summary(self, scanner: Scanner, store: Store) -> str:
         if self.work is None and (audit := self.run.audit):
@@ -207,3 +209,11 @@ def _carried_notes(before: Table | None, store: Store) -> str:
         return ""
     left_out = merge_notes(read_table(store), before).left_out
     return f" {short(before.store.path)} keeps {counted(left_out, 'note')} on other cases." if left_out else ""
+
+
+def _take_notes_of(files: Sequence[Path], scope: Scope, store: Store) -> None:
+    for file in files:
+        if not is_same_file(file, store.path):
+            with suppress(TrtlabError):  # it has gone, or been damaged, since the scan began
+                if has_subject(earlier := read_table(Store(file)), scope):
+                    merge_notes(read_table(store), earlier)

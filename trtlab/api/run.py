@@ -192,7 +192,7 @@ class Run:
     def result(self, case: int) -> Result:
         """One case, by its id in `frame`."""
         (outcome,) = self.table.select([case])
-        outcome = replace(outcome, evidence=self.table.store.evidence(outcome.id))
+        outcome = replace(outcome, evidence=self.table.store.evidence(outcome))
         return Result(repros_of(self.table, [outcome], self.code)[0], self.code, self.table)
 
     def where(self, **values: Any) -> "Run":
@@ -381,7 +381,7 @@ class Run:
     def report_html(self, request: "MapRequest", with_data: bool = False) -> str:
         from trtlab.present.pages import report
 
-        return report.run_report(self.table, request, lambda case: self.result(case).evidence, self.code, with_data)
+        return report.run_report(self.table, request, lambda case: self.result(case.id).evidence, self.code, with_data)
 
     def to_csv(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write `frame`, with the tolerance factor, triage marks, notes and their authors."""
@@ -407,9 +407,9 @@ class Run:
         """Change a note, by its id in `notes`. It keeps its author, and `author` becomes its `editor`."""
         note_store.edit_note(self.table.store, note, author or getpass.getuser(), mark, text)
 
-    def delete_note(self, note: int) -> Note:
-        """Returns the note, which `restore_note` takes."""
-        return note_store.delete_note(self.table.store, note)
+    def delete_note(self, note: int, *, author: str | None = None) -> Note:
+        """Returns the note, which `restore_note` takes. Its words leave the file, which records who deleted it."""
+        return note_store.delete_note(self.table.store, note, author or getpass.getuser())
 
     def restore_note(self, note: Note) -> None:
         note_store.restore_note(self.table.store, note)
@@ -475,7 +475,7 @@ class Run:
         if path is not None and is_same_file(user_path(path), self.table.store.path):
             raise UsageError("a replay needs a path of its own")
         client, screen = options.pop("client", None), options.pop("screen", None) or False
-        before: dict[str, Any] = asdict(self.table.options_of(self.table.outcomes[-1])) | {
+        before: dict[str, Any] = asdict(self.table.options_of(self.table.latest)) | {
             "edition": None,
             "driver": None,
         }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trtlab.core.errors import TrtlabError
 from trtlab.store.history import summaries
-from trtlab.store.note_store import read_notes
+from trtlab.store.note_store import all_versions
 from trtlab.store.run_file import Store
 from trtlab.store.scan import Scan
 
@@ -23,6 +23,7 @@ class Saved:
     cases: int
     failures: int
     notes: int
+    has_had_notes: bool  # deleted ones too
 
 
 @lru_cache(maxsize=1000)
@@ -30,7 +31,9 @@ def _glance(path: Path, changed: float, size: int) -> Saved | None:
     with suppress(TrtlabError):
         store = Store(path)
         for last in summaries(store, store.scans()[-1:]):
-            return Saved(path, changed, last.scan, last.tensorrt, last.cases, last.failures, len(read_notes(store)))
+            versions = all_versions(store)
+            notes = sum(not note.has_ended for note in versions)
+            return Saved(path, changed, last.scan, last.tensorrt, last.cases, last.failures, notes, bool(versions))
     return None
 
 

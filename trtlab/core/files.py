@@ -22,6 +22,8 @@ RUN_MARK = b"trtl"  # a run file's application id, in SQLite's header
 def user_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"a path must be a string or a Path, not {path!r:.80}")
+    if "\0" in str(path):
+        raise UsageError(f"{os.fspath(path)!r:.80} is no path")
     return Path(os.path.expanduser(path))
 
 

@@ -105,9 +105,10 @@ class Outcome:
     sightings: tuple[Sighting, ...] = ()  # of a probe
 
     # A run adds these.
-    id: int = 0
+    id: int = 0  # the case's number in its file, which stays when it is judged again
+    row: int = 0  # of this result in the file
     scan: int = 0
-    identity: bytes = b""  # stays when the case is computed again, as its id does not
+    identity: bytes = b""  # the same for this case in every file
     tensor_set: str | None = None  # names the given tensors, which the config does not show
     known: str | None = None  # the known issue that covers this failure
     is_harmless: bool = False  # a node that fails alone, but does no harm in its model

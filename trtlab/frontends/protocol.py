@@ -48,6 +48,7 @@ class Standalone:
 
     needs: str  # the packages, in words
     code: str
+    sure_to_fail: str = ""  # the name of the test that shows the case's fault, if that is certain
 
 
 class FrontEnd(ABC):

@@ -51,13 +51,33 @@ function keepTabInDialog(event) {
   other.focus();
 }
 
-// `trail` has the elements that had focus, the latest last.
-function restoreFocus(root, trail, arrived) {
+// Each step takes effect, so the arrows pass over the options that would undo another choice.
+function stepThroughOptions(event) {
+  const step = { ArrowUp: -1, ArrowLeft: -1, ArrowDown: 1, ArrowRight: 1 }[event.key];
+  const select = event.target;
+  if (!step || event.altKey || !select.matches("select")) return;
+  event.preventDefault();
+  const options = [...select.options].filter((option) => option.selected || !option.hasAttribute("data-taken"));
+  const next = options[options.findIndex((option) => option.selected) + step];
+  if (!next) return;
+  next.selected = true;
+  select.dispatchEvent(new Event("change", { bubbles: true }));
+}
+
+function focusNow() {
+  const { id, selectionStart, selectionEnd } = document.activeElement;
+  return { id, selectionStart, selectionEnd };
+}
+
+// A redraw may have made the focused element anew, under its id. `trail` has those that had focus, the latest last.
+function restoreFocus(root, focus, trail, arrived) {
   const usable = (element) => element?.checkVisibility() && !element.disabled && !element.closest("[inert]");
   if (!arrived && root.contains(document.activeElement) && usable(document.activeElement)) return;
   const inDialog = root.querySelector("[role=dialog] [data-autofocus]:not(:disabled)") ?? root.querySelector("[role=dialog] button");
-  const target = [arrived, inDialog, ...trail.toReversed(), root.querySelector("[aria-selected=true]")].find(usable);
+  const same = document.getElementById(focus.id);
+  const target = [arrived, same, inDialog, ...trail.toReversed(), root.querySelector("[aria-selected=true]")].find(usable);
   target?.focus({ preventScroll: true });
+  if (target === same && focus.selectionStart != null) same.setSelectionRange(focus.selectionStart, focus.selectionEnd);
 }
 
 // Scrolls only its own pane, and not the notebook.

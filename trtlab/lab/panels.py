@@ -5,14 +5,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from trtlab.api import Audit, Request, Run, is_model, is_only_a_model, plan_grid
+from trtlab.api import Audit, Request, Run, ScanSettings, is_model, is_only_a_model, plan_grid
 from trtlab.core.errors import UsageError
 from trtlab.lab.state.grid import Grid
 from trtlab.lab.state.keeping import SUFFIX
 from trtlab.lab.state.lab_state import LabState
-from trtlab.lab.surface import Surface
+from trtlab.lab.surface import Surface, View
 
-_SOURCE_TABS = ("assemble", "model", "atlas", "runs")
+_SOURCE_TABS = ("start", "assemble", "model", "atlas", "runs")
 _RUN_TABS = ("audit", "explore", "notes", "compare")
 
 
@@ -43,7 +43,7 @@ class _LabPanel(Surface):
         if "sample" in options:
             grid.fields["sample"] = str(options.pop("sample") or "all")
         grid.sample_seed = options.pop("sample_seed", grid.sample_seed)
-        self._lab = lab = LabState(grid, self._draw, options)
+        self._lab = lab = LabState(grid, self._hear_of, ScanSettings.of(options), threading.RLock())
         self._path = os.fspath(path or "")
         super().__init__(template, lab.lock, lab=lab, **state)
 
@@ -59,15 +59,40 @@ class _LabPanel(Surface):
         self._lab.scanning.wait(timeout)
         return self.run
 
-    def _draw(self) -> None:
-        with self._lock:
-            if self._lab.shown:
-                self._lab.shown.refresh()
-            super()._draw()
+    def _hear_of(self, lab: LabState) -> None:
+        for view in self._views:
+            if view.state["lab"] is lab:
+                self._draw_view(view)
+
+    def _draw_view(self, view: View) -> None:
+        if shown := view.state["lab"].shown:
+            shown.refresh()
+        super()._draw_view(view)
 
 
-class Lab(_LabPanel):
-    """Assemble, scan, explore and export. Opens on an op, a PyTorch function, a run or its file, a model or an audit.
+class _TeamPanel(_LabPanel):
+    """Each browser has its own tab, open case and drafts. `run` and `wait` go by the one that was used last."""
+
+    def _view_for(self, browser: str) -> View:
+        view = next((view for view in self._views if view.browser in (browser, None)), None)
+        if view is None:
+            view = View(self._views[0].state | {"lab": self._lab.twin()})
+            self._views.append(view)
+        view.browser = view.state["lab"].browser = browser
+        self._lab = view.state["lab"]
+        return view
+
+    def _answer(self, view: View) -> None:
+        for other in self._views:  # a colleague sees a new note at once
+            if other is not view and (shown := other.state["lab"].shown) and shown.is_behind:
+                self._draw_view(other)
+        super()._answer(view)
+
+
+class Lab(_TeamPanel):
+    """Assemble, scan, explore and export. With no subject, it opens on a choice of where to start.
+
+    It takes an op, a PyTorch function, a run or its file, a model or an audit.
 
     `options` are those of `trtlab.scan`, such as `depth`, `edition`, `workers`, `client`, `path` or `known`.
     """
@@ -84,6 +109,7 @@ class Lab(_LabPanel):
         lab, has_model = self._lab, is_only_a_model(subject) and not is_run_file
         with lab.lock:
             lab.let_the_grid_follow()
+            lab.fields["tab"] = "start" if subject is None else "assemble"
             lab.sources["model" if has_model else "assemble"].fields["file"] = self._path
             if is_run_file:
                 lab.open(os.fspath(subject))
@@ -108,7 +134,7 @@ class Lab(_LabPanel):
                 lab.scan(source)
 
 
-class Explore(_LabPanel):
+class Explore(_TeamPanel):
     """A run's causes, map and cases, with its notes and the ways to export, share and compare it."""
 
     def __init__(self, run: Run | None = None) -> None:
@@ -121,7 +147,8 @@ class Explore(_LabPanel):
     def show(self, run: Run) -> None:
         """More results of the same run keep the controls as they are."""
         with self._lock:
-            self._lab.show(run)
+            for view in self._views:
+                view.state["lab"].show(run)
             self._draw()
 
 
@@ -153,9 +180,8 @@ class ScanBar(_LabPanel):
     def cancel(self) -> None:
         self._lab.scanning.cancel()
 
-    def _draw(self) -> None:
-        with self._lock:
-            super()._draw()
-            if (run := self.run) is not None and run.table is not self._told:
-                self._told = run.table
-                self._on_results(run)
+    def _draw_view(self, view: View) -> None:
+        super()._draw_view(view)
+        if (run := self.run) is not None and run.table is not self._told:
+            self._told = run.table
+            self._on_results(run)

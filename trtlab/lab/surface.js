@@ -1,22 +1,26 @@
-// Shows the frames that the kernel draws, and reports what the user does. Idiomorph and focus.js come before this.
+// Shows the frames that the kernel draws, and reports what the user does. Idiomorph, focus.js and kernel.js come first.
 //
 // data-act     on a button or around a map's cells: called on a click
 //              on a form: called on Enter or its button, with the user's name if it has a field for that
 //              on any other control: called with its value as that changes
 // data-commit  on a text field: called with its value on Enter, or when the field is left
 // data-opens   around a model's picture: called with the name of the node that is clicked there
-// data-fit     on a map's pane: called with its width, where that is far from data-pixels
+// data-fit     on a map's pane: called with the room that the map has, where that is far from data-pixels
+// data-signed  on a button: its call also gets the user's name
 
 const NAME_KEY = "trtlab:name";
-const TYPING_PAUSE_MS = 200;
+
+const MESSAGES = ".trt-said, .trt-problem, .trt-checked > div > .trt-verdict";
+const [AROUND_MAP_PIXELS, STACKED_MAP_PIXELS] = [100, 320];
+const CUT_OFF = "This lab has lost its kernel. If that was restarted, run the lab's cell again. Its runs and notes are saved.";
 
 const BROWSERS_OWN = new Set(["tabindex", "open", "aria-busy"]);
 
 // Idiomorph tells elements apart by their ids. One with another key, or within such a one, is another element.
 function giveIds(frame, prefix) {
   const counts = new Map();
-  for (const element of frame.querySelectorAll("[data-key], [data-act], details")) {
-    const { key, act } = element.dataset;
+  for (const element of frame.querySelectorAll("[data-key], [data-act], details, label")) {
+    const { key, act } = (element.matches("label") ? element.querySelector("input, select") : element).dataset;
     const id = `${element.parentElement?.closest("[id]")?.id ?? prefix}/${key ?? act ?? element.className}`;
     counts.set(id, (counts.get(id) ?? 0) + 1);
     element.id ||= `${id}.${counts.get(id)}`;
@@ -37,59 +41,19 @@ function valueOf(control) {
   return control.type === "checkbox" ? control.checked : control.value;
 }
 
-// Checking one radio button unchecks the others of its group.
-function isSameControl(first, second) {
-  return first === second || (first.type === "radio" && second.type === "radio" && first.name === second.name);
-}
-
 function savesTheNotebook(event) {
   return (event.ctrlKey || event.metaKey) && event.key === "s";
 }
 
-function connect(model, root) {
-  const sent = new Map(); // for each element, its last message
-  let serial = 0;
-  let answered = 0;
-  let typing = null;
-
-  function send(element, act, values) {
-    if (typing) flush();
-    serial = Math.max(serial + 1, Date.now());
-    sent.set(element, serial);
-    if (element.matches("button")) element.setAttribute("aria-busy", "true");
-    root.classList.add("trt-waiting");
-    model.send({ act, values, serial });
-  }
-
-  function flush() {
-    const { control, timer } = typing;
-    clearTimeout(timer);
-    typing = null;
-    send(control, control.dataset.act, [control.value]);
-  }
-
-  return {
-    send,
-    type(control) {
-      if (typing && typing.control !== control) flush();
-      clearTimeout(typing?.timer);
-      typing = { control, timer: setTimeout(flush, TYPING_PAUSE_MS) };
-    },
-    isAhead: (element) => typing?.control === element || [...sent].some(([own, number]) => number > answered && isSameControl(own, element)),
-    heard(last) {
-      answered = Math.max(answered, last);
-      for (const [element, number] of sent) {
-        if (number > answered) continue;
-        sent.delete(element);
-        element.removeAttribute("aria-busy");
-      }
-      root.classList.toggle("trt-waiting", sent.size > 0);
-    },
-  };
-}
-
 function closeMenus(root, except) {
   for (const menu of root.querySelectorAll(".trt-menu[open]")) if (!menu.contains(except)) menu.open = false;
+}
+
+function valuesOfClick(event, button, owner) {
+  if (button.hasAttribute("data-signed")) return [localStorage.getItem(NAME_KEY) ?? ""];
+  if (owner === button) return [];
+  const share = event.target.closest("[data-opens-case]");
+  return share ? [button.dataset.value, Number(share.dataset.opensCase)] : [button.dataset.value];
 }
 
 function listen(root, kernel) {
@@ -105,7 +69,7 @@ function listen(root, kernel) {
     if (button && (isRepeat || (kernel.isAhead(button) && !button.hasAttribute("data-repeats")))) return event.preventDefault();
     if (button?.hasAttribute("data-fullscreen")) return document.fullscreenElement ? document.exitFullscreen() : root.requestFullscreen();
     if (!owner) return;
-    kernel.send(button, owner.dataset.act, owner === button ? [] : [button.dataset.value]);
+    kernel.send(button, owner.dataset.act, valuesOfClick(event, button, owner));
     if (button.hasAttribute("data-closes")) closeMenus(root, null);
   });
   on("trt-open", ({ target, detail }) => kernel.send(target, target.closest("[data-opens]").dataset.opens, [detail]));
@@ -137,6 +101,7 @@ function listen(root, kernel) {
       target.form.requestSubmit(target.form.querySelector("[type=submit]"));
     }
     moveWithinGroup(event);
+    stepThroughOptions(event);
     keepTabInDialog(event);
   });
 }
@@ -148,19 +113,33 @@ function reveal(root) {
   target?.scrollIntoView({ block: "nearest" });
 }
 
-function reportWidth(root, kernel) {
+// A message may be drawn far from the control that it answers.
+function revealMessages(root, earlier) {
+  const fresh = [...root.querySelectorAll(MESSAGES)].filter((message) => earlier.get(message) !== message.textContent);
+  for (const message of fresh) message.scrollIntoView({ block: "nearest" });
+}
+
+function roomOf(pane) {
+  const isStacked = getComputedStyle(pane.parentElement).display === "block";
+  const share = pane.querySelector(".trt-listing") ? 0.55 : 1;
+  return [pane.clientWidth - 20, isStacked ? STACKED_MAP_PIXELS : Math.round(pane.clientHeight * share) - AROUND_MAP_PIXELS];
+}
+
+function reportRoom(root, kernel) {
   const pane = root.querySelector("[data-fit]");
-  const pixels = pane?.clientWidth - 20;
-  const isOff = pixels > 0 && Math.abs(pixels - pane.dataset.pixels) > 40;
-  // Two views of one lab may differ in width, so each speaks only once.
-  if (!isOff || pane.reported === `${pane.dataset.fit} ${pixels}`) return;
-  pane.reported = `${pane.dataset.fit} ${pixels}`;
-  kernel.send(pane, pane.dataset.fit, [pixels]);
+  if (!pane?.clientWidth) return;
+  const [room, assumed] = [roomOf(pane), JSON.parse(pane.dataset.pixels)];
+  const isOff = room.some((pixels, side) => pixels < assumed[side] - 10 || pixels > assumed[side] + 60);
+  // Two windows of one browser may differ in size, so each speaks only once.
+  if (!isOff || pane.reported === `${pane.dataset.fit} ${room}`) return;
+  pane.reported = `${pane.dataset.fit} ${room}`;
+  kernel.send(pane, pane.dataset.fit, room, true);
 }
 
 export default {
   async render({ model, el }) {
     const carrier = await model.widget_manager.get_model(model.get("_frame").replace("IPY_MODEL_", ""));
+    const notice = el.appendChild(Object.assign(document.createElement("div"), { className: "trt trt-message error trt-cut-off", role: "alert", textContent: CUT_OFF }));
     const root = el.appendChild(Object.assign(document.createElement("div"), { className: "trt trt-surface" }));
     root.id = `trt-${Math.random().toString(36).slice(2)}`;
     // JupyterLab may see a key before the lab does, and then goes by this attribute.
@@ -173,33 +152,48 @@ export default {
 
     function draw() {
       const frame = JSON.parse(carrier.get("value"));
+      if (frame.browser !== null && frame.browser !== kernel.browser) return;
       const fresh = Object.assign(document.createElement("template"), { innerHTML: frame.html });
       const all = (selector) => [...root.querySelectorAll(selector)];
       const hadFocus = root.contains(document.activeElement);
       const wasClicked = root.querySelector("[aria-busy]");
       const [wanted, current, opened] = ["[data-autofocus]", "[aria-current]", ".trt-opened, [role=dialog]"].map(all);
+      const said = new Map(all(MESSAGES).map((message) => [message, message.textContent]));
+      const wasWaiting = root.classList.contains("trt-waiting");
+      const focus = hadFocus && focusNow();
       kernel.heard(frame.answered);
       morph(root, fresh.content, (control) => kernel.isAhead(control) || control.matches("[data-name]"));
       for (const name of all("[data-name]:not(:focus)")) name.value = localStorage.getItem(NAME_KEY) ?? "";
-      if (hadFocus) restoreFocus(root, trail, all("[data-autofocus]").findLast((element) => !wanted.includes(element)));
+      if (hadFocus) restoreFocus(root, focus, trail, all("[data-autofocus]").findLast((element) => !wanted.includes(element)));
       setTabStops(root);
       for (const item of all("[aria-current]")) if (!current.includes(item)) bringIntoPane(item);
       if ((wasClicked || (hadFocus && !opened.length)) && all(".trt-opened, [role=dialog]").some((element) => !opened.includes(element))) reveal(root);
-      reportWidth(root, kernel);
+      if (wasWaiting) revealMessages(root, said);
+      reportRoom(root, kernel);
+    }
+
+    function showWhetherLive() {
+      notice.hidden = carrier.comm_live;
+      root.inert = !carrier.comm_live;
+      if (carrier.comm_live) kernel.askForNews();
     }
 
     let resizing;
     new ResizeObserver(() => {
       clearTimeout(resizing);
-      resizing = setTimeout(reportWidth, 300, root, kernel);
+      resizing = setTimeout(reportRoom, 300, root, kernel);
     }).observe(root);
 
     // A colleague may have written to the file in the meantime.
-    root.addEventListener("pointerenter", () => model.send({ serial: 0 }));
+    root.addEventListener("pointerenter", () => carrier.comm_live && kernel.askForNews());
     carrier.on("change:value", draw);
+    carrier.on("comm_live_update", showWhetherLive);
+    root.textContent = "Waiting for the kernel…"; // for as long as the only frame is another browser's
     draw();
+    showWhetherLive();
     return () => {
       carrier.off("change:value", draw);
+      carrier.off("comm_live_update", showWhetherLive);
       window.removeEventListener("keydown", shield, true);
     };
   },

@@ -169,7 +169,7 @@ def history_frame(table: Table) -> "pandas.DataFrame":
 
     rows = [
         {
-            "started": pandas.Timestamp(summary.scan.started),
+            "started": pandas.Timestamp(summary.scan.started).floor("s"),
             "kind": "audit" if summary.scan.scope.is_audit else "scan",
             "title": summary.scan.scope.title,
             "tensorrt": summary.tensorrt,

@@ -41,7 +41,7 @@ def private_ids(table: Table) -> set[int]:
     with_weights = {
         op
         for op, outcome in witnesses.items()
-        if front_end_of(outcome.case).holds_weights(table.store.evidence(outcome.id))
+        if front_end_of(outcome.case).holds_weights(table.store.evidence(outcome))
     }
     return {outcome.id for outcome in outcomes if is_given(outcome) or outcome.op in with_weights}
 

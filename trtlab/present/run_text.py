@@ -38,7 +38,9 @@ def run_lines(table: Table, explain: Callable[[], Explanation]) -> list[str]:
     elif "op" not in table.axes:
         lines = list(map(str, explain()))
     else:
-        lines = [f"{cause.letter}. {cause.op}: {cause.title} ({cause.rule})" for cause in causes_of(table)]
+        lines = [
+            f"{cause.letter}. {cause.op}: {cause.title} ({cause.rule}){cause.caution}" for cause in causes_of(table)
+        ]
     return [*heading_lines(table), *_some(lines), *coverage_lines(coverage_of(table))]
 
 

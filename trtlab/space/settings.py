@@ -10,6 +10,7 @@ from trtlab.space.params import BOOL, SHAPE, SIZE, TEXT, TEXTS, Param, ValueType
 DEFAULT_OPSET = 22
 ALL_AXES = "all"  # as a value of `dynamic`
 DYNAMIC_VALUES = (False, True, ALL_AXES)
+USUAL_SHAPE = [2, 3, 4]  # of the inputs of a user's function, where none is given
 BUILT_IN_CONVERTERS = ("onnx", "native", "fixed", "torch_tensorrt")
 ARCHS = ("sm75", "sm80", "sm86", "sm89", "sm90", "sm100", "sm120", "sm121")
 INPUT_DTYPES = ("float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "int64", "bool")

@@ -33,28 +33,31 @@ from trtlab.store.known import KnownIssue
 from trtlab.store.notes import CauseKey, Note
 from trtlab.store.scan import ModelFile, Scan, Scope
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 APPLICATION_ID = int.from_bytes(RUN_MARK)
 FINDINGS_TABLE = """CREATE TABLE findings (
     id INTEGER PRIMARY KEY, "case" INTEGER, kind TEXT, node TEXT, op TEXT, data TEXT, model TEXT, tensors TEXT)"""
 # What a case ran of its converter, as a blob. A later scan adds a row where edited code gave the same result.
 REACHES_TABLE = 'CREATE TABLE reaches (id INTEGER PRIMARY KEY, "case" INTEGER, scan INTEGER, reach TEXT)'
+NUMBERS_INDEX = "CREATE INDEX cases_by_number ON cases (number)"
 SCHEMA = (
     "CREATE TABLE scans (id INTEGER PRIMARY KEY, started TEXT, title TEXT, spec TEXT, finished INTEGER DEFAULT 0)",
     "CREATE TABLE environments (id INTEGER PRIMARY KEY, data TEXT UNIQUE)",
     "CREATE TABLE blobs (digest TEXT PRIMARY KEY, data BLOB)",
     # `identity` names a case; `fingerprint` adds all else that can change its result.
+    # `number` is what users call it by. All results of one case share it.
     # No result is deleted. One that a scan replaces has `current` off, and that scan's id in `retired`.
     """CREATE TABLE cases (
         id INTEGER PRIMARY KEY, scan INTEGER, environment INTEGER, identity BLOB, fingerprint BLOB,
         current INTEGER DEFAULT 1, op TEXT, config TEXT, depth TEXT, status TEXT, message TEXT, figures TEXT,
-        evidence BLOB, tensors TEXT, model TEXT, expected TEXT, retired INTEGER, against TEXT)""",
+        evidence BLOB, tensors TEXT, model TEXT, expected TEXT, retired INTEGER, against TEXT, number INTEGER)""",
     "CREATE INDEX cases_by_identity ON cases (identity)",
+    NUMBERS_INDEX,
     FINDINGS_TABLE,
     REACHES_TABLE,
     """CREATE TABLE notes (
         id INTEGER PRIMARY KEY, identity BLOB, written TEXT, author TEXT, mark TEXT, text TEXT,
-        version TEXT, cause TEXT, editor TEXT)""",
+        version TEXT, cause TEXT, editor TEXT, deleted_by TEXT)""",
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
@@ -99,7 +102,7 @@ _OPTIONS = _Fields(
     *("depth", "edition", "driver", "rtol", "atol", "tolerance", "timeout", "baseline", "plugins", "timing_budget"),
 )
 _ISSUE = _Fields(KnownIssue, "reason", "op", "when", "status", "note", "pattern", "message")
-_NOTE = _Fields(Note, "id", "identity", "written", "author", "mark", "text", "version", "cause", "editor")
+_NOTE = _Fields(Note, "id", "identity", "written", "author", "mark", "text", "version", "cause", "editor", "deleted_by")
 _CAUSE_KEY = _Fields(CauseKey, "kind", "title", "rule")
 _OUTPUT_ERROR = _Fields(OutputError, "name", "error", "limit", "part_error", "part_limit", "changed_winners", "rows")
 _CHANGE = _Fields(Change, "node", "op", "message")
@@ -349,7 +352,7 @@ def encode_outcome(outcome: Outcome) -> dict[str, Any]:
     }
 
 
-OUTCOME_COLUMNS = "id, scan, identity, environment, op, config, depth, figures, tensors"
+OUTCOME_COLUMNS = "id, number, scan, identity, environment, op, config, depth, figures, tensors"
 
 
 def decode_outcome(row: Any, scan: Scan, environment: Environment, findings: Sequence[Finding]) -> Outcome:
@@ -372,7 +375,8 @@ def decode_outcome(row: Any, scan: Scan, environment: Environment, findings: Seq
         usual_verdict=decode_verdict(figures["usual"]) if "usual" in figures else None,
         findings=tuple(findings),
         figures=decode_figures(figures),
-        id=row["id"],
+        id=row["number"],
+        row=row["id"],
         scan=row["scan"],
         identity=row["identity"],
         tensor_set=row["tensors"][:8] if row["tensors"] and kind is Kind.OP else None,

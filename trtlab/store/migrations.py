@@ -3,6 +3,7 @@
 Format 1 has a status and a sentence for each case. Format 3 adds reasons, patterns, versions of notes, and an audit
 within its scan's JSON. Format 4 has facts in place of sentences, a model as a case with its findings as rows, and the
 scan at which each result was replaced. The old sentences are all that those files hold, so here they are read.
+Format 5 gives each case one number, and says who deleted a note.
 """
 
 import json
@@ -47,6 +48,21 @@ _QUOTING = {
 
 def upgrade(db: sqlite3.Connection) -> None:
     """Upgrades a file, within a transaction. Every copy of one file comes out the same."""
+    _number_the_cases(db)
+    db.execute("ALTER TABLE notes ADD COLUMN deleted_by TEXT")
+    if db.execute("PRAGMA user_version").fetchone()[0] < 4:
+        _upgrade_to_facts(db)
+    db.execute(f"PRAGMA user_version = {codec.FORMAT_VERSION}")
+
+
+def _number_the_cases(db: sqlite3.Connection) -> None:
+    """A case keeps the number that users last saw, which was the row of its latest result."""
+    db.execute("ALTER TABLE cases ADD COLUMN number INTEGER")
+    db.execute("UPDATE cases SET number = (SELECT max(id) FROM cases same WHERE same.identity = cases.identity)")
+    db.execute(codec.NUMBERS_INDEX)
+
+
+def _upgrade_to_facts(db: sqlite3.Connection) -> None:
     _upgrade_notes(db)
     db.execute("ALTER TABLE cases ADD COLUMN retired INTEGER")
     db.execute("ALTER TABLE cases ADD COLUMN against TEXT")
@@ -78,7 +94,6 @@ def upgrade(db: sqlite3.Connection) -> None:
                 "UPDATE cases SET current = 0, retired = ? WHERE current AND identity = ? AND scan = ?",
                 [(scan.id, codec.MODEL_IDENTITY, earlier) for earlier in audited],
             )
-    db.execute(f"PRAGMA user_version = {codec.FORMAT_VERSION}")
 
 
 def _upgrade_notes(db: sqlite3.Connection) -> None:

@@ -24,8 +24,8 @@ def _put(db: sqlite3.Connection, note: Note) -> int:
     return db.execute(statement, [*row.values()]).lastrowid or 0
 
 
-def _ended(note: Note) -> Note:
-    return replace(note, text="", mark=None)
+def _ended(note: Note, deleted_by: str | None = None) -> Note:
+    return replace(note, text="", mark=None, deleted_by=deleted_by)
 
 
 def _live_note(db: sqlite3.Connection, note_id: int) -> Note:
@@ -44,6 +44,14 @@ def all_versions(store: Store) -> list[Note]:
 def read_notes(store: Store) -> list[Note]:
     """Oldest first."""
     return [note for note in all_versions(store) if not note.has_ended]
+
+
+def deleted_by_others(store: Store) -> list[Note]:
+    """What is left of the notes that someone other than their author has deleted, and not brought back."""
+    versions = all_versions(store)
+    alive = {(note.written, note.author) for note in versions if not note.has_ended}
+    gone = {(note.written, note.author): note for note in versions if note.deleted_by}
+    return [note for key, note in gone.items() if key not in alive and note.deleted_by != note.author]
 
 
 def add_note(store: Store, identity: bytes, author: str, mark: str | None, text: str, cause: CauseKey | None) -> int:
@@ -65,10 +73,10 @@ def edit_note(store: Store, note_id: int, editor: str, mark: str | None, text: s
             _put(db, replace(note, version=uuid.uuid4().hex, mark=mark, text=encodable(text), editor=encodable(editor)))
 
 
-def delete_note(store: Store, note_id: int) -> Note:
+def delete_note(store: Store, note_id: int, by: str) -> Note:
     with store.connect(write=True) as db:
         note = _live_note(db, note_id)
-        _put(db, _ended(note))
+        _put(db, _ended(note, encodable(by)))
     return note
 
 
@@ -92,6 +100,6 @@ def take_in(store: Store, versions: Iterable[Note]) -> tuple[int, int]:
                 _put(db, replace(note, id=0))
                 came += not note.has_ended
             elif note.has_ended:
-                _put(db, _ended(held[note.version]))
+                _put(db, _ended(held[note.version], note.deleted_by))
                 went += 1
     return came, went

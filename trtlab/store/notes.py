@@ -38,6 +38,7 @@ class Note:
     text: str
     cause: CauseKey | None = None  # for a note on a cause
     editor: str | None = None
+    deleted_by: str | None = None  # of a version that was deleted, and not just edited
 
     @property
     def has_ended(self) -> bool:

@@ -48,7 +48,7 @@ def _blob_id(db: sqlite3.Connection, data: bytes) -> str:
 
 
 def outcomes(db: sqlite3.Connection, after: int = 0, until: int | None = None) -> list[Outcome]:
-    """The results with ids above `after` that stand now, or that stood after the scan `until`. They lack evidence."""
+    """The results in rows above `after` that stand now, or that stood after the scan `until`. They lack evidence."""
     machines, by_id = environments(db), {scan.id: scan for scan in scans(db)}
     findings: dict[int, list[Finding]] = {}
     for row in db.execute('SELECT * FROM findings WHERE "case" > ? ORDER BY id', (after,)):
@@ -60,13 +60,19 @@ def outcomes(db: sqlite3.Connection, after: int = 0, until: int | None = None) -
     ]
 
 
+def _number_for(db: sqlite3.Connection, identity: bytes) -> int:
+    query = """SELECT coalesce(
+        (SELECT number FROM cases WHERE identity = ? LIMIT 1), (SELECT max(number) + 1 FROM cases), 1)"""
+    return db.execute(query, (identity,)).fetchone()[0]
+
+
 def add(db: sqlite3.Connection, scan: int, entries: Sequence[Entry]) -> None:
     """Each result takes the place of the current one of its case, which stays in the history."""
     machines = {id(entry.outcome.environment): entry.outcome.environment for entry in entries}
     numbers = {key: _environment_id(db, environment) for key, environment in machines.items()}
     blob_id, reaches = cache(partial(_blob_id, db)), {}
     for entry in entries:
-        keys = {"identity": entry.identity, "fingerprint": entry.fingerprint}
+        keys = {"identity": entry.identity, "fingerprint": entry.fingerprint, "number": _number_for(db, entry.identity)}
         keys_and_blobs = keys | {column: blob_id(data) for column, data in entry.blobs.items()}
         place = {"scan": scan, "environment": numbers[id(entry.outcome.environment)]}
         db.execute("UPDATE cases SET current = 0, retired = ? WHERE identity = ? AND current", (scan, entry.identity))
@@ -81,7 +87,7 @@ def add(db: sqlite3.Connection, scan: int, entries: Sequence[Entry]) -> None:
 
 
 def add_reaches(db: sqlite3.Connection, scan: int, reaches: Mapping[int, Reach]) -> None:
-    """By the id of the case. Most cases share theirs with many others."""
+    """By the row of the result. Most cases share theirs with many others."""
     blob_id = cache(partial(_blob_id, db))
     names = {reach: blob_id(codec.encode_reach(reach, blob_id)) for reach in set(reaches.values())}
     rows = [(case, scan, names[reach]) for case, reach in reaches.items()]
@@ -89,7 +95,7 @@ def add_reaches(db: sqlite3.Connection, scan: int, reaches: Mapping[int, Reach])
 
 
 def reaches(db: sqlite3.Connection, until: int | None = None) -> dict[int, Reach]:
-    """By the id of the case, what it ran when it was last converted. The latest come last."""
+    """By the row of the result, what its case ran when it was last converted. The latest come last."""
 
     def blob(name: str) -> bytes:
         return db.execute("SELECT data FROM blobs WHERE digest = ?", (name,)).fetchone()[0]

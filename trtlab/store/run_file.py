@@ -35,13 +35,13 @@ _BUSY_SECONDS = 60
 class Held:
     """The keys of a current result."""
 
-    id: int
+    row: int
     identity: bytes
     fingerprint: bytes
 
 
 def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 def _check_is_no_folder(path: PathLike) -> None:
@@ -159,7 +159,7 @@ class Store:
             db.execute("UPDATE scans SET finished = 1 WHERE id = ?", (scan,))
 
     def add(self, scan: int, entries: Sequence[Entry], reaches: Mapping[int, Reach] | None = None) -> None:
-        """`reaches` are those of earlier results that still stand, by their ids."""
+        """`reaches` are those of earlier results that still stand, by their rows."""
         with self.connect(write=True) as db:
             rows.add(db, scan, entries)
             rows.add_reaches(db, scan, reaches or {})
@@ -168,11 +168,11 @@ class Store:
         with self.connect() as db:
             return rows.reaches(db, until)
 
-    def retire(self, ids: Iterable[int], scan: int, notes_go_to: Mapping[bytes, bytes] | None = None) -> None:
+    def retire(self, retired: Iterable[int], scan: int, notes_go_to: Mapping[bytes, bytes] | None = None) -> None:
         """Move results into the history, as of a scan. `notes_go_to` hands the notes of one identity on to another."""
         with self.connect(write=True) as db:
             db.executemany(
-                "UPDATE cases SET current = 0, retired = ? WHERE id = ? AND current", [(scan, number) for number in ids]
+                "UPDATE cases SET current = 0, retired = ? WHERE id = ? AND current", [(scan, row) for row in retired]
             )
             db.executemany("UPDATE notes SET identity = ?2 WHERE identity = ?1", list((notes_go_to or {}).items()))
 
@@ -185,27 +185,36 @@ class Store:
             return rows.scans(db)
 
     def outcomes(self, after: int = 0, until: int | None = None) -> tuple[list[Outcome], set[int]]:
-        """The results above the id `after` that stand now or after the scan `until`, and earlier ids that don't."""
+        """The results above the row `after` that stand now or after the scan `until`, and earlier rows that don't."""
         with self.connect() as db:
             query = f"SELECT id FROM cases WHERE id <= :after AND NOT {rows.STANDING}"
             replaced = {row[0] for row in db.execute(query, {"after": after, "until": until})}
             return rows.outcomes(db, after, until), replaced
 
-    def identity_of(self, case_id: int) -> bytes | None:
+    def holds(self, outcome: Outcome) -> bool:
         with self.connect() as db:
-            return next((row[0] for row in db.execute("SELECT identity FROM cases WHERE id = ?", (case_id,))), None)
+            query = "SELECT 1 FROM cases WHERE id = ? AND identity = ?"
+            return db.execute(query, (outcome.row, outcome.identity)).fetchone() is not None
 
-    def evidence(self, case_id: int) -> dict[str, Any]:
+    def renumbered(self, former: int) -> int | None:
+        """Before format 5, each result had a number of its own, which someone may have written down."""
+        with self.connect() as db:
+            found = db.execute("SELECT number FROM cases WHERE id = ? AND id < number", (former,)).fetchone()
+        return found and found[0]
+
+    def evidence(self, outcome: Outcome) -> dict[str, Any]:
         with self.connect() as db:
             return codec.decode_evidence(
-                db.execute("SELECT evidence FROM cases WHERE id = ?", (case_id,)).fetchone()[0]
+                db.execute("SELECT evidence FROM cases WHERE id = ?", (outcome.row,)).fetchone()[0]
             )
 
     def cases(self, outcomes: Sequence[Outcome]) -> list[Case]:
         """The outcomes' cases, with the tensors and models that were kept for them."""
         with self.connect() as db:
             query = "SELECT tensors, model, expected, against FROM cases WHERE id = ?"
-            return _with_data(db, [(outcome.case, db.execute(query, (outcome.id,)).fetchone()) for outcome in outcomes])
+            return _with_data(
+                db, [(outcome.case, db.execute(query, (outcome.row,)).fetchone()) for outcome in outcomes]
+            )
 
     def example(self, outcome: Outcome, finding: Finding) -> Case:
         """The subgraph that shows one of a model's findings, with its data."""
@@ -214,7 +223,7 @@ class Store:
             query = (
                 'SELECT tensors, model, NULL AS expected, NULL AS against FROM findings WHERE "case" = ? AND node = ?'
             )
-            return _with_data(db, [(finding.example, db.execute(query, (outcome.id, finding.node)).fetchone())])[0]
+            return _with_data(db, [(finding.example, db.execute(query, (outcome.row, finding.node)).fetchone())])[0]
 
     def stamp(self) -> tuple[object, ...]:
         """Changes with what the file holds. Its time alone may not, between two quick writes."""
@@ -243,13 +252,13 @@ class Store:
         with self.connect() as db:
             return list(rows.environments(db).values())
 
-    def data_size(self, case_id: int) -> int:
+    def data_size(self, outcome: Outcome) -> int:
         """The bytes of the tensors and model that were kept for a case."""
         with self.connect() as db:
             return db.execute(
                 "SELECT total(length(data)) FROM blobs JOIN cases ON digest IN (tensors, model, expected, "
                 "against) WHERE id = ?",
-                (case_id,),
+                (outcome.row,),
             ).fetchone()[0]
 
     def former_case(self, identity: bytes) -> str:

@@ -60,19 +60,24 @@ class Table:
         """The same run with no filter."""
         return self.unfiltered or self
 
+    @cached_property
+    def latest(self) -> Outcome:
+        """The result that came last."""
+        return max(self.outcomes, key=lambda outcome: outcome.row)
+
     def refreshed(self) -> "Table":
         """The same run, with the results that have reached the file since."""
         earlier = self.outcomes if self._is_start_of_the_file() else []
-        new, replaced = self.store.outcomes(max((outcome.id for outcome in earlier), default=0), self.until)
-        kept = [outcome for outcome in earlier if outcome.id not in replaced]
-        outcomes = sorted(kept + new, key=lambda outcome: not outcome.case.is_model)
+        new, replaced = self.store.outcomes(max((outcome.row for outcome in earlier), default=0), self.until)
+        kept = [outcome for outcome in earlier if outcome.row not in replaced]
+        outcomes = sorted(kept + new, key=lambda outcome: (not outcome.case.is_model, outcome.id))
         scans = [scan for scan in self.store.scans() if self.until is None or scan.id <= self.until]
         issues = list(scans[-1].issues) if scans else []
         return Table(self.store, scans, outcomes, until=self.until).with_known(issues)
 
     def _is_start_of_the_file(self) -> bool:
         """Another file may have taken its place."""
-        if not self.outcomes or self.store.identity_of(self.outcomes[-1].id) != self.outcomes[-1].identity:
+        if not self.outcomes or not self.store.holds(self.latest):
             return False
         mine, theirs = (
             [repr([scan.started, scan.scope]) for scan in scans] for scans in (self.scans, self.store.scans())
@@ -111,7 +116,8 @@ class Table:
             return {case: reach for case, reach in self.unfiltered.reaches.items() if self.has(case)}
         if self.heading or not self.has_python_converters:
             return {}
-        stored = {case: reach for case, reach in self.store.reaches(self.until).items() if self.has(case)}
+        ids = {outcome.row: outcome.id for outcome in self.outcomes}
+        stored = {ids[row]: reach for row, reach in self.store.reaches(self.until).items() if row in ids}
         latest = {visit.source.file: visit.source for reach in stored.values() for visit in reach.visits}
         is_current = cache(lambda reach: all(latest[visit.source.file] == visit.source for visit in reach.visits))
         return {case: reach for case, reach in stored.items() if is_current(reach)}
@@ -371,16 +377,13 @@ class Table:
     def select(self, ids: Iterable[int]) -> list[Outcome]:
         try:
             ids = ids if isinstance(ids, Iterable) else [ids]
-            return [self._by_id.get(case) or self._successor(case) for case in ids]
+            return [self._by_id.get(case) or self._renumbered(case) for case in ids]
         except (KeyError, TypeError) as error:
             raise UsageError(f"this run has no case {error}; case ids are the index of run.frame") from None
 
-    def _successor(self, case: int) -> Outcome:
-        """A case that is judged again gets a new id, and someone may have written down the old one."""
-        identity = self.store.identity_of(int(case)) if isinstance(case, Integral) and 0 < case < 2**63 else None
-        if identity is None or identity not in self.by_identity:
-            raise KeyError(case)
-        return self.by_identity[identity]
+    def _renumbered(self, case: int) -> Outcome:
+        number = self.store.renumbered(int(case)) if isinstance(case, Integral) and 0 < case < 2**63 else None
+        return self._by_id[number or case]
 
     def scan_of(self, outcome: Outcome) -> Scan:
         return next(scan for scan in reversed(self.scans) if scan.id == outcome.scan)

@@ -114,9 +114,9 @@ class EarlierResults:
         self._store, self._work, self._keys = store, work, keys
         self._scans = {scan.id: scan for scan in store.scans()}
         self.scan = 0  # the id of the scan, once it has begun
-        outcomes = {outcome.id: outcome for outcome in store.outcomes()[0]}
-        self._audits = [outcomes.pop(outcome.id) for outcome in list(outcomes.values()) if outcome.case.is_model]
-        self._held = {held.identity: (held, outcomes[held.id]) for held in store.held() if held.id in outcomes}
+        outcomes = {outcome.row: outcome for outcome in store.outcomes()[0]}
+        self._audits = [outcomes.pop(outcome.row) for outcome in list(outcomes.values()) if outcome.case.is_model]
+        self._held = {held.identity: (held, outcomes[held.row]) for held in store.held() if held.row in outcomes}
         self._unmet = set(self._held)
         self._met: set[bytes] = set()
         self._outgrown: dict[bytes, bytes] = {}  # from a case's identity under its op's earlier axes to that now
@@ -183,14 +183,14 @@ class EarlierResults:
         unmet = self._unmet_outcomes()
         for audit in self._audits:
             if not self._scans[audit.scan].scope.has_same_model(self._work.scope):
-                self._store.retire([audit.id], self.scan)
+                self._store.retire([audit.row], self.scan)
         if self._work.scope.kind is Kind.NODE:
             retired = self._replaced_nodes(unmet) if unmet else {}
         else:
             retired = self._replaced_failures(unmet)
         if retired:
             notes_go_to = {identity: successor for identity, successor in retired.items() if successor}
-            self._store.retire([unmet[identity].id for identity in retired], self.scan, notes_go_to)
+            self._store.retire([unmet[identity].row for identity in retired], self.scan, notes_go_to)
             self._unmet -= retired.keys()
 
     def _replaced_nodes(self, unmet: dict[bytes, Outcome]) -> NoteTransfers:
@@ -221,7 +221,7 @@ class EarlierResults:
     @cached_property
     def noted(self) -> set[int]:
         identities = {note.identity for note in read_notes(self._store)}
-        return {outcome.id for _, outcome in self._held.values() if outcome.identity in identities}
+        return {outcome.row for _, outcome in self._held.values() if outcome.identity in identities}
 
     def rechecks(self, options: Options, deepest: str) -> Iterator[Task]:
         """Tasks that tell whether users' code still gives the results that lie outside this scan."""
@@ -235,7 +235,7 @@ class EarlierResults:
         for outcome, earlier in zip(outcomes, self._store.cases(outcomes), strict=True):
             case = _as_declared_now(earlier)
             if case is None:
-                self._store.retire([outcome.id], self.scan)
+                self._store.retire([outcome.row], self.scan)
             elif case.config.keys() != earlier.config.keys():
                 successor = self._outgrown[self._keys.identity(earlier)] = self._keys.identity(case)
                 if successor not in self._met and code.has_converter_of(case):
@@ -243,11 +243,11 @@ class EarlierResults:
                     yield code.task(case, as_deep_as(outcome, options, deepest))
             elif code.has_converter_of(case):
                 # A changed result is dropped, so converting is enough. One with notes is judged again in full.
-                is_noted = outcome.id in self.noted
+                is_noted = outcome.row in self.noted
                 own = as_deep_as(outcome, options, deepest) if is_noted else replace(options, depth="convert")
                 yield replace(code.task(case, own), earlier=outcome)
             elif self._scans[outcome.scan].scope.user_ops[case.op].functions != scope.user_ops[case.op].functions:
-                self._store.retire([outcome.id], self.scan)  # without its converter, only the op's source can tell
+                self._store.retire([outcome.row], self.scan)  # without its converter, only the op's source can tell
 
     def _may_have_changed(self, outcome: Outcome, options: Options) -> bool:
         """Through the user's op, or through Torch-TensorRT's files and what is registered with it."""
@@ -259,7 +259,7 @@ class EarlierResults:
     def retire_outgrown(self) -> None:
         """After the rechecks, take out the cases of an op that has since gained or lost an axis."""
         if self._outgrown:
-            self._store.retire([self._held[identity][1].id for identity in self._outgrown], self.scan, self._outgrown)
+            self._store.retire([self._held[identity][1].row for identity in self._outgrown], self.scan, self._outgrown)
 
 
 def _as_declared_now(case: Case) -> Case | None:

@@ -204,16 +204,16 @@ class Scanner:
         if isinstance(answer, Unchanged):
             self._keep_reach(task, answer)
             return
-        if task.earlier is None or task.earlier.id in self._earlier.noted:
+        if task.earlier is None or task.earlier.row in self._earlier.noted:
             self._uncommitted.append(self._keys.entry(task, answer))
         elif may_be_unchanged(task.earlier, answer):
             self._doubt(task, task.earlier)
         elif not (answer.is_lost and task.earlier.is_lost):
-            self._store.retire([task.earlier.id], self._scan.id)
+            self._store.retire([task.earlier.row], self._scan.id)
 
     def _keep_reach(self, task: Task, answer: Unchanged) -> None:
         if task.earlier and answer.reach:
-            self._reaches[task.earlier.id] = answer.reach
+            self._reaches[task.earlier.row] = answer.reach
 
     def _doubt(self, task: Task, earlier: Outcome) -> None:
         self._doubtful.append(replace(task, options=as_deep_as(earlier, self.options, self._deepest), earlier=None))

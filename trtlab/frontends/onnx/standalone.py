@@ -11,6 +11,7 @@ from trtlab.core.dtypes import FLOAT32
 from trtlab.core.errors import UsageError
 from trtlab.core.literals import SAME_NAME_HOOK, Call, Code, array_source, bytes_source, source
 from trtlab.core.outcome import Outcome
+from trtlab.core.status import Reason, Status
 from trtlab.frontends.onnx.error_models import has_products
 from trtlab.frontends.onnx.graph import runtime_inputs
 from trtlab.frontends.onnx.twin import HALVES, twin_of
@@ -54,7 +55,17 @@ def standalone_test(outcome: Outcome, tolerance: float) -> Standalone:
     used = [name for name in ("base64", "io") if f"{name}." in data]
     lines = sorted([f"import {name}" for name in ("ctypes", "importlib", "sys", "unittest", *used)])
     code = "\n".join([*lines, "", imports + data + "\n" + body.replace("# HOOK\n", SAME_NAME_HOOK)])
-    return Standalone("numpy, onnx, onnxruntime and TensorRT", code)
+    return Standalone("numpy, onnx, onnxruntime and TensorRT", code, _sure_to_fail(outcome))
+
+
+def _sure_to_fail(outcome: Outcome) -> str:
+    """The file tries one shape, so it may miss the fault of a case that has several."""
+    if outcome.config.get("dynamic") or outcome.case.is_model:
+        return ""
+    if outcome.verdict.reason is Reason.OUTPUT_SHAPE:
+        return "test_output_shapes_and_types"
+    shown_by = {Status.REJECTED: "test_builds", Status.BUILD_FAILED: "test_builds", Status.MISMATCH: "test_values"}
+    return shown_by.get(outcome.verdict.status, "")
 
 
 def model_source(model: onnx.ModelProto) -> Call:

@@ -17,10 +17,10 @@ from trtlab.frontends.torch import opinfo
 from trtlab.frontends.torch.calls import Tensor, TorchCall
 from trtlab.frontends.torch.functions import DECLARED
 from trtlab.frontends.torch.lookup import find_function
-from trtlab.frontends.torch.ops import NO_ARGUMENTS, USUAL_SHAPE
+from trtlab.frontends.torch.ops import NO_ARGUMENTS
 from trtlab.space.data import Operand
 from trtlab.space.op import Op
-from trtlab.space.settings import RESERVED_NAMES
+from trtlab.space.settings import RESERVED_NAMES, USUAL_SHAPE
 
 _BY_POSITION = ("x", "y", "z")
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

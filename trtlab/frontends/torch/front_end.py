@@ -190,7 +190,8 @@ class TorchFrontEnd(TorchModels):
             raise UsageError(
                 "this function has no trace that can be printed, as it has control flow or can't be exported"
             )
-        return Standalone("torch, torch-tensorrt and a GPU", outcome.attachments.files["repro.py"].decode())
+        code = outcome.attachments.files["repro.py"].decode()
+        return Standalone("torch, torch-tensorrt and a GPU", code, "test_torch_tensorrt_agrees_with_pytorch")
 
 
 def _is_small(program: Program) -> bool:

@@ -10,10 +10,9 @@ from trtlab.frontends.torch.functions.declaration import FunctionGrid
 from trtlab.space.data import Operand
 from trtlab.space.op import Op, setting
 from trtlab.space.params import SHAPE, SHAPES, SIZE, TEXT, Param, ValueType, size
-from trtlab.space.settings import DYNAMIC_VALUES, SETTINGS
+from trtlab.space.settings import DYNAMIC_VALUES, SETTINGS, USUAL_SHAPE
 
 CONVERTERS = ("torch_tensorrt", "onnx")
-USUAL_SHAPE = [2, 3, 4]
 
 
 def _argument(value: Any) -> Any:

@@ -24,12 +24,12 @@ from trtlab.frontends.torch.error_models import error_model
 from trtlab.frontends.torch.models.record import Record
 from trtlab.frontends.torch.models.recording import record_of, with_whole_stacks
 from trtlab.frontends.torch.models.running import TAG
-from trtlab.frontends.torch.ops import USUAL_SHAPE
 from trtlab.frontends.torch.reference import EagerReference, refusal
 from trtlab.frontends.torch.tensors import at_precision, numpy_dtype, outputs_of, to_tensor, torch_dtype
 from trtlab.space.data import Operand
 from trtlab.space.layout import Layout, draw, element_type, lay_out, values_of
 from trtlab.space.op import Op, Shapes
+from trtlab.space.settings import USUAL_SHAPE
 
 
 class CallModule(torch.nn.Module):

@@ -68,7 +68,7 @@ def import_torch_tensorrt() -> Any:
         # With this set, the import would download TensorRT-LLM.
         patches.enter_context(mock.patch.dict(os.environ, USE_TRTLLM_PLUGINS="0"))
         patches.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.WARNING)  # of features that are missing and not needed
+        logging.disable(logging.ERROR)  # of features that are missing and not needed
         if not torch.cuda.is_available():
             patches.enter_context(_for_importing())
         try:

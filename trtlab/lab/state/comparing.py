@@ -1,9 +1,11 @@
 """The shown run against another."""
 
+from pathlib import Path
+
 from markupsafe import Markup
 
 from trtlab import api
-from trtlab.api import CaseChange, Run, RunComparison
+from trtlab.api import CaseChange, Run, RunComparison, Table
 from trtlab.core.errors import UsageError
 from trtlab.core.files import is_same_file
 from trtlab.core.outcome import Outcome
@@ -13,8 +15,13 @@ from trtlab.lab.state.lens import Lens
 from trtlab.lab.state.part import Memo, Part
 from trtlab.lab.state.shown import Shown, place_from
 from trtlab.present.maps.heatmap import Heatmap, Place
+from trtlab.present.maps.marks import worst_first
 from trtlab.present.pages import report
-from trtlab.present.pages.html import worst_first
+
+
+def _judged_at(table: Table) -> str:
+    """When the scan began that gave its latest result. Copies of a file share their first scans."""
+    return table.scan_of(table.latest).started if table.outcomes else ""
 
 
 class Comparing(Part):
@@ -36,10 +43,7 @@ class Comparing(Part):
         if is_same_file(other.table.store.path, self._shown.store.path):
             raise UsageError("that is the run that is shown; choose another")
         self.other, self._in_place_of_shown = other, None
-        other_start, shown_start = (
-            [scan.started for scan in table.scans[:1]] for table in (other.table, self._shown.base)
-        )
-        self.shown_is = "old" if other_start > shown_start else "new"
+        self.shown_is = "old" if _judged_at(other.table) > _judged_at(self._shown.base) else "new"
 
     @property
     def history(self) -> list[tuple[str, str]]:
@@ -155,9 +159,15 @@ class Comparing(Part):
     def html(self) -> Markup:
         return self._html.get(self.outcome, lambda: self.runs[self.side].result(self.outcome.id).html())
 
-    def report(self) -> None:
+    @property
+    def usual_name(self) -> Path:
+        """For its report, CSV and pictures, with no suffix."""
         old, new = (
             keeping.default_file(table.title) if table.store.is_temporary else table.store.path
             for table in self.comparison.sides.values()
         )
-        keeping.write_one(self, new.with_name(f"{old.stem}-to-{new.stem}.html"), report.diff_report(self.comparison))
+        return new.with_name(f"{old.stem}-to-{new.stem}")
+
+    def report(self) -> None:
+        name = self.usual_name
+        keeping.write_one(self, name.with_name(f"{name.name}.html"), report.diff_report(self.comparison))

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trtlab.api import Run
-from trtlab.core.files import short, user_path
+from trtlab.core.errors import UsageError
+from trtlab.core.files import Files, short, user_path
 from trtlab.core.outcome import Outcome
 from trtlab.core.status import Status
 from trtlab.core.values import counted
@@ -35,7 +36,7 @@ def usual_choices() -> dict[str, Any]:
 class Exporting(Part):
     """A dialog. `choices` outlast it."""
 
-    title = "Export"
+    title, template = "Export", "export_dialog.html"
 
     def __init__(self, shown: Shown, choices: dict[str, Any], selection: str) -> None:
         super().__init__()
@@ -106,7 +107,7 @@ class Exporting(Part):
 
     def _suite(self) -> Suite:
         shown, fields = self._shown, self.fields
-        style = Style(fields["xfail"], fields["kernels"], fields["standalone"])
+        style = Style(fields["xfail"], fields["kernels"] and not fields["standalone"], fields["standalone"])
         if self.selection == "subgraph" and shown.node_result:
             return shown.node_result.suite(style)
         if self.selection == "case" and shown.case and shown.case.variant:
@@ -124,6 +125,8 @@ class Exporting(Part):
 
     def export(self) -> None:
         folder, suite = user_path(self.text("folder", "a folder")), self._suite()
+        if not suite.count:
+            raise UsageError("there is no case to export")
         files = suite.files(folder)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
@@ -133,13 +136,20 @@ class Exporting(Part):
             cautions.append("A standalone test compares values only on a GPU. Elsewhere it skips that, and is green.")
 
         def written(paths: list[Path]) -> None:
-            names = [path.name for path in paths if path.match("test_*.py")]
-            where = short(folder / names[0] if len(names) == 1 else folder)
-            said = f"Wrote {counted(suite.count, 'test')} in {counted(len(names), 'file')}: {where}."
+            modules = [path for path in paths if path.match("test_*.py")]
+            where = short(folder if modules[1:] else modules[0])
+            said = [f"Wrote {counted(suite.count, 'test')} in {counted(len(modules), 'file')}: {where}.", *cautions]
+            if others := set(folder.glob("test_*.py")) - set(modules):
+                said.append(f"The folder also holds {counted(len(others), 'other test file')}.")
             # This works from any folder, and finds the packages that the notebook has.
-            command = shlex.join([sys.executable, "-m", "pytest", str(folder.absolute())])
-            self.say(" ".join([said, *cautions, "Run them with:"]), "warning" if cautions else "", command)
+            targets = [str(path.absolute()) for path in (modules if others else [folder])]
+            command = shlex.join([sys.executable, "-m", "pytest", *targets])
+            self.say(" ".join([*said, "Run the new ones with:"]), "warning" if cautions else "", command)
 
+        def renamed() -> Files:
+            return suite.files(folder, {path.stem for path in folder.iterdir()})
+
+        # Only an export of the whole run stands in for an earlier one.
         keeping.write(
-            self, folder, files, lambda: suite.files(folder, {path.stem for path in folder.iterdir()}), written
+            self, folder, files, renamed, written, suite.superseded(folder) if self.selection == "all" else []
         )

@@ -40,9 +40,9 @@ def _depth(scanning: Scanning, table: Table) -> str | None:
     return None if scanning.why_not(table.depths[-1]) else table.depths[-1]
 
 
-def refinement(scanning: Scanning, shown: Shown) -> Order:
+def refinement(scanning: Scanning, shown: Shown, count: int) -> Order:
     """The cases that tell most, within the filters that are in force."""
-    table, count = shown.base, more_cases(shown.base)
+    table = shown.base
     run = with_notebook_code(Run(table.where(shown.table.filters), shown.code))
     order = scanning.order(plan_refinement(run, count), lambda _: table.store, table)
     options = replace(table.scans[-1].options, depth=_depth(scanning, table))
@@ -54,6 +54,6 @@ def replay(scanning: Scanning, shown: Shown) -> Order:
     table, here = shown.base, scanning.options
     file = keeping.free(table.store.path.with_stem(f"{table.store.path.stem}-replay"))
     depth = _depth(scanning, table)
-    options = replace(table.options_of(table.outcomes[-1]), depth=depth, edition=here.edition, driver=here.driver)
+    options = replace(table.options_of(table.latest), depth=depth, edition=here.edition, driver=here.driver)
     order = scanning.order(plan_replay(with_notebook_code(shown.whole)), lambda _: file, table)
     return replace(order, settings=replace(order.settings, options=options))

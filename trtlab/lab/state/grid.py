@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
@@ -9,15 +10,16 @@ from markupsafe import Markup
 
 from trtlab import api
 from trtlab.api import Preview, Request, Scope, find_op, get_op, make_request, op_names, preview, takes_functions
-from trtlab.core.case import op_name_of
-from trtlab.core.errors import UsageError
+from trtlab.core.case import names_a_function, op_name_of
+from trtlab.core.errors import TrtlabError, UsageError
 from trtlab.core.literals import Call, Code, source
 from trtlab.core.options import check_count
-from trtlab.core.values import Config
+from trtlab.core.values import Config, upper_first
 from trtlab.lab.state.part import Memo, Part
 from trtlab.lab.state.values import (
     Values,
     has_converter,
+    name_in_notebook,
     notebook_converter,
     notebook_function,
     own_name,
@@ -53,7 +55,24 @@ class Grid(Part):
 
     @property
     def op(self) -> Op | None:
-        return find_op(self._op_name)
+        with suppress(TrtlabError):
+            return find_op(self._op_name)
+        return None
+
+    @property
+    def why_no_op(self) -> str:
+        try:
+            return "" if find_op(self._op_name) or not self._op_name else f"No op is called {self._op_name}."
+        except TrtlabError as error:  # such as a PyTorch function, where PyTorch is not installed
+            return upper_first(str(error))
+
+    def copy(self) -> "Grid":
+        copy = Grid()
+        copy.functions, copy.sample_seed = dict(self.functions), self.sample_seed
+        if self.op:
+            copy.select(self.op.name, {name: list(control.chosen) for name, control in self.controls.items()})
+        copy.fields |= self.fields
+        return copy
 
     @property
     def suggestions(self) -> list[str]:
@@ -85,7 +104,9 @@ class Grid(Part):
         # Attributes and inputs tell more than sizes do, and the more values one has, the more it can go wrong.
         varied = [name for name in params if (len(chosen[name]) > 1 or name in further) and name not in _MAIN_SETTINGS]
         varied.sort(key=lambda name: (params[name].role not in ("attribute", "input"), -len(chosen[name])))
-        self._main[found] = [*varied[:_MAIN_AXES], *_MAIN_SETTINGS]
+        # A function has no grid, so its input's shape is the first thing to choose.
+        shape = ["input_shape"] if names_a_function(found.name) else []
+        self._main[found] = list(dict.fromkeys([*shape, *varied[:_MAIN_AXES], *_MAIN_SETTINGS]))
         self.fields["op"] = op
 
     def _function(self, name: str) -> Any:
@@ -113,11 +134,11 @@ class Grid(Part):
 
     def add_argument(self, name: str) -> None:
         """Adds an argument that a PyTorch function's default grid lacks."""
-        self.fields["argument"] = name
-        if self.op and (name := name.strip()):
-            self.controls.setdefault(name, Values(self.op, name, [self.op.param(name).default]))
-            self._main[self.op] = list(dict.fromkeys([*self._main[self.op], name]))
-        self.fields["argument"] = ""
+        with self.taking("argument", name):
+            if self.op and (name := name.strip()):
+                self.controls.setdefault(name, Values(self.op, name, [self.op.param(name).default]))
+                self._main[self.op] = list(dict.fromkeys([*self._main[self.op], name]))
+            self.fields["argument"] = ""
 
     def take(self, scope: Scope) -> None:
         """Show the grid of a scan."""
@@ -163,7 +184,7 @@ class Grid(Part):
         """The grid, and the fixed values that aren't defaults. `function` stands in for a converter's name."""
         controls = self.controls
         for control in controls.values():
-            if control.message and control.fields["other"].strip():
+            if control.problems:
                 raise UsageError(f"correct or clear what is typed for {control.name} first")
         chosen = {name: control.chosen for name, control in controls.items()}
         # Where the notebook has a converter named like a built-in one, the name means the notebook's.
@@ -203,8 +224,15 @@ class Grid(Part):
         grid, fixed = self._arguments(lambda name: Code(own_name(name)))
         sampling = {"sample": self._sample, "sample_seed": self.sample_seed}
         keywords = {"grid": grid, **fixed, **{name: value for name, value in sampling.items() if value}, **options}
-        name = self._op_name
-        return source(Call("trtlab.scan", (Code(name[:-2]) if name.endswith("()") else name,), keywords))
+        if not names_a_function(self._op_name):
+            return source(Call("trtlab.scan", (self._op_name,), keywords))
+        subject = self._subject()
+        if name := name_in_notebook(subject):
+            return source(Call("trtlab.scan", (Code(name),), keywords))
+        if inspect.isfunction(subject) and subject.__name__.isidentifier():
+            return source(Call("trtlab.scan", (Code(subject.__name__),), keywords))
+        call = source(Call("trtlab.scan", (Code("subject"),), keywords))
+        return f"subject = ...  # the {self._op_name[:-2]} that you gave to the lab\n{call}"
 
     def check(self, options: Config) -> None:
         """Judge the one case, or the grid's first valid one."""

@@ -1,11 +1,11 @@
 """The whole state of a lab, and the steps that cross from one of its parts to another."""
 
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from trtlab import api
 from trtlab.api import (
@@ -15,6 +15,7 @@ from trtlab.api import (
     Plan,
     Run,
     Saved,
+    ScanSettings,
     Store,
     Table,
     find_op,
@@ -25,16 +26,18 @@ from trtlab.api import (
 from trtlab.core.errors import NeedsOverwrite, StoreError, TrtlabError, UsageError
 from trtlab.core.files import is_same_file, short, user_path
 from trtlab.core.values import upper_first
+from trtlab.examples import RECORDED_RUN
 from trtlab.lab.state import follow_ups, keeping
 from trtlab.lab.state.comparing import Comparing
 from trtlab.lab.state.exporting import Exporting, usual_choices
 from trtlab.lab.state.grid import Grid
+from trtlab.lab.state.model_source import ModelSource
 from trtlab.lab.state.noting import DRAFTS, Draft, Noting
 from trtlab.lab.state.part import Message, Part, unquoted
 from trtlab.lab.state.scanning import Scanning
-from trtlab.lab.state.sharing import Sharing
+from trtlab.lab.state.sharing import SharingChanges, SharingRun
 from trtlab.lab.state.shown import Shown
-from trtlab.lab.state.sources import AtlasSource, GridSource, ModelNodes, Source
+from trtlab.lab.state.sources import AtlasSource, GridSource, Proposal, Source
 
 
 class OpenRun:
@@ -43,19 +46,21 @@ class OpenRun:
     def __init__(self, run: Run) -> None:
         self.shown = Shown(run)
         self.noting, self.comparing = Noting(self.shown), Comparing(self.shown)
-        self.dialog: Exporting | Sharing | None = None
+        self.dialog: Exporting | SharingRun | SharingChanges | None = None
 
 
 class LabState(Part):
-    """All that a lab shows. `on_news` is called, under `lock`, after a change that no click made."""
+    """All that a lab shows in one browser. `on_news` is called, under `lock`, after a change that no click made."""
 
-    def __init__(self, grid: Grid, on_news: Callable[[], None], options: dict[str, Any]) -> None:
+    def __init__(
+        self, grid: Grid, on_news: Callable[["LabState"], None], settings: ScanSettings, lock: threading.RLock
+    ) -> None:
         super().__init__(tab="assemble", path="")
-        self.lock = threading.RLock()
-        self.grid, self._on_news = grid, on_news
-        self.model = ModelNodes()
+        self.grid, self._on_news, self.lock = grid, on_news, lock
+        self.browser = ""  # whose drafts it shows
+        self.model = ModelSource()
         self.sources: dict[str, Source] = {"assemble": GridSource(grid), "model": self.model, "atlas": AtlasSource()}
-        self.scanning = Scanning(self._news, options)
+        self.scanning = Scanning(self._news, settings)
         self.open_run: OpenRun | None = None
         self._unsaved: list[Store] = []
         self._export_choices = usual_choices()
@@ -64,6 +69,27 @@ class LabState(Part):
         self._awaited: Job | None = None  # its first results are yet to be shown
         self._unfinished: Job | None = None  # its end is yet to be shown
         self._replayed: Run | None = None
+        self._follow_up: Callable[[], Order] | None = None  # makes the job's order anew, if it began from a run
+
+    def twin(self) -> "LabState":
+        """The lab for a further browser. It starts where this one is, and then goes its own way."""
+        twin = LabState(self.grid.copy(), self._on_news, self.scanning.settings, self.lock)
+        twin.fields["tab"], twin.model.given = self.fields["tab"], self.model.given
+        for name, source in self.sources.items():
+            twin.sources[name].fields |= source.fields
+        twin.scanning.fields |= self.scanning.fields
+        twin.scanning.machine, twin.scanning.obstacle = self.scanning.machine, self.scanning.obstacle
+        if self.shown:
+            twin.show(self.shown.whole)
+        twin.adopt()
+        return twin
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        with super().acting():
+            yield
+        if self.message:  # it takes the place of an earlier scan's failure
+            self.scanning.forget_failure()
 
     @property
     def shown(self) -> Shown | None:
@@ -139,6 +165,15 @@ class LabState(Part):
         if not self.scanning.is_busy:
             self.scanning.job = None
 
+    def open_recorded(self) -> None:
+        self.open(str(keeping.copy_of_example(RECORDED_RUN)))
+
+    def try_converter(self, name: str) -> None:
+        control = self.grid.controls["converter"]
+        control.fix()
+        control.take([name])
+        self.fields["tab"] = "assemble"
+
     def turn_to_the_run(self) -> None:
         self.fields["tab"] = "audit" if self.shown and self.shown.audit else "explore"
 
@@ -168,11 +203,11 @@ class LabState(Part):
         self.open_case(identity)
 
     def draft(self, identity: bytes) -> Draft:
-        return DRAFTS.setdefault(identity, Draft(identity))
+        return DRAFTS[self.browser].setdefault(identity, Draft(identity))
 
     @property
     def begun_drafts(self) -> list[Draft]:
-        return [draft for draft in DRAFTS.values() if draft.is_begun]
+        return [draft for draft in DRAFTS[self.browser].values() if draft.is_begun]
 
     def export(self, selection: str) -> None:
         assert self.open_run
@@ -180,7 +215,11 @@ class LabState(Part):
 
     def share(self) -> None:
         assert self.open_run
-        self.open_run.dialog = Sharing(self.open_run.shown, lambda: self.scanning.is_busy and self.shows_the_job)
+        shown, comparing = self.open_run.shown, self.open_run.comparing
+        if self.fields["tab"] == "compare" and comparing.other is not None:
+            self.open_run.dialog = SharingChanges(comparing)
+        else:
+            self.open_run.dialog = SharingRun(shown, lambda: self.scanning.is_busy and self.shows_the_job)
 
     def close_dialog(self) -> None:
         assert self.open_run
@@ -191,17 +230,23 @@ class LabState(Part):
         self.grid.select(**self.shown.run.around(self.shown.case.outcome.id))
         self.fields["tab"] = "assemble"
 
-    def destination(self, source: Source) -> str:
-        return self.scanning.destination(source, source.proposal().plan, self._table)
+    def destination(self, source: Source, plan: Plan) -> str:
+        return self.scanning.destination(source, plan, self._table)
 
     def scan(self, source: Source, plan: Plan | None = None) -> None:
-        self._start(self._order(source, plan or source.proposal().plan))
+        self._start(self._order(source, plan or self.scanning.proposal(source).plan))
 
     def _order(self, source: Source, plan: Plan) -> Order:
         self._leave()
         return self.scanning.order(plan, self.scanning.file_of(source, plan, self._table), self._table)
 
+    def audit_proposal(self) -> Proposal:
+        proposal = self.model.audit_proposal()
+        self.scanning.check_file(self.model, proposal.plan)
+        return proposal
+
     def audit(self) -> None:
+        self.audit_proposal()
         self.scan(self.model, plan_model(self.model.model(), self.model.audit_keywords().copy, is_audit=True))
 
     def fix(self, output: Path | None = None, overwrite: bool = False) -> None:
@@ -257,30 +302,56 @@ class LabState(Part):
 
     def refine(self) -> None:
         assert self.shown
-        self.shown.keep()
-        self._start(follow_ups.refinement(self.scanning, self.shown))
+        shown, wanted = self.shown, len(self.shown.base.outcomes) + self.more_cases
+        shown.keep()
+
+        def order() -> Order:
+            return follow_ups.refinement(self.scanning, shown, max(wanted - len(shown.base.outcomes), 1))
+
+        self._start(order())
+        self._follow_up = order
 
     def replay(self) -> None:
         """Judge the shown run's cases again, and compare the two runs."""
         assert self.shown
         self._leave()
-        self._start(follow_ups.replay(self.scanning, self.shown))
-        self._replayed = self.shown.whole
+        order = partial(follow_ups.replay, self.scanning, self.shown)
+        self._start(order())
+        self._replayed, self._follow_up = self.shown.whole, order
+
+    def _resumed_source(self) -> Source | None:
+        """The one whose controls still describe the shown run."""
+        assert self.shown
+        for source in self.sources.values():
+            with suppress(TrtlabError, OSError):
+                plan, scope = self.scanning.proposal(source).plan, self.shown.base.scans[-1].scope
+                if plan.title == scope.title and plan.is_same(scope):
+                    return source
+        return None
 
     @property
     def can_resume(self) -> bool:
         job = self.scanning.job
-        return bool(job and job.work and job.ended.is_set() and job.cancelled.is_set() and self.shows_the_job)
+        is_cut_short = job and job.work and job.ended.is_set() and job.cancelled.is_set() and self.shows_the_job
+        return bool(is_cut_short and (self._follow_up or self._resumed_source()))
 
     def resume(self) -> None:
+        """It scans as the controls and the notebook's code are now, and keeps the results that still hold."""
         assert self.shown
-        self.scanning.resume(self.shown.base.issues)
+        table, follow_up = self.shown.base, self._follow_up
+        source = None if follow_up else self._resumed_source()
+        if source and source.fields["file"].strip():
+            return self.scan(source)
+        order = self._order(source, source.proposal().plan) if source else follow_up and follow_up()
+        assert order
+        self.scanning.start(replace(order, file=lambda _: table.store, issues=table.issues))
         self._unfinished = self.scanning.job
+        return None
 
     def _start(self, order: Order, make_job: Callable[[Order], Job] = Job) -> None:
         self.scanning.start(order, make_job)
         self._awaited = self._unfinished = self.scanning.job
-        self._replayed = None
+        self._replayed = self._follow_up = None
 
     def adopt(self) -> bool:
         """Follow the scan that is under way in this kernel, as after the lab's cell has been run again."""
@@ -314,7 +385,7 @@ class LabState(Part):
                     self.open_run.comparing.other, self.fields["tab"] = self._replayed, "compare"
             with suppress(TrtlabError):
                 self._follow(job)
-            self._on_news()
+            self._on_news(self)
 
     def _follow(self, job: Job | None) -> None:
         has_ended = job is not None and job is self._unfinished and job.ended.is_set()

@@ -16,7 +16,7 @@ from trtlab.present.maps.metrics import CLASS_METRICS
 NO_AXIS = "(none)"
 _MAX_NESTED = 4
 _MAX_FILTERS, _MAX_FILTER_VALUES = 40, 500
-_USUAL_PIXELS = 410  # of the map, in a window 1,280 wide
+_USUAL_PIXELS = (410, 340)  # of the map, in a window of 1,280 by 720
 
 
 class Lens(Part):
@@ -76,17 +76,17 @@ class Lens(Part):
             {name: [value]} if value else {}
         )
 
-    def fit(self, pixels: int) -> None:
-        self.pixels = pixels
+    def fit(self, width: int, height: int) -> None:
+        self.pixels = (width, height)
 
     def set_tolerance(self, text: str) -> None:
-        self.fields["tolerance"] = text
-        try:
-            factor = float(text.strip().lstrip("x\N{MULTIPLICATION SIGN}") or 1)
-        except ValueError:
-            raise UsageError(f"the tolerance factor must be a number such as 0.5, not {text!r}") from None
-        check_number("the tolerance factor", factor)
-        self.tolerance = factor
+        with self.taking("tolerance", text):
+            try:
+                factor = float(text.strip().lstrip("x\N{MULTIPLICATION SIGN}") or 1)
+            except ValueError:
+                raise UsageError(f"the tolerance factor must be a number such as 0.5, not {text!r}") from None
+            check_number("the tolerance factor", factor)
+            self.tolerance = factor
 
     def side(self, side: str, table: Table) -> list[str] | None:
         """The axes that are chosen for x or y. None leaves the choice to trtlab."""
@@ -97,6 +97,11 @@ class Lens(Part):
         """What each of a side's controls shows. The last one offers to nest a further axis."""
         names = self.side(side, table)
         return [""] if names is None else [*names, ""][:_MAX_NESTED] if names else [NO_AXIS]
+
+    def taken_axes(self, table: Table) -> list[str]:
+        """Those that have a place already."""
+        sides = (name for side in self._sides for name in self.side(side, table) or ())
+        return [*sides, *filter(None, [self.fields["facet"], self.fields["ratio"]])]
 
     def set_axis(self, side: str, level: int, name: str) -> None:
         names = list(self._sides[side] or ())[: None if level else 1]

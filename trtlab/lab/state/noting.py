@@ -1,5 +1,6 @@
 """Writing, editing, deleting and merging the shown run's notes."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from trtlab import api
@@ -44,8 +45,8 @@ class Draft(Part):
         self.fields |= {"text": "", "mark": ""}
 
 
-DRAFTS: dict[bytes, Draft] = {}
-"""By the identity of their case. They are the kernel's, so that running the lab's cell again loses none."""
+DRAFTS: dict[str, dict[bytes, Draft]] = defaultdict(dict)
+"""By browser, and by the identity of their case. They are the kernel's, so running the cell again loses none."""
 
 
 @dataclass
@@ -59,6 +60,7 @@ class Noting(Part):
         super().__init__(other="")
         self._shown = shown
         self.edits: dict[int, Edit] = {}  # by the id of the note
+        self.doubted: int | None = None  # someone else's note, whose deletion is yet to be confirmed
 
     def begin_edit(self, note: Note) -> None:
         self.edits[note.id] = Edit(note, note.text)
@@ -77,10 +79,21 @@ class Noting(Part):
             self.say("Someone changed that note in the meantime, so your text is a note of its own.", "warning")
         del self.edits[note]
 
-    def delete(self, note: int) -> None:
+    def ask_to_delete(self, note: Note, name: str) -> None:
+        """One's own goes at once."""
+        if name.strip() == note.author and note.editor in (None, note.author):
+            self.delete(note, name)
+        else:
+            self.doubted = note.id
+
+    def spare(self) -> None:
+        self.doubted = None
+
+    def delete(self, note: Note, name: str) -> None:
+        name = _signed(name)
         self._shown.keep()
         run = self._shown.whole
-        deleted = run.delete_note(note)
+        deleted, self.doubted = run.delete_note(note.id, author=name), None
         undo = {"Undo": lambda: run.restore_note(deleted)}
         self.message = Message(f"Deleted a note by {deleted.author}.", answers=undo)
 

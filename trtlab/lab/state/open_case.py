@@ -1,6 +1,7 @@
 """One opened case, and the cases that were found from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from markupsafe import Markup
@@ -11,13 +12,13 @@ from trtlab.core.outcome import Outcome
 from trtlab.core.status import FAILURES
 from trtlab.core.values import label
 from trtlab.lab.state import keeping
-from trtlab.lab.state.part import Memo, Part
+from trtlab.lab.state.part import Memo, Part, unquoted
 
 
 @dataclass(frozen=True)
 class Found:
     result: Result
-    tolerance: float  # of the lab, when it was judged
+    basis: object  # of the case that it was found from
 
 
 class OpenCase(Part):
@@ -27,6 +28,7 @@ class OpenCase(Part):
         super().__init__(variant="", limit_of="", low="", high="", folder="")
         self.identity, self._run = identity, run
         self._found: dict[str, Found] = {}
+        self._spoke_of: object = None
         self._scanned, self._html = Memo(), Memo()
 
     @property
@@ -35,10 +37,24 @@ class OpenCase(Part):
         return self._run().table.by_identity[self.identity]
 
     @property
+    def _basis(self) -> object:
+        """Changes when the case becomes another network or is judged otherwise, as after an edit of its converter."""
+        return self._run().table.tolerance, self.outcome.status, self.outcome.digests
+
+    @property
+    def has_current_message(self) -> bool:
+        return self._spoke_of == self._basis
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        with super().acting():
+            self._spoke_of = self._basis
+            yield
+
+    @property
     def variants(self) -> dict[str, Result]:
-        """Those that shrinking and bisecting gave. Their verdicts hold only at the tolerance of that time."""
-        tolerance = self._run().table.tolerance
-        return {name: found.result for name, found in self._found.items() if found.tolerance == tolerance}
+        """Those that shrinking and bisecting gave. They go when the case or the tolerance changes."""
+        return {name: found.result for name, found in self._found.items() if found.basis == self._basis}
 
     @property
     def variant(self) -> str:
@@ -57,7 +73,7 @@ class OpenCase(Part):
         cause = causes_of(self._run().table).by_case.get(result.id)
         outcome = self.variants[self.variant].outcome if self.variant else self.outcome
         key = (
-            outcome.id,
+            outcome.row,
             self.variant and result,
             outcome.verdict,
             outcome.known,
@@ -80,8 +96,7 @@ class OpenCase(Part):
         return self.fields["limit_of"] if self.fields["limit_of"] in self.integers else self.integers[0]
 
     def _add(self, results: dict[str, Result]) -> None:
-        tolerance = self._run().table.tolerance
-        self._found |= {name: Found(result, tolerance) for name, result in results.items()}
+        self._found |= {name: Found(result, self._basis) for name, result in results.items()}
 
     def shrink(self) -> None:
         small = self.result.shrink()
@@ -106,7 +121,7 @@ class OpenCase(Part):
         return "-".join(["case", str(self.outcome.id), *self.variant.replace("=", " ").split()])
 
     def save_files(self) -> None:
-        folder, files = user_path(self.fields["folder"].strip() or self.usual_folder), self.result.case_files()
+        folder, files = user_path(unquoted(self.fields["folder"]) or self.usual_folder), self.result.case_files()
         keeping.write(
             self,
             folder.parent,

@@ -1,6 +1,7 @@
 """What every piece of the lab's state has: typed fields, and what it last had to say."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 from trtlab.core.errors import UsageError, words_for
 
 _SERIALS = itertools.count()
+_WITH_THOUSANDS = re.compile(r"-?\d{1,3}(,\d{3})+")
 
 
 @dataclass(frozen=True)
@@ -21,19 +23,33 @@ class Message:
 
 def unquoted(text: str) -> str:
     """Paths are often pasted with their quotes."""
-    return text.strip().strip("\"'")
+    return text.strip().strip("\"'\u201c\u201d\u2018\u2019").strip()
 
 
 class Part:
-    """A message belongs to its part, and so goes when that does: none outlives the run or case that it is about."""
+    """A message answers one action, and goes with the next. A problem is about a field's text, and stays with that."""
 
     def __init__(self, **fields: Any) -> None:
         self.serial = next(_SERIALS)
         self.fields = fields  # as typed; whatever uses one reads it anew
         self.message: Message | None = None
+        self.problems: dict[str, str] = {}  # by field: why its text was refused
 
     def set(self, name: str, value: Any) -> None:
         self.fields[name] = value
+        if not str(value).strip():
+            self.problems.pop(name, None)
+
+    @contextmanager
+    def taking(self, name: str, text: str) -> Iterator[None]:
+        """Around the use of a text that is entered. If it is refused, it stays in its field with the reason."""
+        self.fields[name] = text
+        try:
+            yield
+        except UsageError as refusal:
+            self.problems[name] = str(refusal)
+        else:
+            self.problems.pop(name, None)
 
     def say(self, text: str, kind: str = "", code: str = "") -> None:
         self.message = Message(text, kind, code)
@@ -58,10 +74,11 @@ class Part:
         return text
 
     def integer(self, name: str, what: str) -> int:
+        text = self.fields[name].strip()
         try:
-            return int(self.fields[name].replace(",", ""))
+            return int(text.replace(",", "") if _WITH_THOUSANDS.fullmatch(text) else text)
         except ValueError:
-            raise UsageError(f"{what} must be a whole number, not {self.fields[name]!r}") from None
+            raise UsageError(f"{what} must be one whole number, not {self.fields[name]!r}") from None
 
 
 class Memo:

@@ -5,17 +5,16 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
-from trtlab.api import Job, KnownIssue, Order, Plan, ScanSettings, Store, Table, tools_title
+from trtlab.api import Job, Order, Plan, ScanSettings, Store, Table, find_op, tools_title
 from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import TrtlabError, UsageError
 from trtlab.core.files import PathLike, short
 from trtlab.core.options import Options
 from trtlab.core.values import Config
 from trtlab.lab.state import keeping
-from trtlab.lab.state.part import Part
-from trtlab.lab.state.sources import Source
+from trtlab.lab.state.part import Part, unquoted
+from trtlab.lab.state.sources import GridSource, Proposal, Source
 
 DEPTH_WORDS = {
     "convert": "Converts each case and checks its layers' values on the CPU. Quickest.",
@@ -23,15 +22,21 @@ DEPTH_WORDS = {
     "run": "Builds each engine, runs it on the GPU, checks its values and times it.",
 }
 _POLL_SECONDS, _REDRAW_SECONDS = 0.02, 0.25
-_REDRAW_SHARE = 0.15  # of the time, at most, so that a large run's redraws don't slow its scan
+# The share of the time that redraws take: little where one each second allows it, and never more than the most.
+_USUAL_SHARE, _MOST_SHARE, _AIM_SECONDS = 0.15, 0.6, 0.9
+
+
+def _pause_after(drawing: float) -> float:
+    """Both in seconds."""
+    period = max(min(drawing / _USUAL_SHARE, _AIM_SECONDS), drawing / _MOST_SHARE)
+    return max(_REDRAW_SECONDS, period - drawing)
 
 
 class Scanning(Part):
     """`on_news` is called on other threads, whenever the job or what is known of the machine may have changed."""
 
-    def __init__(self, on_news: Callable[[], None], options: dict[str, Any]) -> None:
-        self._on_news = on_news
-        self._settings = settings = ScanSettings.of(options)
+    def __init__(self, on_news: Callable[[], None], settings: ScanSettings) -> None:
+        self._on_news, self.settings = on_news, settings
         super().__init__(depth=settings.options.depth or ("build" if settings.screen else None))
         self.machine: Environment | None = None
         self.obstacle = ""  # to any scan
@@ -43,12 +48,12 @@ class Scanning(Part):
 
         def ask() -> None:
             try:
-                self.machine = self._settings.warm_up()
+                self.machine = self.settings.warm_up()
             except TrtlabError as error:  # a machine with no TensorRT can still review runs
                 self.obstacle = str(error)
             self._on_news()
 
-        if self._settings.client is None:
+        if self.settings.client is None:
             threading.Thread(target=ask, daemon=True).start()
 
     @property
@@ -63,7 +68,7 @@ class Scanning(Part):
 
     @property
     def options(self) -> Options:
-        return replace(self._settings.options, depth=self.depth)
+        return replace(self.settings.options, depth=self.depth)
 
     @property
     def keywords(self) -> Config:
@@ -73,14 +78,14 @@ class Scanning(Part):
 
     @property
     def scan_keywords(self) -> Config:
-        known = self._settings.known
+        known = self.settings.known
         known = str(known) if isinstance(known, Path) else known
         given = {"known": known, "screen": self._screens}
         return self.keywords | {name: value for name, value in given.items() if value}
 
     @property
     def _screens(self) -> bool:
-        return self._settings.screen and self.depth == "build"
+        return self.settings.screen and self.depth == "build"
 
     @property
     def is_busy(self) -> bool:
@@ -88,18 +93,34 @@ class Scanning(Part):
 
     def file_of(self, source: Source, plan: Plan, shown: Table | None) -> Callable[[str | None], PathLike]:
         """Where a scan goes, given the TensorRT that it meets."""
-        typed, options, path = source.fields["file"].strip(), self.options, shown.store.path if shown else None
+        typed, options, path = unquoted(source.fields["file"]), self.options, shown.store.path if shown else None
         if typed:
             return lambda _: keeping.typed_file(typed)
         saved = None if shown is None or shown.store.is_temporary else path
         return lambda tensorrt: keeping.file_for(plan, options, tensorrt, saved)
 
+    def _tensorrt_for(self, plan: Plan) -> str | None:
+        return tools_title(self.machine, plan.title) if self.machine else None
+
     def destination(self, source: Source, plan: Plan, shown: Table | None) -> str:
-        path = Path(self.file_of(source, plan, shown)(tools_title(self.machine, plan.title) if self.machine else None))
-        return short(path.expanduser())
+        return short(Path(self.file_of(source, plan, shown)(self._tensorrt_for(plan))).expanduser())
+
+    def check_file(self, source: Source, plan: Plan) -> None:
+        if typed := unquoted(source.fields["file"]):
+            # What a model's or an atlas's title says of its tools is known only once it is read.
+            keeping.check_typed_file(typed, plan.title, self._tensorrt_for(plan) if find_op(plan.title) else None)
+
+    def proposal(self, source: Source) -> Proposal:
+        """Raises what the scan would, as far as that is known before it starts."""
+        proposal = source.proposal()
+        if isinstance(source, GridSource) and self.machine:
+            replace(self.settings, options=self.options).check(source.grid.request(), self.machine)
+        self.check_file(source, proposal.plan)
+        return proposal
 
     def order(self, plan: Plan, file: Callable[[str], PathLike | Store], shown: Table | None) -> Order:
-        return Order(plan, file, replace(self._settings, options=self.options, screen=self._screens), shown)
+        settings = replace(self.settings, options=self.options, screen=self._screens)
+        return Order(plan, file, settings, shown, noted=keeping.files_with_notes(plan.title))
 
     def start(self, order: Order, make_job: Callable[[Order], Job] = Job) -> None:
         if self.is_busy:
@@ -114,7 +135,7 @@ class Scanning(Part):
                 if job.progress[0] or (job.doing and not job.work) or pause != _POLL_SECONDS:
                     began = time.monotonic()
                     self._on_news()
-                    pause = max(_REDRAW_SECONDS, (time.monotonic() - began) / _REDRAW_SHARE)
+                    pause = _pause_after(time.monotonic() - began)
             self._on_news()
 
         self.job, self._follower = job, threading.Thread(target=watch, daemon=True)
@@ -124,9 +145,9 @@ class Scanning(Part):
         if self.job:
             self.job.cancel()
 
-    def resume(self, issues: list[KnownIssue]) -> None:
-        assert self.job
-        self.start(self.job.resumption(issues))
+    def forget_failure(self) -> None:
+        if self.job and self.job.has_failed:
+            self.job = None
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until the scan has ended and its results are shown."""

@@ -14,8 +14,9 @@ from trtlab.lab.state.lens import Lens
 from trtlab.lab.state.open_case import OpenCase
 from trtlab.lab.state.part import Memo, Part
 from trtlab.present.maps.heatmap import Heatmap, Place
+from trtlab.present.maps.marks import worst_first
+from trtlab.present.maps.metrics import why_none
 from trtlab.present.pages.audit_page import AuditView
-from trtlab.present.pages.html import worst_first
 from trtlab.present.pages.source import SourceView
 
 
@@ -37,6 +38,8 @@ class Shown(Part):
             if table.tolerance == 1
             else Table(table.store, until=table.until).refreshed().with_known(table.issues)
         )
+        if not self.base.failures and not why_none(self.base, "latency"):
+            self.lens.fields["metric"] = "latency"
         self.trouble = ""  # with the file
         self._seen: object = None
         self._file_issues = [scan.issues for scan in table.scans[-1:]]
@@ -47,6 +50,13 @@ class Shown(Part):
         self._node: str | None = None
         self._node_html, self._source = Memo(), Memo()
         self._review, self._explained, self._audit, self._node_case = Memo(), Memo(), Memo(), Memo()
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the file has changed since it was last read."""
+        with suppress(StoreError):
+            return self.store.stamp() != self._seen
+        return False
 
     def refresh(self) -> None:
         """Take in what has reached the file, from a scan or from someone else."""
@@ -212,9 +222,11 @@ class Shown(Part):
             self.lens.filters = {}
         self._picked, self.among = identity, among or self.among
 
-    def open_cell(self, place: str) -> None:
+    def open_cell(self, place: str, case: int | None = None) -> None:
+        """`case` stands for the cause whose share of the cell was clicked."""
         if cell := self.heatmap.cells.get(place_from(place)):
-            self.open(worst_first(cell.cases)[0].identity, "cell")
+            clicked = [outcome for outcome in cell.cases if outcome.id == case]
+            self.open((clicked or worst_first(cell.cases))[0].identity, "cell")
 
     def open_status(self, status: str) -> None:
         for outcome in worst_first(outcome for outcome in self.table.outcomes if outcome.shown_status == status)[:1]:

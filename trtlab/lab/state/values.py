@@ -6,12 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from trtlab.api import converter_names
+from trtlab.core.case import names_a_function
 from trtlab.core.errors import UsageError
 from trtlab.core.values import label
 from trtlab.lab.state.part import Part
 from trtlab.space.op import Op
 from trtlab.space.params import BOOL, FLAG
-from trtlab.space.settings import BUILT_IN_CONVERTERS, DYNAMIC
+from trtlab.space.settings import BUILT_IN_CONVERTERS, DYNAMIC, USUAL_SHAPE
 from trtlab.space.typed import typed_values
 
 _NETWORK_NAMES = ("network", "net", "ctx")
@@ -53,6 +54,10 @@ def notebook_function(name: str) -> Any:
     return found if inspect.isfunction(found) else None
 
 
+def name_in_notebook(value: Any) -> str | None:
+    return next((name for name, held in _notebook().items() if held is value and not name.startswith("_")), None)
+
+
 def notebook_converters() -> dict[str, Any]:
     """Those that look like one, to offer unasked."""
     return {
@@ -86,6 +91,10 @@ class Values(Part):
         elif param.value_type in (BOOL, DYNAMIC, FLAG):
             values += [param.parse(self.name, flag) for flag in (0, 1)]
         return {label(value): value for value in (*values, *self._met)}
+
+    def words_for(self, offered: str) -> str:
+        is_assumed = self.name == "input_shape" and offered == label(None) and names_a_function(self._op.name)
+        return f"{label(USUAL_SHAPE)}, assumed" if is_assumed else offered
 
     @property
     def labels(self) -> list[str]:
@@ -121,13 +130,15 @@ class Values(Part):
 
     def add(self, text: str) -> None:
         """Take typed values. They join an axis, and replace a fixed value."""
-        self.fields["other"] = text
-        if text.strip():
-            typed = [self._parsed(value) for value in typed_values(text, self.param)]
-            self._met += typed
-            self._choose([*(self.labels if self.varies else ()), *map(label, typed)])
-            self.varies |= len(self.chosen) > 1
-        self.fields["other"] = ""
+        with self.taking("other", text):
+            if text.strip():
+                self.take([self._parsed(value) for value in typed_values(text, self.param)])
+            self.fields["other"] = ""
+
+    def take(self, values: list[Any]) -> None:
+        self._met += values
+        self._choose([*(self.labels if self.varies else ()), *map(label, values)])
+        self.varies |= len(self.chosen) > 1
 
     def _parsed(self, value: Any) -> Any:
         if self.name == "converter" and value not in BUILT_IN_CONVERTERS and str(value) in _notebook():

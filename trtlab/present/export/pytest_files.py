@@ -13,12 +13,14 @@ from trtlab.core.literals import SAME_NAME_HOOK, Call, Code, docstring, identifi
 from trtlab.core.outcome import SCREENED
 from trtlab.core.status import Status
 from trtlab.core.values import counted, label
+from trtlab.frontends.protocol import Standalone
 from trtlab.frontends.registry import front_end_of, is_framework_op
 from trtlab.present.export.data_files import DataFiles
 from trtlab.present.export.preamble import Preamble
 from trtlab.present.export.repro import Data, Repro
 from trtlab.present.export.subjects import is_traced, subject_of
 
+SEEN_WITH = "Seen with"  # stands in every exported module
 _MAX_ID = 60
 _MAX_FUNCTION_NAME = 70
 _CLOSING = "These tests assert the right behaviour, so they pass once TensorRT or the converter gives it."
@@ -48,20 +50,25 @@ class Style:
     standalone: bool = False  # needs no trtlab
 
 
+def module_prefix(repro: Repro) -> str:
+    """The start of the name of its file, which tells its op and converter."""
+    op, converter = repro.case.op, repro.case.settings.converter
+    usual = "torch_tensorrt" if is_framework_op(op) else "onnx"
+    # The catalog's pad and ONNX's Pad must not share a file, even where file names ignore case.
+    words = ["onnx" if op[:1].isupper() and usual == "onnx" else "", op, "" if converter == usual else converter]
+    if repro.case.is_model:
+        words = [
+            re.sub(r"\.(onnx|pt2)$", "", op),
+            *(finding.node or "" for finding in repro.outcome.findings[:1] if finding.example),
+        ]
+    return f"test_{identifier(' '.join(words))}"
+
+
 def module_names(groups: Sequence[Sequence[Repro]], suffix: str = "", taken: Collection[str] = ()) -> list[str]:
     """A name for each group's file, without `.py`."""
     names: list[str] = []
     for first, *_ in groups:
-        op, converter = first.case.op, first.case.settings.converter
-        usual = "torch_tensorrt" if is_framework_op(op) else "onnx"
-        # The catalog's pad and ONNX's Pad must not share a file, even where file names ignore case.
-        words = ["onnx" if op[:1].isupper() and usual == "onnx" else "", op, "" if converter == usual else converter]
-        if first.case.is_model:
-            words = [
-                re.sub(r"\.(onnx|pt2)$", "", op),
-                *(finding.node or "" for finding in first.outcome.findings[:1] if finding.example),
-            ]
-        stem = f"test_{identifier(' '.join(words))}_{first.outcome.status}{suffix}"
+        stem = f"{module_prefix(first)}_{first.outcome.status}{suffix}"
         numbered = (stem if number == 1 else f"{stem}_{number}" for number in itertools.count(1))
         names.append(next(name for name in numbered if name not in names and name not in taken))
     return names
@@ -81,7 +88,7 @@ def observation(repros: Sequence[Repro]) -> list[str]:
     paragraphs += [data.value for data in (Data.USERS, Data.DRAWN) if data in held][:1]
     return [
         *paragraphs,
-        f"Seen with {environment.title} at depth {outcome.depth}, {environment.gpu or 'no GPU'}; {versions}.",
+        f"{SEEN_WITH} {environment.title} at depth {outcome.depth}, {environment.gpu or 'no GPU'}; {versions}.",
     ]
 
 
@@ -99,7 +106,7 @@ def render_tests(groups: Sequence[Sequence[Repro]], folder: Path, style: Style, 
     return files | data.files
 
 
-def render_standalone(repros: Sequence[Repro], taken: Collection[str] = ()) -> Files:
+def render_standalone(repros: Sequence[Repro], xfail: bool, taken: Collection[str] = ()) -> Files:
     """A module for each case that needs no trtlab, for a bug report. Each outcome has its case's files."""
     files: Files = {}
     for name, repro in zip(module_names([[repro] for repro in repros], "_standalone", taken), repros, strict=True):
@@ -107,8 +114,26 @@ def render_standalone(repros: Sequence[Repro], taken: Collection[str] = ()) -> F
             raise UsageError("a standalone test has Torch-TensorRT's own converters only, and this scan had yours")
         test = front_end_of(repro.case).standalone_test(repro.outcome, repro.options.tolerance)
         needs = f"Needs {test.needs}. Run it with pytest or python."
-        files[f"{name}.py"] = f"{docstring([*observation([repro]), needs])}\n\n{test.code}"
+        code = test.code
+        if xfail and _should_fail(repro):
+            needs, code = f"Needs {test.needs}. Run it with pytest.", _expecting_failure(test, repro.outcome.status)
+        files[f"{name}.py"] = f"{docstring([*observation([repro]), needs])}\n\n{code}"
     return files
+
+
+def _should_fail(repro: Repro) -> bool:
+    return repro.outcome.is_fault or repro.outcome.status not in (Status.PASSED, Status.DISPUTED)
+
+
+def _expecting_failure(test: Standalone, status: str) -> str:
+    """A fault may stop any of the file's tests. The one that shows it is strict, so that a fix is noticed."""
+    *_, last_import = re.finditer(r"^(import|from) .*\n", test.code, re.MULTILINE)
+    marks = f'import pytest\n\npytestmark = pytest.mark.xfail(reason="{status}")\n'
+    code = test.code[: last_import.end()] + marks + test.code[last_import.end() :]
+    if not test.sure_to_fail:
+        return code
+    strict = rf'\1@pytest.mark.xfail(strict=True, reason="{status}")\n\g<0>'
+    return re.sub(rf"^( *)def {test.sure_to_fail}\(", strict, code, flags=re.MULTILINE)
 
 
 def _has_engine(repro: Repro) -> bool:
@@ -158,7 +183,7 @@ def _test_function(name: str, first: Repro, subject: Any, common_name: str, case
     quoted = ", ".join(f'"{argument}"' for argument in arguments)
     names = Code(quoted if len(arguments) == 1 else f"({quoted})")
     lines = [source(Call("@pytest.mark.parametrize", (names, Code(cases_name))))]
-    if style.xfail and (first.outcome.is_fault or first.outcome.status not in (Status.PASSED, Status.DISPUTED)):
+    if style.xfail and _should_fail(first):
         lines.append(f'@pytest.mark.xfail(strict=True, raises=AssertionError, reason="{first.outcome.status}")')
     lines.append(source(Call(name[:_MAX_FUNCTION_NAME], tuple(map(Code, arguments))), "def ", suffix=":"))
     subject = subject if is_shared else Code("model")

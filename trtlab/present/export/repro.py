@@ -155,7 +155,7 @@ def repros_of(table: Table, outcomes: Sequence[Outcome], code: UserCode) -> list
             (scope.user_ops[owner_of(case)] for scope in scopes if owner_of(case) in scope.user_ops), None
         )
         is_from_file = converter is not local.converter or user_op is not local.user_op
-        traced = table.store.evidence(outcome.id).get("traced", "") if names_a_function(case.op) else ""
+        traced = table.store.evidence(outcome).get("traced", "") if names_a_function(case.op) else ""
         repros.append(Repro(outcome, case, local.options, converter, user_op, is_from_file, traced=traced))
     return repros
 
@@ -168,7 +168,7 @@ def example_repro(table: Table, model: Outcome, finding: Finding) -> Repro:
         case, model.depth, model.environment, verdict_of([finding]), findings=(finding,), known=finding.known
     )
     outcome, user_op = (
-        replace(outcome, id=model.id, scan=model.scan, identity=model.identity),
+        replace(outcome, id=model.id, row=model.row, scan=model.scan, identity=model.identity),
         table.scan_of(model).scope.user_ops.get(owner_of(case)),
     )
     return Repro(

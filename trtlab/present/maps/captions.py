@@ -7,7 +7,7 @@ import numpy as np
 
 from trtlab.analysis.causes import Cause, Causes
 from trtlab.core.dtypes import Array
-from trtlab.core.outcome import SCREENED
+from trtlab.core.outcome import SCREENED, Outcome
 from trtlab.present.maps.axes import Axis
 from trtlab.present.maps.cells import FLAGS
 from trtlab.present.maps.heatmap import Cell, LegendEntry, Place
@@ -22,13 +22,17 @@ _TELLING_SHARE = 0.15
 def legend(cells: dict[Place, Cell], causes: Causes, hidden: Collection[Cause]) -> list[LegendEntry]:
     entries = []
     for cause in causes:
-        rule = str(cause.rule) + (" (thin evidence)" if cause.doubt and cause.rule.clauses else "")
+        rule = f"{cause.rule}{cause.caution}"
         title = f"{cause.title} (known)" if cause.known else cause.title
         entries.append(LegendEntry(mark_of(cause), title, len(cause.cases), rule, cause in hidden))
     counts: Counter[str] = Counter()
     for segment in (segment for cell in cells.values() for segment in cell.segments):
         counts[segment.name] += segment.count
     return entries + [LegendEntry(mark, status, counts[status]) for status, mark in MARKS.items() if counts[status]]
+
+
+def _shows_no_tf32(outcome: Outcome) -> bool:
+    return outcome.depth != "run" and outcome.config.get("precision") == "tf32"
 
 
 def remarks(table: Table, metric: Metric, cells: dict[Place, Cell], is_ratio: bool) -> list[str]:
@@ -41,6 +45,8 @@ def remarks(table: Table, metric: Metric, cells: dict[Place, Cell], is_ratio: bo
         lines.append("A cell shows their median, over their range.")
     if metric.name in ERROR_METRICS and table.depths != ["run"]:
         lines.append("Layers evaluated in NumPy: shows the rounding of tensors, not a kernel's accumulation.")
+    if metric.name in ERROR_METRICS and any(map(_shows_no_tf32, table.outcomes)):
+        lines.append("TF32 rounds only within a kernel, so below depth run a tf32 case has the error of fp32.")
     shown = "".join(
         segment.mark.symbol for cell in cells.values() for segment in cell.segments if segment.value is not None
     )

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from trtlab.analysis.causes import Causes
+from trtlab.analysis.causes import Cause, Causes
 from trtlab.core.outcome import COLUMNS, Outcome
 from trtlab.core.status import Status
 from trtlab.core.values import label
 from trtlab.present.maps.heatmap import Cell, Segment
-from trtlab.present.maps.marks import MARKS, RANKS, Mark, mark_of
+from trtlab.present.maps.marks import MARKS, RANKS, Mark, mark_of, worst_first
 from trtlab.present.maps.metrics import ERROR_METRICS, Metric, Scale
 from trtlab.present.numbers import number
 from trtlab.store.table import value_of
@@ -70,11 +70,15 @@ def status_cell(cases: list[Outcome]) -> Cell:
 
 
 def cause_cell(cases: list[Outcome], causes: Causes) -> Cell:
-    counts = Counter(causes.by_case.get(outcome.id) for outcome in cases)
+    members: dict[Cause | None, list[Outcome]] = {}
+    for outcome in worst_first(cases):
+        members.setdefault(causes.by_case.get(outcome.id), []).append(outcome)
     segments = [
-        Segment(f"{cause.letter}. {cause.title}", counts[cause], mark_of(cause)) for cause in causes if cause in counts
+        Segment(f"{cause.letter}. {cause.title}", len(members[cause]), mark_of(cause), opens=members[cause][0].id)
+        for cause in causes
+        if cause in members
     ]
-    return Cell(cases, (*segments, *_by_status([outcome for outcome in cases if outcome.id not in causes.by_case])))
+    return Cell(cases, (*segments, *_by_status(members.get(None, []))))
 
 
 def _without_a_figure(cases: list[Outcome], figures: Sequence[Measured]) -> list[Segment]:

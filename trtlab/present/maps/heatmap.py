@@ -24,6 +24,7 @@ class Segment:
     count: int
     mark: Mark
     value: float | None = None  # where there is one, it gives the colour
+    opens: int | None = None  # for a cause's share, the id of the case that a click on it opens
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from trtlab.present.maps.axes import Axis, combined
 
 MAX_DEFAULT_CELLS = 150
 MAX_HEADER = 14  # letters of a row's label
-_MAX_ROWS, _MAX_ROWS_ON_SCREEN = 25, 18
+_MAX_ROWS = 25
+_ROW_PIXELS, _FIGURE_PIXELS, _HEADER_PIXELS, _GAP_PIXELS = 26, 32, 26, 5
 _LETTER_PIXELS, _CELL_LETTERS, _FIGURE_LETTERS = 7.5, 4, 8
 _MAX_AXES, _MAX_NESTING = 6, 3
 _BEAM = 6
@@ -72,7 +73,7 @@ class Room:
     """What a map must fit into."""
 
     has_figures: bool  # such a cell is wider
-    pixels: int | None = None  # the width of a pane on screen; a figure grows as it needs to
+    pixels: tuple[int, int] | None = None  # the width and height that it has on screen; a figure grows as it needs to
 
     def holds(self, x: Chosen, y: Chosen, columns: int, rows: int) -> bool:
         if (x and columns > (12 if self.has_figures else 16)) or (y and rows > _MAX_ROWS):
@@ -82,7 +83,11 @@ class Room:
         headers = sum(min(max(map(len, [*axis.labels, *axis.name.split("_")])), MAX_HEADER) + 1 for axis in y)
         words = (word for axis in x[-1:] for label in axis.labels for word in label.split("_"))
         column = max(_FIGURE_LETTERS if self.has_figures else _CELL_LETTERS, *map(len, words), 0)
-        return rows <= _MAX_ROWS_ON_SCREEN and (headers + columns * column) * _LETTER_PIXELS <= self.pixels
+        width = (headers + columns * column) * _LETTER_PIXELS
+        groups = math.prod(len(axis.labels) for axis in y[:-1])
+        row = _FIGURE_PIXELS if self.has_figures else _ROW_PIXELS
+        height = (len(x) + 1) * _HEADER_PIXELS + rows * row + min(groups, rows) * _GAP_PIXELS
+        return width <= self.pixels[0] and height <= self.pixels[1]
 
 
 class Layouts:

@@ -48,7 +48,7 @@ class MapRequest:
     ratio: Sequence[Any] | None = None
     cause: str | None = None
     hide: str | Sequence[str] = ()
-    pixels: int | None = None  # the width that the axes which trtlab chooses must fit
+    pixels: tuple[int, int] | None = None  # the width and height that the axes which trtlab chooses must fit
 
 
 def _names(given: AxisNames) -> tuple[str, ...]:

@@ -3,9 +3,11 @@
 Whatever passes is light and whatever is silently wrong is dark, so the two also differ in grey.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from trtlab.analysis.causes import Cause
+from trtlab.core.outcome import Outcome
 
 _HATCHED = True
 
@@ -30,6 +32,7 @@ MARKS = {
     "unchecked": Mark("?", "#cfc8e8", _HATCHED),
     "fallback": Mark("f", "#f0dfae", _HATCHED),
     "disputed": Mark("≈", "#b5d5ea"),
+    "affected": Mark("↓", "#f3d9c8"),  # a model's node whose values are off through no fault of its own
     "passed": Mark("✓", "#dcede4"),
     "invalid": Mark("\N{EN DASH}", "#ececec"),
     # The kinds of change between two runs.
@@ -51,6 +54,10 @@ RANKS = {name: rank for rank, name in enumerate(MARKS)}
 # Neighbours differ in lightness, and along the blue-yellow axis that most colour-blind readers keep.
 _SILENT = ("#b8390e", "#0b6fb0", "#e69f00", "#4b2a85", "#cc79a7", "#00694d", "#56b4e9", "#222222")
 _LOUD = ("#aab0b8", "#c9b58f", "#737b86", "#94825f")
+
+
+def worst_first(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    return sorted(outcomes, key=lambda outcome: (RANKS[outcome.shown_status], -(outcome.error or 0), outcome.id))
 
 
 def mark_among_ops(cause: Cause) -> Mark:

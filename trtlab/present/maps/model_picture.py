@@ -22,7 +22,7 @@ _STEPS = 32
 _STRETCH = 100  # nodes that stand for a module where the model names none
 _UNMEASURED = "#ececec"
 _STATUSES = list(MARKS)[: list(MARKS).index("invalid") + 1]
-_NOT_FAILING = ("known", "unchecked", "fallback", "passed")
+_NOT_FAILING = ("known", "unchecked", "fallback", "affected", "passed")
 
 
 def _look(colour: str, words: str = "") -> dict[str, Any]:

@@ -32,8 +32,9 @@ def _caption(cell: Cell, causes: Causes) -> str:
         return ", ".join(f"{segment.count} {segment.name}" for segment in cell.segments if segment.name not in _QUIET)
     first, rule = present[0], str(present[0].rule)
     what = first.title if first.is_silent else first.title.partition(":")[0]
-    text = textwrap.shorten(what if rule == "always" else f"{what}: {rule}", _MAX_CAPTION, placeholder="…")
-    return f"{text} (+{len(present) - 1})" if len(present) > 1 else text
+    room = _MAX_CAPTION - len(first.caution)
+    text = textwrap.shorten(what if rule == "always" else f"{what}: {rule}", room, placeholder="…")
+    return text + first.caution + (f" (+{len(present) - 1})" if present[1:] else "")
 
 
 def _by_status(cell: Cell, causes: Causes) -> Cell:
@@ -66,7 +67,7 @@ def as_overview(heatmap: Heatmap, causes: Causes) -> Heatmap:
     ]
     if not shown:  # nothing needs the room
         shown, remarks = list(cells), []
-    counts = Counter(outcome.shown_status for place in shown for outcome in cells[place].cases)
+    counts = Counter(outcome.shown_status for cell in cells.values() for outcome in cell.cases)
     return replace(
         heatmap,
         y=Side(("op",), [place[1] for place in shown]),

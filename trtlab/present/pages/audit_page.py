@@ -6,6 +6,7 @@ from typing import Any
 from markupsafe import Markup
 
 from trtlab.core.findings import Finding, FindingKind
+from trtlab.core.status import FAILURES
 from trtlab.present import audit_text
 from trtlab.present.maps.depth_maps import DepthMap, depth_maps, pair_in_words, reading_in_words
 from trtlab.present.maps.model_picture import packed_picture
@@ -58,8 +59,23 @@ class AuditView:
         measured = [reading_in_words(reading) if reading else "", pair_in_words(figures) if figures else ""]
         ran_as = f"ran as {figures.ran_as}" if figures and figures.ran_as else ""
         words = "; ".join(filter(None, [figures.gives if figures else "", *measured, ran_as]))
-        is_off = reading and any((reading.error or 0) > output.limit for output in self.model.figures.outputs)
-        return words + (". No failure starts here." if is_off and not self.finding(node) else "")
+        return ". ".join(filter(None, [words, self._standing(node)]))
+
+    def _is_off(self, node: str) -> bool:
+        reading = self._readings.get(node)
+        return bool(reading and any((reading.error or 0) > output.limit for output in self.model.figures.outputs))
+
+    def _standing(self, node: str) -> str:
+        """Why a node with no finding is not simply one that passes."""
+        if self.finding(node):
+            return ""
+        alone = self.cases.get(node)
+        inherits = "Its error comes from earlier nodes, so no failure starts here." if self._is_off(node) else ""
+        if alone and alone.status in FAILURES and alone.case.node != node:
+            return f"{inherits} The case below fails on the values of {alone.case.node}, a node like it.".strip()
+        if alone and alone.status in FAILURES:
+            return f"{inherits} Alone it misses an op's tolerance, which does the outputs no harm.".strip()
+        return inherits
 
     def status_of(self, node: str) -> str:
         """How a node fares within the model, as a case's status."""
@@ -68,6 +84,8 @@ class AuditView:
             return finding.verdict.status.value
         if finding and finding.known:
             return "known"
+        if not finding and self._is_off(node) and self.model.is_fault:
+            return "affected"
         figures = self._figures.get(node)
         is_checked = node in self.cases or node in self._readings or bool(figures and figures.is_compared)
         return "passed" if is_checked and not (finding and finding.kind is FindingKind.UNCHECKED) else "unchecked"

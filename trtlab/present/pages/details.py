@@ -39,7 +39,7 @@ class Details:
     """
 
     def __init__(
-        self, table: Table, evidence_of: Callable[[int], dict[str, Any]], code: UserCode, with_data: bool
+        self, table: Table, evidence_of: Callable[[Outcome], dict[str, Any]], code: UserCode, with_data: bool
     ) -> None:
         self._table, self._evidence_of, self._code, self._with_data = table, evidence_of, code, with_data
         self._private = set() if with_data else private_ids(table)
@@ -48,12 +48,12 @@ class Details:
 
     def html(self, case: int, is_prominent: bool) -> Markup:
         table, (outcome,) = self._table, self._table.select([case])
-        size, repro = table.store.data_size(case), None
+        size, repro = table.store.data_size(outcome), None
         if size <= min(MAX_DATA_BYTES, math.inf if is_prominent else self._room):
             self._room -= size
             repro = repros_of(table, [outcome], UserCode())[0]
         repro, self.snippets[case] = self._shown(repro, case in self._private)
-        evidence = self._evidence_of(case)
+        evidence = self._evidence_of(outcome)
         if repro and repro.data is Data.DRAWN:
             evidence = public_evidence(repro.outcome.evidence, is_private=False)
         elif not self._with_data:

@@ -2,7 +2,6 @@
 
 import base64
 import math
-from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -13,9 +12,10 @@ from markupsafe import Markup
 
 from trtlab.analysis.causes import Cause
 from trtlab.core.outcome import Outcome
+from trtlab.core.status import FAILURES, Status
 from trtlab.core.values import counted, label, percent, upper_first
 from trtlab.present.export.snippets import Snippet
-from trtlab.present.maps.marks import MARKS, RANKS, Mark, ink_on, mark_among_ops, mark_of
+from trtlab.present.maps.marks import MARKS, Mark, ink_on, mark_among_ops, mark_of
 from trtlab.present.maps.metrics import Scale
 from trtlab.present.numbers import number
 from trtlab.present.pages.values import channels_of, excerpt
@@ -49,6 +49,12 @@ def _mark_in(table: Table, cause: Cause) -> Mark:
     return (mark_among_ops if table.has_many_ops else mark_of)(cause)
 
 
+def _tone_of(status: str) -> str:
+    if status in (*FAILURES, "newly failing", "still failing"):
+        return "bad"
+    return "good" if status in (Status.PASSED, "fixed") else ""
+
+
 @cache
 def environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("trtlab.present.pages")
@@ -71,6 +77,7 @@ def environment() -> jinja2.Environment:
         "nothing": frozenset(),
         "latest_mark": latest_mark,
         "mark_in": _mark_in,
+        "tone_of": _tone_of,
         "case_title": case_title,
         "depth_in_words": depth_in_words,
     }
@@ -79,10 +86,6 @@ def environment() -> jinja2.Environment:
 
 def fragment(macro: str, *arguments: Any, **keywords: Any) -> Markup:
     return getattr(environment().get_template("parts.html").module, macro)(*arguments, **keywords)
-
-
-def worst_first(outcomes: Iterable[Outcome]) -> list[Outcome]:
-    return sorted(outcomes, key=lambda outcome: (RANKS[outcome.shown_status], -(outcome.error or 0), outcome.id))
 
 
 def case_title(table: Table, outcome: Outcome) -> str:
@@ -158,6 +161,8 @@ def case_html(
         shown |= {
             f"input{index}": _input_in_brief(summary) for index, summary in enumerate(config["inputs"]) if summary
         }
+    # A model's node has the types of its inputs, whatever the precision is left at.
+    always = ("precision", "converter", "opset") if outcome.case.is_op else ("converter", "opset")
     tensors = {
         side: excerpt(evidence[side], evidence.get("worst"), evidence.get("ratios"), limit)
         for side in ("expected", "actual")
@@ -170,7 +175,7 @@ def case_html(
         settings={
             name: value
             for name, value in shown.items()
-            if name in SETTINGS and (value != SETTINGS[name].default or name in ("precision", "converter", "opset"))
+            if name in SETTINGS and (value != SETTINGS[name].default or name in always)
         },
         figures=figures_in_words(outcome),
         evidence=evidence,

@@ -13,9 +13,11 @@ from trtlab.analysis.diff import RunComparison
 from trtlab.analysis.explain import explain
 from trtlab.analysis.review import Review
 from trtlab.core.files import PathLike, write_own
+from trtlab.core.outcome import Outcome
 from trtlab.execution.user_code import UserCode
 from trtlab.present.maps.heatmap import Heatmap
 from trtlab.present.maps.mapping import MapRequest, make_heatmap
+from trtlab.present.maps.marks import worst_first
 from trtlab.present.maps.metrics import why_none
 from trtlab.present.pages import html
 from trtlab.present.pages.audit_page import AuditView
@@ -78,7 +80,7 @@ def render(template: str, table: Table, nodes: dict[str, list[Any]], **sections:
     }
     listing = {
         "cases": cases | nodes,
-        "order": [outcome.id for outcome in html.worst_first(table.outcomes)],
+        "order": [outcome.id for outcome in worst_first(table.outcomes)],
         "badges": dict.fromkeys([*table.counts, *(entry[0] for entry in nodes.values())]),
     }
     return (
@@ -100,7 +102,7 @@ def _by_turns(groups: Iterable[Iterable[int]]) -> Iterator[int]:
 
 
 def run_report(
-    table: Table, request: MapRequest, evidence_of: Callable[[int], dict[str, Any]], code: UserCode, with_data: bool
+    table: Table, request: MapRequest, evidence_of: Callable[[Outcome], dict[str, Any]], code: UserCode, with_data: bool
 ) -> str:
     audited = None if table.filters else table.audited
     if not with_data:

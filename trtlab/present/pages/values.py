@@ -65,7 +65,13 @@ class _Planes:
         return f"[{', '.join(spans)}]"
 
     def picture(
-        self, title: str, values: Array, place: tuple[Any, ...], reach: float, worst: list[int] | None
+        self,
+        title: str,
+        values: Array,
+        place: tuple[Any, ...],
+        reach: float,
+        worst: list[int] | None,
+        most_zoom: int = _MAX_ZOOM,
     ) -> Picture:
         plane, starts = np.asarray(values[place]), [self._origin[axis] for axis in self._axes]
         spot = [worst[axis] - self._origin[axis] for axis in self._axes] if worst is not None else None
@@ -80,7 +86,7 @@ class _Planes:
             filled = (np.arange(len(rows) * width) < plane.size).reshape(-1, width)
             axes = f"axis {self._axes[0]}{', row after row' if len(rows) > 1 else ''}" if self._axes else "one value"
             plane, marked = np.resize(plane, filled.shape), None if spot is None else divmod(sum(spot), width)
-        zoom = max(2, min(_MAX_ZOOM, self._pixels // max(plane.shape)))
+        zoom = max(2, min(most_zoom, self._pixels // max(plane.shape)))
         return Picture(
             title,
             _png(plane, filled, reach),
@@ -125,11 +131,15 @@ def channels_of(evidence: dict[str, Any], most: int, pixels: int) -> list[Channe
         return []
     reach, worst = _reach(*(side.values for side in sides.values())), evidence.get("worst")
     if worst is None:
-        pictures = [
-            side.picture(f"{title} {side.shape}", side.values, side.places(None)[0], reach, None)
-            for title, side in sides.items()
-        ]
-        return [Channel("the first channel", pictures)]
+
+        def pictures(most_zoom: int) -> list[Picture]:
+            return [
+                side.picture(f"{title} {side.shape}", side.values, side.places(None)[0], reach, None, most_zoom)
+                for title, side in sides.items()
+            ]
+
+        # At one scale, the larger tensor looks larger.
+        return [Channel("the first channel", pictures(min(picture.zoom for picture in pictures(_MAX_ZOOM))))]
     planes, expected, actual = sides["Expected"], sides["Expected"].values, sides["TensorRT"].values
     with np.errstate(invalid="ignore", over="ignore"):
         difference = np.where((actual == expected) | (np.isnan(actual) & np.isnan(expected)), 0, actual - expected)

@@ -73,7 +73,7 @@ document.addEventListener("click", (event) => {
   const list = element("div", "trt-cases");
   appendCases(list, ids);
   listing.replaceChildren(element("b", "", source.title.split("\n")[0]), list);
-  location.hash = `case-${ids[0]}`;
+  location.hash = `case-${event.target.closest("[data-opens-case]")?.dataset.opensCase ?? ids[0]}`;
   showCase();
 });
 document.addEventListener("trt-open", ({ detail: name }) => {
