@@ -69,7 +69,7 @@ def test_a_second_browser_has_a_draft_and_a_place_of_its_own(show, page, folder,
 @pytest.mark.exhaustive
 def test_cancel_works_while_a_cell_runs_and_a_restart_is_told(show, page):
     show('trtlab.Lab("conv2d", sample=1500, depth="build")')
-    press(page, "Scan 1,500 cases")
+    press(page, "1,500 cases")
     page.locator(".trt-cell").first.wait_for()
     add_a_cell(page, "import time; time.sleep(600)")
     page.get_by_text("| Busy").wait_for()

@@ -19,7 +19,6 @@ from trtlab.analysis.diff import caveats
 from trtlab.examples import RECORDED_RUN
 from trtlab.lab.state.keeping import default_file
 from trtlab.present.maps.figure import draw
-from trtlab.present.maps.marks import MARKS
 from trtlab.present.pages.values import channels_of
 from trtlab.widgets import Explore
 
@@ -255,7 +254,7 @@ def test_tensors_of_two_shapes_are_drawn_at_one_scale():
 
 def test_a_badge_has_no_colour_of_a_cause(deconv_run):
     badge = Screen(Explore(deconv_run)).page.select_one(".trt-verdict .trt-badge")
-    assert (badge.get("style"), badge["data-symbol"]) == (None, MARKS["mismatch"].symbol)
+    assert (badge.get("style"), badge["data-tone"]) == (None, "bad")
 
 
 def test_an_atlas_reads_the_same_everywhere():

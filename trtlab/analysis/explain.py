@@ -76,8 +76,11 @@ class Explanation(list[ExplainedCause]):
         printer.text(repr(self))
 
 
-def explain(table: Table, vary: Vary | None = None) -> Explanation:
-    """`vary` judges a case with one value changed. With it, ignored attributes are found in any sample."""
+def explain(table: Table, vary: Vary | None = None, only: str | None = None) -> Explanation:
+    """`vary` judges a case with one value changed. With it, ignored attributes are found in any sample.
+
+    `only` is the letter of the one cause to explain.
+    """
     by_op: dict[str, list[Outcome]] = {}
     for outcome in table.outcomes:
         by_op.setdefault(outcome.op, []).append(outcome)
@@ -104,6 +107,7 @@ def explain(table: Table, vary: Vary | None = None) -> Explanation:
             list(map(str, coverage.only_run_by(causes_of(table.whole).named(cause.letter).cases)[:_MAX_OWN_LINES])),
         )
         for cause in causes_of(table)
+        if only in (None, cause.letter)
     )
     explanation.reached = coverage_lines(coverage_of(table))
     return explanation
@@ -160,19 +164,34 @@ def in_brief(outcome: Outcome) -> str:
     return " ".join(f"{name}={label(value)}" for name, value in changed.items())
 
 
+def _telling_twins(outcomes: list[Outcome], name: str) -> list[list[Outcome]]:
+    """Groups of cases that differ only in one attribute, where that changes the reference's output."""
+    twins: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        if outcome.digests.network and outcome.digests.expected:
+            twins.setdefault(repr(list((outcome.config | {name: None}).values())), []).append(outcome)
+    return [group for group in twins.values() if len({outcome.digests.expected for outcome in group}) > 1]
+
+
+def _suspects(alike: list[Outcome], name: str) -> list[Outcome]:
+    """The cases whose network is also that of a case with another value of the attribute."""
+    values: dict[str, list[Any]] = {}
+    for outcome in alike:
+        seen = values.setdefault(outcome.digests.network, [])
+        if (value := outcome.config.get(name)) not in seen:
+            seen.append(value)
+    return [outcome for outcome in alike if values[outcome.digests.network][1:]]
+
+
 def _ignored(table: Table, cause: Cause, peers: list[Outcome], vary: Vary | None) -> Iterator[str]:
     first = cause.example
     axes = table.scan_of(first).scope.grids.get(cause.op) or table.axes
     alike = [outcome for outcome in peers if outcome.config["converter"] == first.config["converter"]]
     for name in (name for name in axes if name in first.config and name not in (*SETTINGS, "input_shape")):
         probes = [vary(case, name, value) for case in cause.cases[:2] for value in axes[name][:8]] if vary else []
-        twins: dict[str, list[Outcome]] = {}  # cases that differ only in this attribute
-        for outcome in filter(None, [*alike, *probes]):
-            if outcome.digests.network and outcome.digests.expected:
-                twins.setdefault(repr([value for key, value in outcome.config.items() if key != name]), []).append(
-                    outcome
-                )
-        telling = [group for group in twins.values() if len({outcome.digests.expected for outcome in group}) > 1]
+        cases = [*alike, *filter(None, probes)]
+        # That few networks are shared rules most attributes out, far sooner than pairing all cases would.
+        telling = _telling_twins(cases, name) if _telling_twins(_suspects(cases, name), name) else []
         explains = any(
             way_of_failing(outcome) == way_of_failing(first) and cause.rule.holds_for(outcome.config)
             for group in telling

@@ -166,7 +166,7 @@ export default {
       for (const name of all("[data-name]:not(:focus)")) name.value = localStorage.getItem(NAME_KEY) ?? "";
       if (hadFocus) restoreFocus(root, focus, trail, all("[data-autofocus]").findLast((element) => !wanted.includes(element)));
       setTabStops(root);
-      for (const item of all("[aria-current]")) if (!current.includes(item)) bringIntoPane(item);
+      for (const item of all("[aria-current]")) if (!current.includes(item) && !item.closest(".trt-depth")) bringIntoPane(item);
       if ((wasClicked || (hadFocus && !opened.length)) && all(".trt-opened, [role=dialog]").some((element) => !opened.includes(element))) reveal(root);
       if (wasWaiting) revealMessages(root, said);
       reportRoom(root, kernel);

@@ -1,14 +1,16 @@
 """The way in for someone who has a converter: from its op and its function to a grid."""
 
+import textwrap
+
 from trtlab.api import converter_names
 from trtlab.core.errors import UsageError
-from trtlab.core.values import label
 from trtlab.lab.state.grid import Grid
 
+_COMMENT = "    # "
 _SKELETON = """\
 def my_{name}(network, inputs, attrs):
     # inputs: {inputs}
-    # attrs, for example: {attrs}
+{attrs}
     layer = network.add_identity(inputs["{first}"])  # put your layers here
     return layer.get_output(0)"""
 
@@ -25,6 +27,8 @@ def skeleton(grid: Grid) -> str:
     op, config = grid.op, grid.preview.example.config
     operands = op.operands(config)
     inputs = (f"{name} ({'an array' if operand.constant else 'a tensor'})" for name, operand in operands.items())
-    attrs = ", ".join(f"{name}={label(value)}" for name, value in op.attrs(config).items())
+    attrs = textwrap.fill(
+        f"attrs, for example: {op.attrs(config)!r}", 88, initial_indent=_COMMENT, subsequent_indent=_COMMENT
+    )
     name = "".join(letter if letter.isalnum() else "_" for letter in op.name.lower())
-    return _SKELETON.format(name=name, inputs=", ".join(inputs), attrs=attrs or "none", first=next(iter(operands)))
+    return _SKELETON.format(name=name, inputs=", ".join(inputs), attrs=attrs, first=next(iter(operands)))

@@ -23,7 +23,7 @@ DEPTH_WORDS = {
 }
 _POLL_SECONDS, _REDRAW_SECONDS = 0.02, 0.25
 # The share of the time that redraws take: little where one each second allows it, and never more than the most.
-_USUAL_SHARE, _MOST_SHARE, _AIM_SECONDS = 0.15, 0.6, 0.9
+_USUAL_SHARE, _MOST_SHARE, _AIM_SECONDS = 0.15, 0.5, 1.0
 
 
 def _pause_after(drawing: float) -> float:

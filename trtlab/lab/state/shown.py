@@ -38,7 +38,8 @@ class Shown(Part):
             if table.tolerance == 1
             else Table(table.store, until=table.until).refreshed().with_known(table.issues)
         )
-        if not self.base.failures and not why_none(self.base, "latency"):
+        is_timed = self.base.depths == ["run"] and self.base.scans[-1].finished and not why_none(self.base, "latency")
+        if is_timed and not self.base.failures:
             self.lens.fields["metric"] = "latency"
         self.trouble = ""  # with the file
         self._seen: object = None
@@ -118,8 +119,7 @@ class Shown(Part):
 
     def explained(self, cause: Cause) -> ExplainedCause:
         whole = self.table.whole
-        by_letter = self._explained.get(whole, lambda: {explained.letter: explained for explained in explain(whole)})
-        return by_letter[cause.letter]
+        return self._explained.get((whole, cause.letter), lambda: explain(whole, only=cause.letter)[0])
 
     @property
     def restrictions(self) -> list[str]:
