@@ -34,7 +34,7 @@ PLACEHOLDERS = {
     "NAME=VALUES": "upper=0,1",
 }
 # Another test runs each of these whole: they serve until they are stopped, or take long.
-RUN_ELSEWHERE = ("lab", "selftest", "conformance")
+RUN_ELSEWHERE = ("lab", "selftest", "gpu-trial", "conformance")
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
@@ -61,8 +61,8 @@ def test_a_command_in_the_text_runs(command, here, capsys):
 
 
 def test_every_command_is_in_the_table():
-    listed = re.findall(r"`trtlab (\w+)", (ROOT / "docs/api.md").read_text())
-    assert set(re.findall(r"^    (\w+)", parser().format_help(), re.M)) <= set(listed)
+    listed = re.findall(r"`trtlab ([\w-]+)", (ROOT / "docs/api.md").read_text())
+    assert set(re.findall(r"^    ([a-z][\w-]+)", parser().format_help(), re.M)) <= set(listed)
 
 
 def make(*arguments):
