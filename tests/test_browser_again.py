@@ -136,3 +136,11 @@ def test_the_picture_of_a_model_leads_to_a_blockers_neighbours(show, page, folde
     page.locator(".trt-opened > .trt-of", has_text="conv_p").wait_for()
     page.locator("trt-modules .cell[title*=add_r]").last.click()
     page.locator("trt-neighbours svg", has_text="zeros_r").wait_for()
+
+
+def test_the_way_in_for_a_converter_leads_to_its_scan(show, page):
+    show('def mine(network, inputs, attrs): raise ValueError("mine")\ntrtlab.Lab(depth="convert", sample=3)')
+    press(page, "A converter")
+    press(page, "Test mine")
+    press(page, "Scan 3 cases")
+    page.locator(".trt-listing").wait_for()

@@ -6,9 +6,11 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pandas as pd
 import pytest
+import tensorrt_rtx as trt
 from bs4 import BeautifulSoup
 from screen import Screen
 from test_audit import NORM, ROWS
@@ -309,3 +311,20 @@ def test_from_the_start_to_a_scan_of_ones_own_converter(notebook):
     notebook("my_relu", namespace["my_relu"])
     run = screen.click("Look again").click("Test my_relu").scan()
     assert (set(run.frame.converter), "mismatch" in set(run.frame.status)) == ({"my_relu"}, True)
+
+    def my_relu(network, inputs, attrs):
+        return network.add_activation(inputs["X"], trt.ActivationType.RELU).get_output(0)
+
+    notebook("my_relu", my_relu)
+    screen.scan("Scan again")
+    assert "Fixed" in screen.click("See what changed").text(".trt-causes")
+
+
+def test_a_fix_says_when_it_changes_nothing_and_offers_the_cast_that_helps():
+    onnx.save(model(NORM), "norm.onnx")
+    np.savez("norm.npz", x=ROWS * 300)
+    screen = Screen(trtlab.Lab(depth="convert")).click("A model").click("norm.onnx").click("Use norm.npz")
+    screen.scan("Write a fixed copy")
+    assert "No cure applies" in screen.text(".trt-status")
+    screen.tab("Model").scan("Audit the model")
+    assert screen.click("Fix or cast").scan("Write a fixed copy").audit.status == "passed"

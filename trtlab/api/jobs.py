@@ -123,7 +123,7 @@ class Job:
         computed = done - scanner.reused
         seconds = (time.monotonic() - scanner.pass_started) / max(computed, 1) * (count - done)
         left = f", {seconds:.0f} s left" if computed > 1 else ""
-        doing = "Screening" if scanner.is_screening else _DOING[scanner.depth or "convert"]
+        doing = "Building in groups," if scanner.is_screening else _DOING[scanner.depth or "convert"]
         return f"{doing} {self.work.scope.title}: {done:,} of {count:,}{left}"
 
     def _run(self) -> None:
@@ -183,7 +183,11 @@ class FixJob(Job):
         file = self.order.file(settings.warm_up().title)
         assert not isinstance(file, Store) and self._fixer.output
         self.store = self._fixer.run(for_a_model(settings.options), file, settings.workers, settings.known, self._watch)
-        return f"Wrote {short(self._fixer.output)}."
+        audit, copy = self.run.audit, short(self._fixer.output)
+        assert audit
+        if not audit.run.table.scans[-1].scope.changes:
+            return f"No cure applies, so {copy} is the same as the original."
+        return f"Wrote {copy}. Its audit: {audit.status}."
 
 
 def _carried_issues(store: Store, before: Table | None, scope: Scope) -> tuple[list[KnownIssue], str]:

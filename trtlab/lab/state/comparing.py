@@ -36,7 +36,7 @@ class Comparing(Part):
         self.lens = Lens()
         self._rows: tuple[RunComparison | None, list[int]] = (None, [])
         self._position = 0
-        self._comparison, self._html, self._history = Memo(), Memo(), Memo()
+        self._comparison, self._html, self._history, self._changed = Memo(), Memo(), Memo(), Memo()
 
     def choose(self, path: str | None = None) -> None:
         other = api.load(path or self.text("path", "the other run's file"))
@@ -71,6 +71,14 @@ class Comparing(Part):
     @property
     def has_replaced(self) -> bool:
         return any(self._shown.store.has_replaced(scan.id) for scan in self._shown.base.scans[-1:])
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether the last scan has replaced results, and left other counts than there were before it."""
+        store, scans = self._shown.store, self._shown.base.scans
+        return self._changed.get(
+            self._shown.base, lambda: self.has_replaced and store.tally(scans[-2].id) != store.tally()
+        )
 
     def choose_points(self) -> None:
         self._compare_scans(*map(int, self.points.values()))

@@ -172,6 +172,7 @@ class LabState(Part):
         control = self.grid.controls["converter"]
         control.fix()
         control.take([name])
+        self.grid.controls["opset"].fix()  # a function is not told the opset, in which an op may mean something else
         self.fields["tab"] = "assemble"
 
     def turn_to_the_run(self) -> None:
@@ -269,6 +270,9 @@ class LabState(Part):
         file = audit.run.table.scans[-1].scope.model_file
         assert file
         self.fields["tab"] = "model"
+        needs_a_cast = any(finding.fails and "--precision" in finding.advice for finding in audit.findings)
+        if needs_a_cast and not self.model.fields["precision"]:
+            self.model.fields["precision"] = "fp16"
         try:
             self.model.take(Path(file.path), audit.arguments)
         except UsageError as gap:
@@ -318,6 +322,19 @@ class LabState(Part):
         order = partial(follow_ups.replay, self.scanning, self.shown)
         self._start(order())
         self._replayed, self._follow_up = self.shown.whole, order
+
+    @property
+    def can_scan_again(self) -> bool:
+        """Whether the shown run is of the assembled grid and of the user's converter, which they may have edited."""
+        return bool(self.shown and self.shown.base.converter_functions and self._resumed_source())
+
+    def scan_again(self) -> None:
+        self.scan(self.sources["assemble"])
+
+    def compare_with_earlier(self) -> None:
+        assert self.open_run
+        self.open_run.comparing.choose_earlier()
+        self.fields["tab"] = "compare"
 
     def _resumed_source(self) -> Source | None:
         """The one whose controls still describe the shown run."""

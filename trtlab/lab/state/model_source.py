@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,15 @@ class ModelSource(Source):
     @property
     def nearby(self) -> list[Path]:
         return [*files_below(".onnx"), *files_below(".pt2")]
+
+    @property
+    def likely_inputs(self) -> str:
+        """A file beside the model that has its name, while no inputs are given."""
+        with suppress(UsageError, OSError):
+            model = self.model()
+            if isinstance(model, Path) and model.with_suffix(".npz").is_file() and not self.fields["inputs"].strip():
+                return short(model.with_suffix(".npz"))
+        return ""
 
     def model(self) -> Any:
         if self.given is not None and not self.fields["path"].strip():

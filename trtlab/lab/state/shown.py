@@ -182,11 +182,12 @@ class Shown(Part):
         return self._node_html.get(result, result.html) if result else None
 
     def _first(self) -> Outcome | None:
-        if self.causes:
-            return self.causes[0].example
+        if open_causes := [cause for cause in self.causes if not cause.known]:
+            return open_causes[0].example
         # Showing a pass takes a worker, and during a scan none is free.
         is_finished = all(scan.finished for scan in self.base.scans[-1:])
-        return next(iter(worst_first(self.table.outcomes)), None) if is_finished else None
+        cases = [outcome for outcome in self.table.outcomes if not outcome.known] or self.table.outcomes
+        return next(iter(worst_first(cases)), None) if is_finished else None
 
     def reconsider(self, is_in_use: Callable[[bytes], bool]) -> None:
         """After a scan, the first cause's example opens, unless the user is at work on the open case."""

@@ -111,7 +111,8 @@ def depth_in_words(table: Table) -> str:
         return "no results"
     done = {"convert": "converted, not built", "build": "built, not run", "run": "run and timed"}
     partly = "partly " if len(table.depths) > 1 else ""
-    return f"{table.tools} · {partly}{done[table.depths[-1]]} ({table.devices})"
+    devices = "" if table.depths == ["convert"] else f" ({table.devices})"
+    return f"{table.tools} · {partly}{done[table.depths[-1]]}{devices}"
 
 
 def figures_in_words(outcome: Outcome) -> list[str]:
