@@ -26,7 +26,7 @@ from trtlab.api.diff import Diff
 from trtlab.api.doctor import diagnose
 from trtlab.api.faults import known_faults
 from trtlab.api.gpu_trial.runner import run_gpu_trial
-from trtlab.api.jobs import FixJob, Job, Order, ScanSettings, job_under_way
+from trtlab.api.jobs import FixJob, Job, Order, ScanSettings, cancel_job, job_under_way
 from trtlab.api.plans import (
     Plan,
     plan_atlas,
@@ -95,6 +95,7 @@ __all__ = [
     "atlas",
     "audit",
     "bisect",
+    "cancel_job",
     "causes_of",
     "check",
     "check_note",

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -40,6 +41,12 @@ _DOING = {"convert": "Converting", "build": "Building", "run": "Running"}
 
 def job_under_way() -> "Job | None":
     return next(reversed(_UNDER_WAY), None)
+
+
+def cancel_job(name: str) -> None:
+    for job in list(_UNDER_WAY):
+        if job.name == name:
+            job.cancel()
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,7 @@ class Job:
     """Starts at once, on a thread of its own."""
 
     def __init__(self, order: Order) -> None:
-        self.order = order
+        self.order, self.name = order, uuid.uuid4().hex
         self.work: Work | None = None
         self.store: Store | None = None  # once there are results to show
         self.ending, self.has_failed = "", False

@@ -14,6 +14,17 @@ function isSameControl(first, second) {
   return first === second || (first.type === "radio" && second.type === "radio" && first.name === second.name);
 }
 
+// A widget's messages wait for a running cell. A subshell is a thread of the kernel that does not.
+// The kernel sends a comm's messages to the thread that last used it, so this opens a comm of its own.
+async function cancelPastTheCell(kernel, job) {
+  const { subshell_id } = (await kernel.requestCreateSubshell({}).done).content;
+  const id = `trtlab-${Date.now()}`;
+  const header = { date: new Date().toISOString(), msg_id: id, msg_type: "comm_open", session: kernel.clientId, username: kernel.username, version: "5.3", subshell_id };
+  const content = { comm_id: id, target_name: "trtlab.cancel", data: { job } };
+  await kernel.sendShellMessage({ channel: "shell", header, content, parent_header: {}, metadata: {}, buffers: [] }, false, true).done;
+  kernel.requestDeleteSubshell({ subshell_id });
+}
+
 function connect(model, root) {
   const sent = new Map(); // for each element, its last message
   const browser = thisBrowser();
@@ -23,6 +34,8 @@ function connect(model, root) {
 
   // A quiet message leaves what the lab last said on screen.
   function send(element, act, values, quiet = false) {
+    const { kernel } = model.widget_manager;
+    if (element.dataset.cancels && kernel?.supportsSubshells && kernel.status === "busy") return cancelPastTheCell(kernel, element.dataset.cancels);
     if (typing) flush();
     serial = Math.max(serial + 1, Date.now());
     sent.set(element, serial);

@@ -6,6 +6,7 @@
 // data-commit  on a text field: called with its value on Enter, or when the field is left
 // data-opens   around a model's picture: called with the name of the node that is clicked there
 // data-fit     on a map's pane: called with the room that the map has, where that is far from data-pixels
+// data-cancels on a button: the job that it cancels, even while a cell runs
 // data-signed  on a button: its call also gets the user's name
 
 const NAME_KEY = "trtlab:name";

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import anywidget
+import comm
 import ipywidgets
 import jinja2
 import traitlets
 from markupsafe import Markup
 
-from trtlab.api import TRIAGE_MARKS, op_names, takes_functions
+from trtlab.api import TRIAGE_MARKS, cancel_job, op_names, takes_functions
 from trtlab.core.errors import words_for
 from trtlab.core.files import short
 from trtlab.lab.state import converters
@@ -80,6 +81,12 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
+def _cancel(opened: Any, message: dict[str, Any]) -> None:
+    """Is called on a thread of its own while a cell runs, so it leaves the drawing to the job's follower."""
+    cancel_job(message["content"]["data"]["job"])
+    opened.close()
+
+
 @dataclass
 class View:
     """A widget as one browser has it."""
@@ -107,6 +114,7 @@ class Surface(anywidget.AnyWidget):
         super().__init__(_frame=ipywidgets.Label())
         self._template, self._lock, self._views = template, lock, [View(state)]
         self.on_msg(lambda _, content, __: self._receive(content))
+        comm.get_comm_manager().register_target("trtlab.cancel", _cancel)
 
     def after_each_draw(self, action: Callable[[], None]) -> None:
         self._frame.observe(lambda _: action(), "value")

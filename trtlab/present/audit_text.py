@@ -64,7 +64,7 @@ def output_in_words(output: OutputError) -> str:
         return f"Output {output.name}: has another shape, or a new NaN or infinity."
     words = f"Output {output.name}: error {percent(output.error)}, of {percent(output.limit)} allowed"
     if output.part_error and output.part_limit:
-        words += f"; in its worst part {percent(output.part_error)}, of {percent(output.part_limit)}"
+        words += f"; in its worst part {percent(output.part_error)}, of {percent(output.part_limit)} allowed"
     if output.rows:
         words += f". Another class wins in {output.changed_winners:,} of {counted(output.rows, 'row')}"
     return f"{words}."

@@ -131,7 +131,7 @@ NORMALISATIONS = {
         "Softmax LogSoftmax Hardmax",
         Declaration(
             ANY_RANK,
-            {"axis": _AXIS, "opset": [22, 12], "distribution": _SIGNS},
+            {"axis": [*_AXIS, -2], "opset": [22, 12], "distribution": _SIGNS},
             rule=lambda c, shapes: axis_rule(-1 if c["opset"] >= 13 else 1)(c, shapes),
         ),
     ),
