@@ -76,7 +76,7 @@ def main():
         warm, screened = median_seconds(depth="build"), median_seconds(depth="build", screen=True)
         converting = median_seconds(depth="convert")
         wider, widening = timed_scan(WIDER, depth="build", path=folder / "run.trtlab")
-        computed = len(set(wider.frame.index) - set(run.frame.index))
+        computed = sum(outcome.scan == wider.table.scans[-1].id for outcome in wider.table.outcomes)
     print(f"Polygraphy loop: {len(run) / peer:.1f} cases/s on {len(run)} cases")
     print(f"the same with the workers' heap setting: {len(run) / tuned_peer:.1f} cases/s")
     for name, seconds in {"build, cold": cold, "build, warm": warm, "screened, warm": screened}.items():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorrt_rtx as trt
 from jupyter import chromium_page
+from results import rows
 from screen import Screen
 
 import trtlab
@@ -148,7 +149,7 @@ def test_an_edit_that_changes_no_result_changes_the_coverage(edited):
     with pytest.raises(trtlab.UsageError, match="changed since the scan"):
         first.mutants(progress=False)
     second = trtlab.scan("LeakyRelu", {"alpha": [0.1]}, converter=edited, path="run.trtlab", **QUIET)
-    assert list(second.frame.index) == list(first.frame.index)
+    assert rows(second) == rows(first)
     assert "edited_helpers.py:3" in repr(second.explain()) and set(second.coverage.cases) == {0, 3}
     assert second.as_of(1).coverage_percent == 100
 

@@ -139,7 +139,7 @@ def test_the_lab_fixes_a_reopened_audit_on_its_own_inputs_and_saves_that_too():
     audit_of(NORM, dims={"n": (1, 5)}, tensors={"x": ROWS * 300})
     screen = Screen(trtlab.Lab("run.trtlab", depth="convert")).click("Fix or cast this model…")
     assert screen.control("Sizes")["value"] == "n=1:5:5"
-    uncast = screen.scan("Write a fixed copy")
+    uncast = screen.set("Cast to", "").scan("Write a fixed copy")
     assert (uncast.audit.status, trtlab.load(uncast.path).audit.errors["y"]) == ("failed", pytest.approx(1))
     cast = screen.tab("Model").set("Cast to", "fp16").scan("Write a fixed copy")
     assert (cast.audit.status, cast.path.name) == ("passed", "model-fp16.trtlab")

@@ -39,7 +39,7 @@ def test_a_saved_audit_fails_where_no_node_does(drifting, capsys):
     assert "drift at up (Add)" in capsys.readouterr().out
     screen = Screen(trtlab.Lab("drift.trtlab"))
     assert "drift at up" in screen.tab("Explore").text(".trt-cause")
-    assert "1 failure" in screen.tab("Saved runs").text(".trt-item")
+    assert "the audit failed" in screen.tab("Saved runs").text(".trt-item")
 
 
 def test_a_diff_sees_an_audit_fail_be_fixed_and_fail_in_a_new_way(drifting):

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from results import rows
 from test_models import MASKED, model
 
 import trtlab
@@ -330,7 +331,7 @@ def test_a_shallower_scan_hides_no_build_failure(deconv_run, tmp_path, changed):
     grid, path = deconv_run.table.scans[-1].scope.axes, deconv_run.save(tmp_path / "run.trtlab").path
     again = trtlab.scan("ConvTranspose", grid, strides=[2, 2], depth="convert", path=path, **changed)
     assert again.table.counts == deconv_run.table.counts
-    assert (list(again.frame.index) == list(deconv_run.frame.index)) == ("rtol" not in changed)
+    assert (rows(again) == rows(deconv_run)) == ("rtol" not in changed)
 
 
 def test_a_shallower_scan_hides_no_crash_in_building_a_converters_network(tmp_path):

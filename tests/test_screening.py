@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 import pytest
+from results import rows
 from screen import Screen
 from test_faults import failing_by, hang_holding_the_gil, segfault
 
@@ -158,12 +159,12 @@ def test_an_ordinary_scan_fills_in_the_figures_and_screening_takes_none_away(tmp
     path = tmp_path / "run.trtlab"
     run = trtlab.scan("scale", BIASES, screen=True, workers=1, path=path)
     run.note(run.frame.query("screened").index[0], "Seen.")
-    assert list(trtlab.scan("scale", BIASES, screen=True, path=path).frame.index) == list(run.frame.index)
+    assert rows(trtlab.scan("scale", BIASES, screen=True, path=path)) == rows(run)
     filled = trtlab.scan("scale", BIASES, path=path)
     assert len(filled) == 24
     assert filled.frame[FIGURES].notna().all(axis=None)
     assert filled.notes.case.iloc[0] in filled.frame.index
-    assert list(trtlab.scan("scale", BIASES, screen=True, path=path).frame.index) == list(filled.frame.index)
+    assert rows(trtlab.scan("scale", BIASES, screen=True, path=path)) == rows(filled)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +201,7 @@ def test_a_screened_cases_id_still_finds_it_once_it_is_built(tmp_path):
     frame = trtlab.scan("scale", BIASES, screen=True, workers=1, path=tmp_path / "run.trtlab").frame
     old = frame[frame.screened].index[0]
     run = trtlab.scan("scale", BIASES, path=tmp_path / "run.trtlab")
-    assert old not in run.frame.index
+    assert not run.frame.screened[old]
     run.note(old, "from the first report")
     assert run.frame.bias[run.notes.case].tolist() == [frame.bias[old]]
     with pytest.raises(trtlab.UsageError, match="no case 9999"):

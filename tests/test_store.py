@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from results import rows
 
 import trtlab
 
@@ -37,8 +38,8 @@ def test_widening_an_axis_computes_only_the_new_cases(tmp_path):
     wider = trtlab.scan("scale", {"bias": [1, 2, 3]}, path=path).frame
     pd.testing.assert_frame_equal(wider.loc[first.index], first)
     assert len(wider) == 3
-    stricter = trtlab.scan("scale", {"bias": [1, 2, 3]}, path=path, rtol=1e-6).frame
-    assert not set(stricter.index) & set(wider.index)
+    stricter = trtlab.scan("scale", {"bias": [1, 2, 3]}, path=path, rtol=1e-6)
+    assert sorted(rows(stricter)) == [4, 5, 6]
 
 
 def test_another_grid_adds_to_a_run_and_another_op_is_refused(tmp_path):

@@ -45,7 +45,7 @@ def test_causes_shrinking_and_known_issues(run):
 
 def test_a_rescan_computes_nothing_again(run):
     again = trtlab.scan("torch.roll", GRID, dims=1, input_shape=(2, 5), path=run.save("copy.trtlab").path)
-    assert list(again.frame.index) == list(run.frame.index)
+    assert [outcome.row for outcome in again.table.outcomes] == [outcome.row for outcome in run.table.outcomes]
 
 
 @pytest.mark.exhaustive
