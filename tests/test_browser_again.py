@@ -89,7 +89,8 @@ def test_the_usual_map_fits_a_small_window_and_no_controls_overlap(show, page, f
     trtlab.scan("ConvTranspose", sample=200, depth="convert", path=folder / "run.trtlab")
     page.set_viewport_size({"width": 1280, "height": 720})
     show('trtlab.Lab("run.trtlab")')
-    fits = "[...document.querySelectorAll('.trt-facets')].every(map => map.scrollHeight <= map.clientHeight + 3)"
+    fits = "[...document.querySelectorAll('.trt-facets')].every(map => "
+    fits += "map.scrollHeight <= map.clientHeight + 3 && map.scrollWidth <= map.clientWidth + 3)"
     page.wait_for_function(fits)
     for width in (1100, 1000, 820):
         page.set_viewport_size({"width": width, "height": 720})

@@ -47,3 +47,10 @@ def test_an_audit_can_be_cancelled_and_no_file_is_replaced(screen):
     screen.click("Audit the model").click("Cancel").widget.wait(60)
     assert "Cancelled" in screen.text(".trt-status") and not screen.text(".error")
     assert "is the original" in screen.set("Copy", "norm.onnx").click("Write a fixed copy").text(".error")
+
+
+def test_the_lab_names_its_own_controls_and_takes_a_part(screen):
+    audit = screen.set("Up to tensors", "m").scan("Audit the model").audit
+    assert list(audit.errors) == ["m"]
+    screen.tab("Model").set("Up to tensors", "").set("Sizes", "").set("Inputs", "").scan("Audit the model")
+    assert "serve under “Sizes”" in screen.text()

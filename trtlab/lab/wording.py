@@ -10,6 +10,8 @@ _CONTROLS = {
     "Give it in plugins": "Open the lab with it in `plugins=`",
     "Or set decomposable": "Or tick “Let Attention build” under More in the Model tab",
     "set min_block_size=1 in compile_options": 'give `{"min_block_size": 1}` under “Compile options”',
+    "--start ": "“From tensors”, under More in the Model tab, as ",
+    "--end ": "“Up to tensors”, under More in the Model tab, as ",
     " in dims": " under “Sizes”",
     " in references": " under “References”",
     " as against": " under “Against”",

@@ -115,7 +115,11 @@ def share_notes(figures: ModelFigures) -> list[Fact]:
     """How much of a model was compared, where a node has been left out of it."""
     nodes = [node for node in figures.nodes if not node.is_weight]
     count = sum(bool(node.is_compared) for node in nodes)
-    return [fact("share_compared", count=count, total=len(nodes), share=count / len(nodes))] if nodes else []
+    if not nodes:
+        return []
+    share = count / len(nodes)
+    # Rounding must not make all of nearly all.
+    return [fact("share_compared", count=count, total=len(nodes), share=share if share == 1 else min(share, 0.99))]
 
 
 def _by_depth(graph: NodeGraph, varying: set[str]) -> list[Node]:

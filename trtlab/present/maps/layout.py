@@ -83,7 +83,9 @@ class Room:
         headers = sum(min(max(map(len, [*axis.labels, *axis.name.split("_")])), MAX_HEADER) + 1 for axis in y)
         words = (word for axis in x[-1:] for label in axis.labels for word in label.split("_"))
         column = max(_FIGURE_LETTERS if self.has_figures else _CELL_LETTERS, *map(len, words), 0)
-        width = (headers + columns * column) * _LETTER_PIXELS
+        # An outer label may stand over a single column, and widen it.
+        outer = sum(max(len(label) - column, 0) + 1 for axis in x[:-1] for label in axis.labels)
+        width = (headers + columns * column + outer) * _LETTER_PIXELS
         groups = math.prod(len(axis.labels) for axis in y[:-1])
         row = _FIGURE_PIXELS if self.has_figures else _ROW_PIXELS
         height = (len(x) + 1) * _HEADER_PIXELS + rows * row + min(groups, rows) * _GAP_PIXELS
