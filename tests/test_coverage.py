@@ -13,7 +13,7 @@ from results import rows
 from screen import Screen
 
 import trtlab
-from trtlab.analysis.reaching.search import _is_affordable
+from trtlab.analysis.reaching.drafts import case_of
 from trtlab.cli import main
 from trtlab.execution.scans.request import make_request
 
@@ -297,9 +297,6 @@ def test_refining_makes_an_input_a_constant_of_one_value():
 
 
 def test_refining_counts_the_size_of_a_dynamic_output():
-    def resize(sizes):
-        keywords = {"input_shape": [1, 2, 4, 6], "sizes": sizes, "dynamic": "all"}
-        return make_request("Resize", {}, keywords, None).case_at(())
-
-    assert _is_affordable(resize([1, 2, 8, 8]), 2**13)
-    assert not _is_affordable(resize([60, 2, 900, 900]), 2**13)
+    case = make_request("Resize", {}, {"input_shape": [1, 2, 4, 6], "dynamic": "all"}, None).case_at(())
+    assert case_of(case.config | {"sizes": [1, 2, 8, 8], "scales": None}, case, 2**13)
+    assert not case_of(case.config | {"sizes": [60, 2, 900, 900], "scales": None}, case, 2**13)

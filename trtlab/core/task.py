@@ -55,7 +55,7 @@ class Task:
     screening: str = ""  # names the scan, where the case may share its engine with others of it
     groundwork: Groundwork | None = None  # for a whole model
     mutation: Mutation | None = None  # to make in the converter, for this case alone
-    is_probe: bool = False  # only convert, and report what the converter's comparisons were given
+    is_probe: bool = False  # also report what the converter's comparisons were given
 
     @property
     def runs_users_code(self) -> bool:

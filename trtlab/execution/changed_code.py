@@ -1,6 +1,5 @@
 """The stages of a case whose converter is changed for that case alone: to watch its conditions, or to mutate it."""
 
-from collections import deque
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -9,15 +8,13 @@ from pathlib import Path
 from trtlab.core.endings import CaseEnded
 from trtlab.core.errors import UsageError
 from trtlab.core.reach import Mutation, Source
-from trtlab.core.status import Reason, Stage
-from trtlab.core.task import Task
-from trtlab.core.verdict import Verdict
+from trtlab.core.status import Stage
+from trtlab.core.task import Answer
 from trtlab.execution.stages import Stages, sources_of_task
 from trtlab.reach.mutations import mutated
 from trtlab.reach.probes import probed, sighting
 from trtlab.reach.sources import Sources
 from trtlab.reach.swapping import Swap, swapped, swaps_for
-from trtlab.trt.host import EngineHost
 
 
 @lru_cache(maxsize=4)
@@ -27,11 +24,11 @@ def _probes_of(sources: Sources) -> dict[Source, list[Swap]]:
 
 
 class ProbeStages(Stages):
-    """Ends after converting. The verdict means nothing, unless the case is invalid or the converter refused it."""
+    """Also tells what the converter's conditions were given. It keeps no evidence."""
 
-    def __init__(self, task: Task, host: EngineHost) -> None:
-        super().__init__(task, host)
-        self.pending = deque([self.prepare, self.expect, self.convert])
+    def answer(self) -> Answer:
+        self.outcome = replace(self.outcome, evidence={})
+        return super().answer()
 
     def advance(self) -> None:
         try:
@@ -42,22 +39,21 @@ class ProbeStages(Stages):
             self.pending.clear()
 
     def convert(self) -> None:
-        self.host.enter(Stage.CONVERTING)
         probes = _probes_of(sources_of_task(self.task))
         while True:
-            verdict = Verdict(Reason.WITHIN_TOLERANCE, Stage.CONVERTING)
+            ending = None
             with swapped(swap for swaps in probes.values() for swap in swaps), sighting() as seen:
                 try:
-                    self._recorded_conversion()
-                except CaseEnded as ending:
-                    verdict = ending.verdict(Stage.CONVERTING)
-            self.outcome = replace(self.outcome, verdict=verdict, sightings=tuple(seen))
-            new = {
-                visit.source for visit in (self.outcome.reach.visits if self.outcome.reach else ()) if visit.arcs
-            } - probes.keys()
-            if not new:
-                return
+                    super().convert()
+                except CaseEnded as error:
+                    ending = error
+            self.outcome = replace(self.outcome, sightings=tuple(seen))
+            visits = self.outcome.reach.visits if self.outcome.reach else ()
+            if not (new := {visit.source for visit in visits if visit.arcs} - probes.keys()):
+                break
             probes.update({source: swaps_for(source.file, probed(source.text, source.file)) for source in new})
+        if ending:
+            raise ending
 
 
 @lru_cache(maxsize=4)

@@ -51,7 +51,16 @@ def _large(count: int, dtype: DType, rng: Rng) -> Array:
     return np.rint(_spread(count, 0 if dtype.kind == "u" else -high * 2 / 3, high, rng))
 
 
-DISTRIBUTIONS = {"signed": _signed, "positive": _positive, "large": _large, "nonfinite": _signed}
+def _wide(count: int, dtype: DType, rng: Rng) -> Array:
+    """Floats of either sign and of very different sizes. An 8-bit type's values cover its whole range."""
+    if is_float(dtype):
+        return 2 ** _spread(count, -8, 5, rng) * rng.choice((-1, 1), count)
+    if dtype.itemsize == 1:
+        return _spread(count, np.iinfo(dtype).min + 1, np.iinfo(dtype).max - 1, rng)
+    return _spread(count, 0 if dtype.kind == "u" else -1000, 1000, rng)
+
+
+DISTRIBUTIONS = {"signed": _signed, "positive": _positive, "large": _large, "wide": _wide, "nonfinite": _signed}
 
 
 def fill(name: str, operand: Operand, dtype: DType, distribution: str, seed: int) -> Array:

@@ -9,8 +9,16 @@ import numpy as np
 from trtlab.core.dtypes import FLOAT32, Array
 from trtlab.space.data import Operand, fill
 
-Content = list[Any]
-"""The name of a pattern, and the number that it may use."""
+Stroke = list[Any]
+"""The name of a pattern, the number that it may use, and the part and axis that it covers."""
+
+_PARTS: dict[str, Callable[[int], slice]] = {
+    "whole": lambda _: slice(None),
+    "front": lambda size: slice(size // 2),
+    "back": lambda size: slice(size // 2, None),
+    "start": lambda _: slice(1),
+    "end": lambda _: slice(-1, None),
+}
 
 
 def _first_is(drawn: Array, number: float) -> Array:
@@ -19,7 +27,11 @@ def _first_is(drawn: Array, number: float) -> Array:
 
 def _places(drawn: Array) -> Array:
     """Each value's place along the last axis."""
-    return np.indices(drawn.shape)[-1] if drawn.ndim else np.zeros(())
+    return np.indices(drawn.shape)[-1]
+
+
+def _of_rank_one(matrices: Array) -> Array:
+    return matrices[..., :, :1] * matrices[..., -1:, :]
 
 
 def _as_matrices(shaping: Callable[[Array], Array]) -> Callable[[Array, float], Array]:
@@ -39,16 +51,22 @@ _PATTERNS: dict[str, Callable[[Array, float], Array]] = {
     "scaled": lambda drawn, number: drawn * number,
     "negative": lambda drawn, _: -np.abs(drawn),
     "signs": lambda drawn, _: np.where(drawn > np.median(drawn), 1, -1),
-    "one hot": lambda drawn, _: drawn == drawn.max(axis=-1 if drawn.ndim else None, keepdims=True),
-    "mirrored": lambda drawn, _: np.maximum(drawn, np.flip(drawn, -1 if drawn.ndim else None)),
+    "one hot": lambda drawn, _: drawn == drawn.max(-1, keepdims=True),
+    "mirrored": lambda drawn, _: np.maximum(drawn, np.flip(drawn, -1)),
     "symmetric": _as_matrices(lambda matrices: np.maximum(matrices, np.swapaxes(matrices, -1, -2))),
-    "first slice": lambda drawn, number: np.where(np.indices(drawn.shape)[0], drawn, number) if drawn.ndim else drawn,
+    "within": lambda drawn, number: drawn / np.abs(drawn).max() * (number or 1),
+    "summing to": lambda drawn, number: np.abs(drawn) / np.abs(drawn).sum() * (number or 1),
+    "rows summing to": lambda drawn, number: np.abs(drawn) / np.abs(drawn).sum(-1, keepdims=True) * (number or 1),
+    "centred": lambda drawn, _: drawn - drawn.mean(),
+    "reversed": lambda drawn, _: np.flip(drawn),
+    "in pairs": lambda drawn, _: np.take_along_axis(drawn, _places(drawn) // 2 * 2, -1),
+    "rank one": _as_matrices(_of_rank_one),
     "sorted": lambda drawn, _: np.sort(drawn, axis=None).reshape(drawn.shape),
     "positive": lambda drawn, _: np.abs(drawn),
     "whole": lambda drawn, _: np.rint(drawn),
     "zeros and ones": lambda drawn, _: drawn > np.median(drawn),
-    "equal slices": lambda drawn, _: np.broadcast_to(drawn[:1], drawn.shape) if drawn.ndim else drawn,
-    "level rows": lambda drawn, _: np.broadcast_to(drawn[..., :1], drawn.shape) if drawn.ndim else drawn,
+    "equal slices": lambda drawn, _: np.broadcast_to(drawn[:1], drawn.shape),
+    "level rows": lambda drawn, _: np.broadcast_to(drawn[..., :1], drawn.shape),
     "upper": _as_matrices(np.triu),
     "lower": _as_matrices(np.tril),
     "diagonal": _as_matrices(lambda matrices: np.triu(np.tril(matrices))),
@@ -57,16 +75,26 @@ _PATTERNS: dict[str, Callable[[Array, float], Array]] = {
 }
 
 
-def with_number(number: float, rng: random.Random) -> Content:
-    return [rng.choice(("all", "all", "all", "first", "last", "every other", "scaled", "first slice")), number]
+def with_number(number: float, rng: random.Random) -> Stroke:
+    pattern = rng.choice(("all", "all", "all", "all", "first", "last", "every other", "scaled", "within", "summing to"))
+    return [pattern, number, *_anywhere(rng)]
 
 
-def any_content(number: float, rng: random.Random) -> Content:
-    return [rng.choice(list(_PATTERNS)), number]
+def any_stroke(number: float, rng: random.Random) -> Stroke:
+    return [rng.choice(list(_PATTERNS)), number, *_anywhere(rng)]
 
 
-def values_of(name: str, operand: Operand, content: Content) -> Array:
-    """The pattern is laid over drawn values, which keeps indices within their bounds where it can."""
-    drawn = fill(name, operand, operand.dtype or FLOAT32, "signed", 0).astype(np.float64)
-    with np.errstate(over="ignore"):
-        return np.array(_PATTERNS[content[0]](drawn, content[1]), FLOAT32) if drawn.size else drawn
+def _anywhere(rng: random.Random) -> tuple[str, int]:
+    return "whole" if rng.random() < 0.6 else rng.choice(list(_PARTS)), rng.choice((0, 1, -1, -1))
+
+
+def values_of(name: str, operand: Operand, strokes: list[Stroke]) -> Array:
+    """The strokes are laid over drawn values, which keeps indices within their bounds where it can."""
+    values = np.array(fill(name, operand, operand.dtype or FLOAT32, "signed", 0), np.float64, ndmin=1)
+    with np.errstate(all="ignore"):
+        for pattern, number, part, axis in strokes:
+            axis %= values.ndim
+            covered = values[(*[slice(None)] * axis, _PARTS[part](values.shape[axis]))]
+            if covered.size:
+                covered[...] = np.array(_PATTERNS[pattern](covered, number))
+        return values.astype(FLOAT32).reshape(operand.shape)

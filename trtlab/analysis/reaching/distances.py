@@ -54,6 +54,16 @@ def distance_of(sighting: Sighting) -> float:
     return _between(left, 0 if sighting.operator == "Truth" else right)
 
 
+def gap_of(sighting: Sighting) -> float | None:
+    """How far the operands are apart, with a sign where they are numbers. None where that does not shrink steadily."""
+    left, right = sighting.left, sighting.right
+    if sighting.operator not in (*ORDERINGS, "Eq", "NotEq"):
+        return None
+    if is_number(left) and is_number(right):
+        return left - right
+    return distance_of(sighting) if isinstance(left, list) else None
+
+
 def _between(left: Any, right: Any) -> float:
     if is_number(left) and is_number(right):
         return abs(left - right)

@@ -1,7 +1,7 @@
 """The search for cases that take new paths through a converter.
 
-It tries changed configs as probes, which only convert and so cost little, and keeps those that come nearer to turning a
-condition. The probes that run something new become the cases to scan.
+It tries changed configs as probes, which build nothing and so cost little, and keeps those that come nearer to
+turning a condition. The probes that run something new become the cases to scan, those that fail first.
 """
 
 import ast
@@ -11,22 +11,24 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 
 from trtlab.analysis.coverage import coverage_of
-from trtlab.analysis.reaching.changes import CONSTANTS, Changer
-from trtlab.analysis.reaching.constant_inputs import values_of
+from trtlab.analysis.reaching.aiming import aimed, extrapolated
 from trtlab.analysis.reaching.distances import ORDERINGS, distance_of, is_number, result_of
+from trtlab.analysis.reaching.drafts import LARGE, NONSENSE, SMALL, case_of
+from trtlab.analysis.reaching.knobs import Knobs
+from trtlab.analysis.reaching.repairs import repairs
 from trtlab.analysis.reaching.variety import Trait, novelty, traits_of
+from trtlab.analysis.reaching.wandering import blind, nudged, varied
 from trtlab.core.case import Case
-from trtlab.core.endings import InvalidCase
-from trtlab.core.errors import UsageError
 from trtlab.core.outcome import Outcome
 from trtlab.core.reach import Reach, Sighting, Source, Visit
-from trtlab.core.status import Status
+from trtlab.core.status import SILENT_FAULTS, Status
 from trtlab.core.values import Config
-from trtlab.frontends.registry import front_end_of, get_op, is_framework_op
+from trtlab.frontends.registry import get_op, is_framework_op
 from trtlab.reach.outline import outline_of
 from trtlab.store.table import Table
 
@@ -37,15 +39,11 @@ _LEAST_SLOW_PROBES = 80  # a framework's probe costs as much as a case
 _GENERATION = 24
 _SEEDS = 40
 _NEAREST = 4
-_SMALL, _LARGE = 2**13, 2**22  # elements; a case is large only where a condition seems to ask for that
-# An op's rules don't foresee all that a search tries, such as half an axis.
-_NONSENSE = (InvalidCase, UsageError, TypeError, ValueError, LookupError, ArithmeticError)
-_MOST_INPUTS = 70
-_LARGEST_WINDOW = 2**12  # the evaluator takes a step for each place in a window
 # How many cases something new is worth. A branch may be wrong for only some of the cases that take it.
 _WORTH = {"arc": 24, "result": 4, "edge": 2, "loss": 2, "empty": 2}
 _LEAST_WORTH = 3  # where all such cases are refused, or slow
 _PATIENCE = 80  # probes meant for a branch that bring nothing new to it, after which it is left
+_ENOUGH_FAULTS = 8  # in one branch
 _RARE = 3  # cases, below which a large run's arc counts as hardly tried
 
 Feature = tuple[Hashable, ...]
@@ -58,12 +56,17 @@ class _Tried:
     case: Case
     features: frozenset[Feature]
     sightings: tuple[Sighting, ...]
-    is_refused: bool
-    constants: Config  # the values that the search has put into constant inputs
+    status: str
+    config: Config  # the case's, as the search drafted it
 
     @property
-    def config(self) -> Config:
-        return self.case.config | ({CONSTANTS: self.constants} if self.constants else {})
+    def is_wrong(self) -> bool:
+        return self.status in SILENT_FAULTS
+
+    @property
+    def is_refused(self) -> bool:
+        """Or in some other way it tells nothing of the values."""
+        return self.status != Status.PASSED and not self.is_wrong
 
     @property
     def size(self) -> int:
@@ -123,28 +126,18 @@ def _key(config: Config) -> str:
     return json.dumps(config, sort_keys=True)
 
 
-def _is_affordable(case: Case, most: int) -> bool:
-    """Whether it is valid, and small enough to evaluate."""
-    try:
-        operands = get_op(case.op).operands(case.config)
-        if len(operands) > _MOST_INPUTS or any(math.prod(operand.shape) > most for operand in operands.values()):
-            return False
-        shapes = front_end_of(case).output_shapes(case)
-        if any(shape is None or None in shape for shape in shapes):  # a dynamic size would count for nothing
-            fixed = {"dynamic": False} | ({"other_inputs": "constant"} if "other_inputs" in case.config else {})
-            shapes = front_end_of(case).output_shapes(replace(case, config=case.config | fixed))
-    except _NONSENSE:
-        return False
-    results = max((math.prod(size or 1 for size in shape or ()) for shape in shapes), default=1)
-    kernels = (value for name, value in case.config.items() if name.startswith("kernel") and isinstance(value, list))
-    window = max(map(math.prod, kernels), default=1)
-    return results <= 8 * most and window <= _LARGEST_WINDOW and results * window <= _LARGE
+def _distance_in(sightings: Sequence[Sighting], seen: Sighting) -> float:
+    """A bare truth, as that of `all(...)`, is taken to be nearer the more conditions of its line were passed."""
+    if seen.operator == "Truth" and isinstance(seen.left, bool):
+        return 1 / sum(own.site[:2] == seen.site[:2] for own in sightings)
+    return distance_of(seen)
 
 
-def _most_telling(probes: list[_Tried], shown: Counter[Trait]) -> _Tried | None:
-    def rank(tried: _Tried) -> tuple[bool, int, float]:
-        bulk = max(tried.size // _SMALL, 1).bit_length()
-        return tried.is_refused and bool(shown), bulk, -novelty(tried.traits, shown) if shown else 0
+def _most_telling(probes: list[_Tried], shown: Counter[Trait], wants_a_fault: bool) -> _Tried | None:
+    def rank(tried: _Tried) -> tuple[bool, bool, int, float]:
+        bulk = max(tried.size // SMALL, 1).bit_length()
+        news = novelty(tried.traits, shown) if shown else 0
+        return wants_a_fault and not tried.is_wrong, tried.is_refused, bulk, -news
 
     return min(probes, key=rank, default=None)
 
@@ -155,11 +148,10 @@ class _Search:
         last = max(outcomes, key=lambda outcome: outcome.id)
         op = last.op
         axes = table.scan_of(last).scope.grids.get(op) or table.axes
-        self._changer = Changer(get_op(op), free_parameters(table, op), axes, rng)
+        self._knobs = Knobs(get_op(op), free_parameters(table, op), axes, rng)
         self._seen = {_key(outcome.config) for outcome in table.whole.outcomes if outcome.op == op}
-        self._has_given_tensors = bool(table.store.cases([min(outcomes, key=lambda outcome: outcome.id)])[0].tensors)
+        (self._first,) = table.store.cases([min(outcomes, key=lambda outcome: outcome.id)])  # with the user's tensors
         self._is_users = any(file.source.is_users for file in coverage_of(table).files)
-        self._contents: dict[Case, Config] = {}  # of the constant inputs of the cases that are yet to be probed
         self._sources: set[Source] = set()
         self._corpus: dict[frozenset[Feature], _Tried] = {}  # one for each path
         self._known: set[Feature] = set()  # what the run's own cases do
@@ -168,7 +160,8 @@ class _Search:
         self._attempts: Counter[Feature] = Counter()
         self._traits: dict[Feature, set[Trait]] = defaultdict(set)  # of the sound probes in each new branch
         self._in_vain: Counter[Feature] = Counter()  # attempts since a branch last gained a trait
-        self._strayed: list[_Change] = []  # changes that may bring a probe back into the branch that it left
+        self._faults: Counter[Feature] = Counter()  # the probes in each new branch that were wrong
+        self._follow_ups: list[_Change] = []  # what the last probes suggest
 
     def run(self, budget: int) -> None:
         self._take_stock(min(_SEEDS, budget // 4))
@@ -176,19 +169,21 @@ class _Search:
         for _ in range(0, budget if self._corpus else 0, _GENERATION):
             if idle > max(budget // 2, 2 * _GENERATION) or not (self._nearest or self._wanting):
                 return
-            changes = (self._changed() for _ in range(5 * _GENERATION))
-            valid = ((change, case) for change in changes if (case := self._valid_case(change)))
+            changes = filter(None, (self._any_change() for _ in range(5 * _GENERATION)))
+            valid = ((change, draft) for change in changes if (draft := self._valid_draft(change)))
             proposed = list(itertools.islice(valid, _GENERATION))
             idle += _GENERATION
-            for (change, _), tried in zip(proposed, self._tried([case for _, case in proposed]), strict=True):
+            for (change, _), tried in zip(proposed, self._tried([draft for _, draft in proposed]), strict=True):
                 if tried and self._absorb(tried):
                     idle = 0
                 if tried and change.to_keep and change.to_keep not in tried.features:
                     self._lead_back(change.parent, tried)
+                elif tried and change.to_turn:
+                    self._press_on(change.parent, tried, change.to_turn)
 
     def chosen(self) -> Iterator[Case]:
         """Each new thing gets its first case before any gets a second. Lines come first. The first case is a small one,
-        and each further one is that which differs most from those before it."""
+        and each further one is that which differs most from those before it. Every other one fails, if it can."""
         features = sorted(self._found, key=lambda feature: -_WORTH[str(feature[0])])
         have: Counter[Feature] = Counter()
         shown: dict[Feature, Counter[Trait]] = defaultdict(Counter)
@@ -196,7 +191,7 @@ class _Search:
         for turn in range(max(_WORTH.values())):
             for feature in (feature for feature in features if have[feature] <= turn < self._worth(feature)):
                 left = [tried for tried in self._found[feature] if tried not in taken]
-                if tried := _most_telling(left, shown[feature]):
+                if tried := _most_telling(left, shown[feature], wants_a_fault=turn % 2 == 0):
                     taken.add(tried)
                     have.update(tried.features)
                     for own in tried.features & self._found.keys():
@@ -214,7 +209,7 @@ class _Search:
         for reach, cases in Counter(reaches[outcome.id] for outcome in with_values).items():
             counts.update(dict.fromkeys(self._arcs(reach), cases))
         least = _RARE if len(self._outcomes) >= 20 * _RARE else 1
-        probed = list(filter(None, self._tried(self._table.store.cases(seeds))))
+        probed = list(filter(None, self._tried([(case, case.config) for case in self._table.store.cases(seeds)])))
         self._known = {feature for tried in probed for feature in tried.features if feature[0] != "arc"}
         self._known |= {feature for feature, cases in counts.items() if cases >= least}
         self._found = {feature: [] for feature in counts if feature not in self._known}
@@ -238,18 +233,17 @@ class _Search:
                 if any(isinstance(target, ast.Name) and target.id in names for target in statement.targets):
                     nodes += ast.walk(statement.value)
             values = [node.value for node in nodes if isinstance(node, ast.Constant)]
-            self._changer.words += (value for value in values if isinstance(value, str) and value.isidentifier())
-            self._changer.constants += dict.fromkeys(
+            self._knobs.words += (value for value in values if isinstance(value, str) and value.isidentifier())
+            self._knobs.constants += dict.fromkeys(
                 value for value in values if isinstance(value, int | float) and is_number(value)
             )
 
-    def _tried(self, cases: list[Case]) -> list[_Tried | None]:
+    def _tried(self, drafts: list[tuple[Case, Config]]) -> list[_Tried | None]:
         """None for a case that never got to the converter."""
         tried: list[_Tried | None] = []
-        for case, outcome in zip(cases, self._probe(cases), strict=True):
-            constants = self._contents.pop(case, {})
+        for (case, config), outcome in zip(drafts, self._probe([case for case, _ in drafts]), strict=True):
             if outcome.is_lost:
-                tried.append(_Tried(case, frozenset({("loss", outcome.status)}), (), True, constants))
+                tried.append(_Tried(case, frozenset({("loss", outcome.status)}), (), outcome.status, config))
             elif outcome.reach:
                 features = set(self._arcs(outcome.reach))
                 files = {source.file for source in self._sources}
@@ -262,7 +256,7 @@ class _Search:
                 )
                 if _is_empty(case.config):  # it has no value to get wrong, so it stands in for no other case
                     features = {("empty", feature) for feature in features if feature[0] == "arc"}
-                tried.append(_Tried(case, frozenset(features), sightings, outcome.status != Status.PASSED, constants))
+                tried.append(_Tried(case, frozenset(features), sightings, outcome.status, config))
             else:
                 tried.append(None)
         return tried
@@ -281,15 +275,17 @@ class _Search:
             if is_novel:
                 self._traits[feature] |= tried.traits
                 self._in_vain[feature] = 0
-            if is_novel or len(members) < 2 * _WORTH[str(feature[0])]:
+            self._faults[feature] += tried.is_wrong
+            if is_novel or tried.is_wrong or len(members) < 2 * _WORTH[str(feature[0])]:
                 members.append(tried)
         for seen in () if _is_empty(tried.case.config) else tried.sightings:
             self._nearest.pop(("result", seen.site, result_of(seen)), None)
             goal: Feature = ("result", seen.site, not result_of(seen))
             if goal not in self._known and goal not in self._found:
                 nearest = self._nearest.setdefault(goal, [])
-                is_gain |= not nearest or distance_of(seen) < 0.9 * nearest[0][0]
-                nearest.insert(0, (distance_of(seen), tried.size.bit_length() // 4, seen, tried))
+                distance = _distance_in(tried.sightings, seen)
+                is_gain |= not nearest or distance < 0.9 * nearest[0][0]
+                nearest.insert(0, (distance, tried.size.bit_length() // 4, seen, tried))
                 nearest[:] = sorted(nearest, key=lambda near: near[:2])[:_NEAREST]
         return is_gain
 
@@ -297,18 +293,17 @@ class _Search:
         members = self._found[feature]
         return (
             _LEAST_WORTH
-            if members and all(tried.is_refused or tried.size > 32 * _SMALL for tried in members)
+            if members and all(tried.is_refused or tried.size > 32 * SMALL for tried in members)
             else _WORTH[str(feature[0])]
         )
 
     @property
     def _wanting(self) -> list[Feature]:
-        """What has fewer probes so far than it is worth cases, and the branches whose probes still grow more varied."""
-        return [
-            feature
-            for feature, members in self._found.items()
-            if len(members) < self._worth(feature) or (feature in self._traits and self._in_vain[feature] < _PATIENCE)
-        ]
+        """What has fewer probes so far than it is worth cases, and the branches that may yet show a fault."""
+        promising = {
+            own for own in self._traits if self._in_vain[own] < _PATIENCE and self._faults[own] < _ENOUGH_FAULTS
+        }
+        return [own for own, members in self._found.items() if own in promising or len(members) < self._worth(own)]
 
     def _pick(self, features: list[Feature]) -> Feature:
         """What has long been tried in vain may be out of reach, and gives way."""
@@ -320,58 +315,44 @@ class _Search:
         """One value of a probe was changed, and it left its branch. Another value may make up for that."""
         for before, after in zip(parent.sightings, strayed.sightings, strict=False):
             if before.site == after.site and result_of(before) != result_of(after):
-                self._strayed.append(_Change(strayed, self._changer.aimed(strayed.config, [after]), after))
+                self._follow_ups.append(_Change(strayed, aimed(self._knobs, strayed.config, [after]), after))
                 return
 
-    def _valid_case(self, change: _Change) -> Case | None:
+    def _press_on(self, parent: _Tried, tried: _Tried, before: Sighting) -> None:
+        """A change has moved the operands of a condition, but has not turned it."""
+        after = next((seen for seen in tried.sightings if seen.site == before.site), None)
+        if not after or ("result", after.site, not result_of(after)) not in self._nearest or self._rng.random() < 0.3:
+            return
+        if config := extrapolated(self._knobs, (parent.config, tried.config), (before, after)):
+            self._follow_ups.append(_Change(tried, config, after))
+
+    def _valid_draft(self, change: _Change) -> tuple[Case, Config] | None:
         parent, config, seen = change.parent, change.config, change.to_turn
         bounds = [abs(operand) for operand in ((seen.left, seen.right) if seen else ()) if is_number(operand)]
         most = min(
-            max(_SMALL, 2 * parent.size if self._rng.random() < 0.2 else parent.size, 64 * int(max(bounds, default=0))),
-            _LARGE,
+            max(SMALL, 2 * parent.size if self._rng.random() < 0.2 else parent.size, 64 * int(max(bounds, default=0))),
+            LARGE,
         )
-        if (typed := self._changer.checked(config)) is None:
+        if (typed := self._knobs.checked(config)) is None:
             return None
-        for attempt in itertools.chain([typed], self._changer.repairs(parent.config, typed)):
-            checked = self._changer.checked(attempt)
+        for attempt in itertools.chain([typed], repairs(self._knobs, parent.config, typed)):
+            checked = self._knobs.checked(attempt)
             if checked and (key := _key(checked)) not in self._seen:
                 self._seen.add(key)
-                if (case := self._case_of(checked, parent.case)) and _is_affordable(case, most):
-                    return case
+                if case := case_of(checked, self._first, most):
+                    return case, checked
         return None
 
-    def _case_of(self, config: Config, parent: Case) -> Case | None:
-        """None if an input is no longer a constant, or too large to be kept with the case."""
-        constants, config = (
-            config.get(CONSTANTS, {}),
-            {name: value for name, value in config.items() if name != CONSTANTS},
-        )
-        if self._has_given_tensors or not constants:
-            return (
-                None
-                if constants
-                else replace(parent, config=config, tensors=parent.tensors if self._has_given_tensors else {})
-            )
-        try:
-            operands = get_op(parent.op).operands(config)
-        except _NONSENSE:
-            return None
-        if not all(
-            name in operands and operands[name].constant and math.prod(operands[name].shape) <= _SMALL
-            for name in constants
-        ):
-            return None
-        try:
-            tensors = {name: values_of(name, operands[name], content) for name, content in constants.items()}
-        except _NONSENSE:
-            return None
-        self._contents[case := replace(parent, config=config, tensors=tensors)] = constants
-        return case
+    def _any_change(self) -> _Change | None:
+        """A change has several steps, and one may leave nonsense for the next."""
+        with suppress(*NONSENSE):
+            return self._changed()
+        return None
 
     def _changed(self) -> _Change:
-        if self._strayed:
-            return self._strayed.pop()
-        rng, changer, draw = self._rng, self._changer, self._rng.random()
+        if self._follow_ups:
+            return self._follow_ups.pop()
+        rng, knobs, draw = self._rng, self._knobs, self._rng.random()
         parent = rng.choice(list(self._corpus.values()))
         if draw < (0.3 if self._nearest else 0.8) and (wanting := self._wanting):
             feature = self._pick(wanting)
@@ -381,8 +362,8 @@ class _Search:
                 or [parent]
             )
             self._in_vain[feature] += 1
-            (change,) = rng.choices((changer.nudged, changer.varied, changer.blind), (6, 2, 2))
-            return _Change(parent, change(parent.config), to_keep=feature if feature[0] == "arc" else None)
+            (change,) = rng.choices((nudged, varied, blind), (6, 2, 2))
+            return _Change(parent, change(knobs, parent.config), to_keep=feature if feature[0] == "arc" else None)
         seen = rng.choice(parent.sightings) if parent.sightings else None
         if draw < 0.8 and self._nearest:
             goal = self._pick(list(self._nearest))
@@ -393,8 +374,8 @@ class _Search:
                 rng.choice(on_the_way) if on_the_way and rng.random() < 0.3 else rng.choice(self._nearest[goal])[2:]
             )
         if seen is None or rng.random() < 0.25:
-            return _Change(parent, changer.blind(parent.config))
-        return _Change(parent, changer.aimed(parent.config, self._to_turn(parent, seen)), seen)
+            return _Change(parent, blind(knobs, parent.config))
+        return _Change(parent, aimed(knobs, parent.config, self._to_turn(parent, seen)), seen)
 
     def _to_turn(self, parent: _Tried, seen: Sighting) -> list[Sighting]:
         """A condition, or one just before it whose result it may take in, or all of one that runs in a loop."""
