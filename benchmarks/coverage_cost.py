@@ -40,7 +40,7 @@ def main(folder):
     if takes_functions():
         subject = {"op": "torch.roll", "sample": 24}
     else:
-        from rare_faults import FAULTS
+        from rare_faults.set_1 import FAULTS
 
         fault = next(fault for fault in FAULTS if fault.op == "AveragePool")
         subject = {"op": fault.op, "converter": fault.converter, "sample": 300, **fault.fixed}

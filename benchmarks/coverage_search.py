@@ -1,20 +1,18 @@
-"""Faults in rare branches: what a scan and `refine` find, beside plain sampling."""
+"""Faults in rare branches: what a scan and `refine` find, beside plain sampling.
 
+Name sets of `rare_faults` by their numbers to run only those.
+"""
+
+import importlib
 import inspect
 import sys
 import time
-
-import fifth_rare_faults
-import held_out_rare_faults
-import more_rare_faults
-import rare_faults
-import seventh_rare_faults
-import sixth_rare_faults
-import unseen_rare_faults
+from pathlib import Path
 
 import trtlab
 
 CASES = 200
+SETS = range(1, 9)
 SILENT = ("mismatch", "wrong_shape")
 QUIET = {"depth": "convert", "progress": False}
 
@@ -26,14 +24,11 @@ def planted_line(fault):
 
 def fate(run, fault):
     """Found, named as not reached, or reached by cases that all pass."""
-    line = planted_line(fault)
-    if not run.coverage.set_index(["file", "line"]).cases[inspect.getfile(fault.converter), line]:
+    file, line = inspect.getfile(fault.converter), planted_line(fault)
+    if not run.coverage.set_index(["file", "line"]).cases[file, line]:
         return "not reached"
-    return (
-        "found"
-        if run.where(line=f"{fault.converter.__module__}.py:{line}").frame.status.isin(SILENT).any()
-        else "reached only"
-    )
+    is_found = run.where(line=f"{Path(file).name}:{line}").frame.status.isin(SILENT).any()
+    return "found" if is_found else "reached only"
 
 
 def main(faults):
@@ -53,8 +48,6 @@ def main(faults):
 
 
 if __name__ == "__main__":
-    developed_on = (rare_faults, more_rare_faults, unseen_rare_faults, held_out_rare_faults, fifth_rare_faults)
-    for module in (*developed_on, sixth_rare_faults, seventh_rare_faults):
-        if module.__name__ in sys.argv[1:] or not sys.argv[1:]:
-            print(module.__name__)
-            main(module.FAULTS)
+    for number in sys.argv[1:] or SETS:
+        print("set", number)
+        main(importlib.import_module(f"rare_faults.set_{number}").FAULTS)

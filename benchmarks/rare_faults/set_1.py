@@ -1,8 +1,4 @@
-"""Converters for ONNX ops that are right everywhere but in one rare branch, where they are silently wrong.
-
-The search was developed on this set, so it says nothing of new faults. The first line of each
-faulty branch is marked. A size that is known only at run time shows as -1.
-"""
+"""The first set of converters with a rare fault."""
 
 import math
 from collections.abc import Callable

@@ -1,38 +1,9 @@
-"""A fifth set of converters that are silently wrong in one rare branch, in the form of `rare_faults`.
-
-The search was developed on this set, so it says nothing of new faults. The first line of each
-faulty branch is marked. A size that is known only at run time shows as -1.
-"""
+"""The fifth set of converters with a rare fault."""
 
 import numpy as np
 import tensorrt_rtx as trt
-from held_out_rare_faults import (
-    LINEAR_TO_SIZES,
-    PLAIN_DECONVOLUTION,
-    SIGNED_BYTES,
-    UNMASKED,
-    as_float,
-    attention,
-    conv_transpose,
-    gather_elements,
-    is_constant,
-    linear_resize,
-    where,
-)
-from more_rare_faults import (
-    CONSTANT_SCALAR,
-    FLOATS,
-    average,
-    broadcast,
-    div,
-    pad,
-    power,
-    scalar,
-    take,
-    tile,
-    unary,
-)
-from rare_faults import (
+
+from rare_faults.set_1 import (
     CONSTANT_WEIGHTS,
     NO_INDICES,
     ONE_AXIS,
@@ -55,7 +26,20 @@ from rare_faults import (
     reshape,
     unsqueeze,
 )
-from unseen_rare_faults import (
+from rare_faults.set_2 import (
+    CONSTANT_SCALAR,
+    FLOATS,
+    average,
+    broadcast,
+    div,
+    pad,
+    power,
+    scalar,
+    take,
+    tile,
+    unary,
+)
+from rare_faults.set_3 import (
     ALWAYS_REDUCES,
     FIRST_MAXIMUM,
     STATIC,
@@ -66,6 +50,19 @@ from unseen_rare_faults import (
     reshape_to,
     split,
     split_lengths,
+)
+from rare_faults.set_4 import (
+    LINEAR_TO_SIZES,
+    PLAIN_DECONVOLUTION,
+    SIGNED_BYTES,
+    UNMASKED,
+    as_float,
+    attention,
+    conv_transpose,
+    gather_elements,
+    is_constant,
+    linear_resize,
+    where,
 )
 
 MIN_DIVISOR = 1e-6

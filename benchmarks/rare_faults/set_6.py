@@ -1,8 +1,4 @@
-"""A sixth set of converters that are silently wrong in one rare branch, in the form of `rare_faults`.
-
-The search was developed on this set, so it says nothing of new faults. The first line of each
-faulty branch is marked. A size that is known only at run time shows as -1.
-"""
+"""The sixth set of converters with a rare fault."""
 
 import itertools
 import math
@@ -10,37 +6,8 @@ import re
 
 import numpy as np
 import tensorrt_rtx as trt
-from fifth_rare_faults import join, magnitude
-from held_out_rare_faults import (
-    LINEAR_TO_SIZES,
-    SIGNED_BYTES,
-    UNMASKED,
-    as_float,
-    attention,
-    dequantize,
-    einsum,
-    is_constant,
-    linear_resize,
-    where,
-)
-from more_rare_faults import (
-    CONSTANT_SCALAR,
-    FLOATS,
-    STATIC_SLICES,
-    broadcast,
-    clip,
-    given,
-    matmul,
-    pad,
-    power,
-    rms_norm,
-    scalar,
-    strided_slice,
-    take,
-    top_k,
-    unary,
-)
-from rare_faults import (
+
+from rare_faults.set_1 import (
     CONSTANT_WEIGHTS,
     NO_INDICES,
     ONE_AXIS,
@@ -63,7 +30,37 @@ from rare_faults import (
     reduced_axes,
     unsqueeze,
 )
-from unseen_rare_faults import ALWAYS_REDUCES, STATIC, add, arg_max, reduce, reshape_op, reshape_to
+from rare_faults.set_2 import (
+    CONSTANT_SCALAR,
+    FLOATS,
+    STATIC_SLICES,
+    broadcast,
+    clip,
+    given,
+    matmul,
+    pad,
+    power,
+    rms_norm,
+    scalar,
+    strided_slice,
+    take,
+    top_k,
+    unary,
+)
+from rare_faults.set_3 import ALWAYS_REDUCES, STATIC, add, arg_max, reduce, reshape_op, reshape_to
+from rare_faults.set_4 import (
+    LINEAR_TO_SIZES,
+    SIGNED_BYTES,
+    UNMASKED,
+    as_float,
+    attention,
+    dequantize,
+    einsum,
+    is_constant,
+    linear_resize,
+    where,
+)
+from rare_faults.set_5 import join, magnitude
 
 BYTE_RANGES = {(0, 255), (-128, 127)}
 EXACT_INTEGERS = {trt.float32: 2**24, trt.float16: 2**11, trt.bfloat16: 2**8}

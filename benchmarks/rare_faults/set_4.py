@@ -1,35 +1,12 @@
-"""A fourth set of converters that are silently wrong in one rare branch, in the form of `rare_faults`.
-
-The search was developed on this set, so it says nothing of new faults. The first line of each
-faulty branch is marked. A size that is known only at run time shows as -1.
-"""
+"""The fourth set of converters with a rare fault."""
 
 import math
 import string
 
 import numpy as np
 import tensorrt_rtx as trt
-from more_rare_faults import (
-    CONSTANT_SCALAR,
-    FLOATS,
-    STATIC_SLICES,
-    average,
-    batch_norm,
-    broadcast,
-    clip,
-    given,
-    margins,
-    matmul,
-    pad,
-    rms_norm,
-    scalar,
-    slice_spans,
-    strided_slice,
-    take,
-    unary,
-    with_rank,
-)
-from rare_faults import (
+
+from rare_faults.set_1 import (
     CONSTANT_WEIGHTS,
     Elementwise,
     Fault,
@@ -51,7 +28,27 @@ from rare_faults import (
     softmax,
     unsqueeze,
 )
-from unseen_rare_faults import ALWAYS_REDUCES, STATIC, per_channel, reduce, reshape_to, triangle
+from rare_faults.set_2 import (
+    CONSTANT_SCALAR,
+    FLOATS,
+    STATIC_SLICES,
+    average,
+    batch_norm,
+    broadcast,
+    clip,
+    given,
+    margins,
+    matmul,
+    pad,
+    rms_norm,
+    scalar,
+    slice_spans,
+    strided_slice,
+    take,
+    unary,
+    with_rank,
+)
+from rare_faults.set_3 import ALWAYS_REDUCES, STATIC, per_channel, reduce, reshape_to, triangle
 
 COLOURS = 3
 MAX_POWER = 8

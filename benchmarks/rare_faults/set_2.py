@@ -1,14 +1,11 @@
-"""A second set of converters that are silently wrong in one rare branch, in the form of `rare_faults`.
-
-The search was developed on this set, so it says nothing of new faults. The first line of each
-faulty branch is marked. A size that is known only at run time shows as -1.
-"""
+"""The second set of converters with a rare fault."""
 
 import math
 
 import numpy as np
 import tensorrt_rtx as trt
-from rare_faults import (
+
+from rare_faults.set_1 import (
     CONSTANT_WEIGHTS,
     NO_INDICES,
     Elementwise,

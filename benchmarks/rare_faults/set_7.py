@@ -1,42 +1,11 @@
-"""A seventh set of converters that are silently wrong in one rare branch, in the form of `rare_faults`.
-
-This is a held-out set for measuring searches: do not tune a search to it, or it to a search. The first line of each
-faulty branch is marked. A size that is known only at run time shows as -1.
-"""
+"""The seventh set of converters with a rare fault."""
 
 import math
 
 import numpy as np
 import tensorrt_rtx as trt
-from fifth_rare_faults import join, saturate
-from held_out_rare_faults import (
-    LINEAR_TO_SIZES,
-    SIGNED_BYTES,
-    UNMASKED,
-    as_float,
-    attention,
-    conv_transpose,
-    dequantize,
-    einsum,
-    grid_sample,
-    is_constant,
-    linear_resize,
-    mul,
-    one_hot,
-)
-from more_rare_faults import (
-    FLOATS,
-    ONE_OUTPUT,
-    broadcast,
-    global_average_pool,
-    layer_norm,
-    margins,
-    matmul,
-    pad,
-    scalar,
-    take,
-)
-from rare_faults import (
+
+from rare_faults.set_1 import (
     CONSTANT_WEIGHTS,
     Elementwise,
     Fault,
@@ -54,8 +23,36 @@ from rare_faults import (
     transpose,
     unsqueeze,
 )
-from sixth_rare_faults import FORWARD_RNN, RAMP, scatter_elements, unroll_rnn
-from unseen_rare_faults import ALWAYS_REDUCES, STATIC, STATIC_SPLITS, reduce, split, split_lengths
+from rare_faults.set_2 import (
+    FLOATS,
+    ONE_OUTPUT,
+    broadcast,
+    global_average_pool,
+    layer_norm,
+    margins,
+    matmul,
+    pad,
+    scalar,
+    take,
+)
+from rare_faults.set_3 import ALWAYS_REDUCES, STATIC, STATIC_SPLITS, reduce, split, split_lengths
+from rare_faults.set_4 import (
+    LINEAR_TO_SIZES,
+    SIGNED_BYTES,
+    UNMASKED,
+    as_float,
+    attention,
+    conv_transpose,
+    dequantize,
+    einsum,
+    grid_sample,
+    is_constant,
+    linear_resize,
+    mul,
+    one_hot,
+)
+from rare_faults.set_5 import join, saturate
+from rare_faults.set_6 import FORWARD_RNN, RAMP, scatter_elements, unroll_rnn
 
 MAX_UNROLLED_STEPS = 24
 MAX_BATCHED_PRODUCTS = 1024

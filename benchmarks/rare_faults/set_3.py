@@ -1,33 +1,12 @@
-"""A third set of converters that are silently wrong in one rare branch, in the form of `rare_faults`.
-
-The search was developed on this set, so it says nothing of new faults. The first line of each
-faulty branch is marked. A size that is known only at run time shows as -1.
-"""
+"""The third set of converters with a rare fault."""
 
 import itertools
 import math
 
 import numpy as np
 import tensorrt_rtx as trt
-from more_rare_faults import (
-    FLOATS,
-    ONE_OUTPUT,
-    STATIC_SLICES,
-    average,
-    broadcast,
-    given,
-    margins,
-    matmul,
-    pad,
-    resample,
-    rms_norm,
-    scalar,
-    take,
-    tile,
-    unary,
-    with_rank,
-)
-from rare_faults import (
+
+from rare_faults.set_1 import (
     CONSTANT_WEIGHTS,
     ONE_AXIS,
     PLAIN_WINDOWS,
@@ -53,6 +32,24 @@ from rare_faults import (
     squeeze,
     transpose,
     unsqueeze,
+)
+from rare_faults.set_2 import (
+    FLOATS,
+    ONE_OUTPUT,
+    STATIC_SLICES,
+    average,
+    broadcast,
+    given,
+    margins,
+    matmul,
+    pad,
+    resample,
+    rms_norm,
+    scalar,
+    take,
+    tile,
+    unary,
+    with_rank,
 )
 
 VECTOR_WIDTH = 8
