@@ -98,3 +98,23 @@ def test_an_input_that_holds_a_parameter_does_not_grow_with_the_batch(op, config
 def test_indices_and_equations_shape_the_program():
     assert trtlab.check("Gather", indices=[1, 0, 1, 1], depth="convert").outputs[0].shape == (4, 3, 4)
     assert trtlab.check("Einsum", equation="ij->ji", depth="convert").status == "passed"
+
+
+@pytest.mark.parametrize(
+    "op", ["GRU", "Gemm", "Einsum", "Attention", "LayerNormalization", "DequantizeLinear", "TensorScatter", "ScatterND"]
+)
+def test_a_profile_that_trtlab_chooses_fits_the_other_inputs(op):
+    frame = trtlab.scan(op, sample=12, dynamic="all", depth="convert", progress=False).frame
+    assert len(frame) and "invalid" not in set(frame.status)
+
+
+@pytest.mark.parametrize(
+    ("op", "config"),
+    [
+        ("RotaryEmbedding", {"input_shape": [2, 3, 16], "num_heads": 2}),
+        ("Attention", {"input_shape": [2, 4, 32], "q_num_heads": 4, "kv_num_heads": 2}),
+        ("DequantizeLinear", {"input_shape": [4, 8], "per_channel": True, "block_size": 2}),
+    ],
+)
+def test_heads_side_by_side_and_scales_in_blocks_shape_the_other_inputs(op, config):
+    assert trtlab.check(op, depth="convert", **config).status == "passed"

@@ -55,6 +55,8 @@ class Op:
     aliases: dict[str, str] = field(default_factory=dict)
     # Constant indices into the first axis forbid a smaller batch.
     batch_may_shrink: bool = True
+    # The other inputs fit only in the shapes that `operands` derives, and the front end's own check can't tell.
+    sizes_are_tied: bool = False
     note: Callable[[Config, Shapes], str | None] | None = None
     # The attributes that have no effect in a config. A sample spends fewer cases on varying them.
     idle: Callable[[Config], list[str]] | None = None

@@ -47,9 +47,16 @@ def _objection(
         try:
             op.rule(case.config, shapes)
             check_shapes(operands, shapes)
+            if op.sizes_are_tied and not case.tensors and not isinstance(case.config["dynamic"], dict):
+                _check_ties(op, case, shapes)
         except InvalidCase as error:
             return f"at the {point} shape: {error}"
     return None
+
+
+def _check_ties(op: Op, case: Case, shapes: Shapes) -> None:
+    derived = op.operands(case.config | {"input_shape": list(next(iter(shapes.values())))})
+    require(all(operand.shape == shapes[name] for name, operand in derived.items()), "the inputs don't fit each other")
 
 
 def _wishes(op: Op, dynamic: bool | str | Wish, main: Shapes, first: str) -> list[Wish]:

@@ -40,6 +40,7 @@ class Declaration:
     rule: Callable[[Config, Shapes], None] = always_valid
     sizes_from: Callable[[Shapes], Config] | None = None
     batch_may_shrink: bool = True
+    sizes_are_tied: bool = False
     counts_inputs: bool = False  # `operands` decides how many variadic inputs there are
 
 

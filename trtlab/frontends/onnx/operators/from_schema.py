@@ -41,6 +41,7 @@ def make_op(name: str, family: str, declaration: Declaration | None) -> Op:
         sizes_from=declaration.sizes_from,
         aliases=_aliases(history, schema_at(name, opset)),
         batch_may_shrink=declaration.batch_may_shrink,
+        sizes_are_tied=declaration.sizes_are_tied,
     )
 
 

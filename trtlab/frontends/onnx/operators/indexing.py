@@ -16,9 +16,11 @@ from trtlab.frontends.onnx.operators.declaration import (
     axis_rule,
     fixed,
     given,
+    main_shape,
 )
 from trtlab.space.data import Operand, between, indices
 from trtlab.space.op import Shapes, checked_axis
+from trtlab.space.settings import ALL_AXES
 
 _AXIS = [None, 0, 1, -1]
 _REDUCTION = [None, "none", "add", "mul", "max", "min"]
@@ -89,6 +91,13 @@ def _cache_operands(c: Config) -> Operands:
     }
 
 
+def _cache_rule(c: Config, shapes: Shapes) -> None:
+    """The places to write at are drawn for the main shape."""
+    if c["dynamic"] == ALL_AXES and c["with_indices"] and c["mode"] != "circular":
+        axis = given(c, "axis", -2)
+        require(main_shape(shapes)[axis] >= c["input_shape"][axis], "an update may end past the cache")
+
+
 def _nms_operands(c: Config) -> Operands:
     x = c["input_shape"]
     require(len(x) == 3 and x[2] == 4, "boxes must be [batch, count, 4]")
@@ -153,6 +162,7 @@ GATHERS = {
         },
         {"classes": [1, 2]},
         _nms_operands,
+        sizes_are_tied=True,
     ),
 }
 SCATTERS = {
@@ -170,11 +180,13 @@ SCATTERS = {
         {"index_depth": [1, 2, 3]},
         _nd_operands,
         batch_may_shrink=False,
+        sizes_are_tied=True,
     ),
     "TensorScatter": Declaration(
         [(2, 2, 6, 4), (2, 6, 4)],
         {"mode": [None, "linear", "circular"], "axis": [None, 1, 2]},
         {"with_indices": [True, False]},
         _cache_operands,
+        _cache_rule,
     ),
 }

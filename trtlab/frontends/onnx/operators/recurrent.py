@@ -76,6 +76,7 @@ def _recurrent(gates: int, activations: tuple[str, ...], sizes: dict[str, Any], 
         {"bias": [True, False], "initial_state": [False, True], "lengths": [False, True], **sizes},
         partial(_operands, gates=gates),
         partial(_rule, functions=len(activations)),
+        sizes_are_tied=True,
     )
 
 

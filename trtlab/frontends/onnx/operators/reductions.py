@@ -144,6 +144,7 @@ NORMALISATIONS = {
         _IMAGES,
         {"epsilon": _EPSILON, "distribution": _SIGNS, "other_inputs": FEEDING},
         operands=_constants(_channels, "scale", "B"),
+        sizes_are_tied=True,
     ),
     "GroupNormalization": Declaration(
         _IMAGES,
@@ -162,12 +163,14 @@ NORMALISATIONS = {
         },
         {"bias": [True, False], "scale_broadcasts": [False, True]},
         _constants(_normalised_shape, "Scale", "B"),
+        sizes_are_tied=True,
     ),
     "RMSNormalization": Declaration(
         ANY_RANK,
         {"axis": _AXIS, "epsilon": _EPSILON, "distribution": _SIGNS, "other_inputs": FEEDING},
         {"scale_broadcasts": [False, True]},
         _constants(_normalised_shape, "scale"),
+        sizes_are_tied=True,
     ),
     "LpNormalization": Declaration(
         ANY_RANK, {"axis": _AXIS, "p": [None, 1, 2], "distribution": _SIGNS}, rule=axis_rule(-1)
