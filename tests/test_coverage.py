@@ -300,3 +300,48 @@ def test_refining_counts_the_size_of_a_dynamic_output():
     case = make_request("Resize", {}, {"input_shape": [1, 2, 4, 6], "dynamic": "all"}, None).case_at(())
     assert case_of(case.config | {"sizes": [1, 2, 8, 8], "scales": None}, case, 2**13)
     assert not case_of(case.config | {"sizes": [60, 2, 900, 900], "scales": None}, case, 2**13)
+
+
+def refined_statuses(op, converter, grid, **fixed):
+    run = trtlab.scan(op, grid, converter=converter, **fixed, **QUIET).refine(10, progress=False)
+    return set(run.where(line=place(converter, "# rare")).frame.status)
+
+
+def right_unless_steep(network, inputs, attrs):
+    x, alpha = inputs["x"], attrs["alpha"]
+    if len(x.shape) == 5 and x.shape[2] == 11:
+        sloped = activation(network, x, alpha)  # rare
+        return network.add_elementwise(x, sloped, trt.ElementWiseOperation.MAX).get_output(0)
+    return activation(network, x, alpha)
+
+
+def test_refining_looks_within_a_branch_for_the_cases_that_it_gets_wrong():
+    assert "mismatch" in refined_statuses("LeakyRelu", right_unless_steep, {"alpha": [0.1, 0.5]})
+
+
+def one_dynamic_axis(network, inputs, attrs):
+    shape = tuple(inputs["x"].shape)
+    if len(shape) == 4 and shape[2] == -1 and shape.count(-1) == 1:
+        return unchanged(network, inputs["x"])  # rare
+    return activation(network, inputs["x"], attrs["alpha"])
+
+
+def test_refining_makes_single_axes_dynamic():
+    grid = {"alpha": [0.1], "input_shape": [[2, 3, 4, 5], [2, 3]]}
+    assert "mismatch" in refined_statuses("LeakyRelu", one_dynamic_axis, grid)
+
+
+def opaque(network, inputs, attrs):
+    kinds = [object() for _ in range(9)]
+    if kinds[len(inputs["x"].shape)] is kinds[5]:
+        return unchanged(network, inputs["x"])  # rare
+    return activation(network, inputs["x"], attrs["alpha"])
+
+
+def test_refining_goes_on_where_a_condition_shows_nothing_to_aim_at():
+    assert "mismatch" in refined_statuses("LeakyRelu", opaque, {"alpha": [0.1], "input_shape": [[2, 3, 4, 5], [2, 3]]})
+
+
+def test_a_draft_with_dynamic_axes_and_no_input_is_dropped():
+    case = make_request("Concat", {}, {}, None).case_at(())
+    assert case_of(case.config | {"num_inputs": 0, "dynamic axes": [0]}, case, 2**13) is None

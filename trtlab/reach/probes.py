@@ -45,7 +45,7 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, range) and len(value) <= _MAX_RANGE:
         return list(value)
-    if isinstance(value, list | tuple | set | frozenset | range) or type(value).__name__.startswith("Dims"):
+    if isinstance(value, list | tuple | set | frozenset | range | dict) or type(value).__name__.startswith("Dims"):
         try:
             items = list(map(_plain, value)) if len(value) <= _MAX_ITEMS else [_UNKNOWN]
         except (ValueError, OverflowError):  # TensorRT has no shape for that tensor

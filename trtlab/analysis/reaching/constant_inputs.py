@@ -48,6 +48,7 @@ _PATTERNS: dict[str, Callable[[Array, float], Array]] = {
     "counting down": lambda drawn, _: np.flip(_places(drawn)),
     "in steps": lambda drawn, number: _places(drawn) * (number or 2),
     "powers of two": lambda drawn, _: 2 ** np.rint(drawn),
+    "one over": lambda drawn, number: np.full(drawn.shape, 1 / (number or 3)),
     "scaled": lambda drawn, number: drawn * number,
     "negative": lambda drawn, _: -np.abs(drawn),
     "signs": lambda drawn, _: np.where(drawn > np.median(drawn), 1, -1),

@@ -69,6 +69,7 @@ def _between(left: Any, right: Any) -> float:
         return abs(left - right)
     if isinstance(left, list) and isinstance(right, list):
         return sum(map(_between, left, right)) + 100 * abs(len(left) - len(right))
-    if is_number(left) != is_number(right):  # any number is nearer to a number than no value at all is
+    # Any number is nearer to a number, even an infinite one, than no value at all is.
+    if isinstance(left, int | float) != isinstance(right, int | float):
         return _UNLIKE
     return float(left != right)

@@ -39,6 +39,7 @@ def case_of(draft: Config, like: Case, most: int) -> Case | None:
 
 
 def _profile(operands: dict[str, Operand], axes: list[int]) -> dict[str, list[list[int]]]:
+    require(bool(operands), "no input")
     name, first = next(iter(operands.items()))
     require(max(axes) < len(first.shape), "no such axis")
     largest = [size + _GROWTH * (axis in axes) for axis, size in enumerate(first.shape)]

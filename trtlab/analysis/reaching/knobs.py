@@ -19,7 +19,7 @@ from trtlab.space.settings import DEFAULT_OPSET, DYNAMIC_VALUES
 Leaf = tuple[str, int | None]
 """A parameter that is a number, or one place in one that is a list."""
 
-SHAPE, OTHER_SHAPES = "input_shape", "other_shapes"
+SHAPE, OTHER_SHAPES, DATA_SEED = "input_shape", "other_shapes", "data_seed"
 # A config under search may hold these two beside its parameters. They outlast a change of shape.
 CONSTANTS = "constant inputs"  # for some of those, its content
 DYNAMIC_AXES = "dynamic axes"  # of the first input
@@ -36,7 +36,7 @@ class Knobs:
         self.open = [name for name in free if op.param(name).role != "setting"]
         declared = {name: [*op.param(name).values, *op.param(name).choices] for name in self.open}
         self.values = {name: values for name in free if (values := [*axes.get(name, ()), *declared.get(name, ())])}
-        self.settings = {name: self._range_of(name) for name in free if name not in self.open}
+        self.settings = {name: self._range_of(name) for name in free if name not in (*self.open, DATA_SEED)}
         self.constants: list[float] = []  # those of the converter's source
         self.words: list[str] = []  # its strings that may be names
 
@@ -83,7 +83,7 @@ class Knobs:
         """The parameters that may have a fraction. One that fills an input does so if that has the case's own type."""
         names = [name for name in self.open if self.op.param(name).value_type in (FLOAT, FLOATS)]
         for name in (name for name in self.open if self.op.param(name).value_type is NUMBERS):
-            given = {name: value for value in self.values.get(name, ()) if value is not None}
+            given = next(({name: value} for value in self.values.get(name, ()) if value is not None), {})
             with suppress(UsageError, InvalidCase, LookupError, TypeError, ValueError):
                 dtype = self.op.operands(self.op.defaults | given)[self.op.operand_name(name)].dtype
                 names += [name] if dtype is None or is_float(dtype) else []

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from trtlab.analysis.reaching.knobs import MAX_RANK, OTHER_SHAPES, SHAPE, Knobs
 from trtlab.core.values import Config
@@ -21,6 +21,7 @@ def repairs(knobs: Knobs, before: Config, after: Config) -> Iterator[Config]:
             if isinstance(after.get(name), list)
         }
     yield from _with_equal_lengths(knobs, before, after, others)
+    yield from _with_equal_totals(knobs, before, after)
     for leaf in moved[:1]:
         old, new = knobs.get(before, leaf), knobs.get(after, leaf)
         if SHAPE in others and (size := math.ceil(abs(new))):
@@ -64,6 +65,35 @@ def _with_equal_lengths(knobs: Knobs, before: Config, after: Config, others: lis
             yield followed
             for rank in (length, length + 2) if SHAPE in others and after.get(SHAPE) is not None else ():
                 yield followed | {SHAPE: knobs.with_length(after[SHAPE], rank)}
+
+
+def _with_equal_totals(knobs: Knobs, before: Config, after: Config) -> Iterator[Config]:
+    """The items of a list may have to add up to one of the input's sizes, or multiply to all of them."""
+    old_shape, shape = before.get(SHAPE) or [], after.get(SHAPE) or []
+    for name in (name for name in knobs.open if name != SHAPE and SHAPE in knobs.open):
+        old, new = before.get(name), after.get(name)
+        if not (_are_counts(old) and _are_counts(new)) or len(shape) != len(old_shape):
+            continue
+        for axis in (axis for axis, size in enumerate(old_shape) if size == sum(old)):
+            if old != new:
+                yield after | {SHAPE: [*shape[:axis], sum(new), *shape[axis + 1 :]]}
+            elif shape[axis] != sum(new):
+                yield after | {name: [new[0] + shape[axis] - sum(new), *new[1:]]}
+        if math.prod(old) == math.prod(old_shape) and math.prod(new) != math.prod(shape):
+            follower, leader = (SHAPE, new) if old != new else (name, shape)
+            yield after | {follower: _refactored(knobs, leader, len(after[follower]))}
+
+
+def _are_counts(value: Any) -> TypeGuard[list[int]]:
+    return isinstance(value, list) and bool(value) and all(type(item) is int and item >= 0 for item in value)
+
+
+def _refactored(knobs: Knobs, factors: list[int], length: int) -> list[int]:
+    """So many numbers with the same product."""
+    merged = [1] * max(length, 1)
+    for factor in factors:
+        merged[knobs.rng.randrange(len(merged))] *= factor
+    return merged
 
 
 def _with_multiples(knobs: Knobs, config: Config, names: list[str], factor: int) -> Iterator[Config]:

@@ -13,13 +13,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from trtlab.analysis.coverage import coverage_of
 from trtlab.analysis.reaching.aiming import aimed, extrapolated
 from trtlab.analysis.reaching.distances import ORDERINGS, distance_of, is_number, result_of
 from trtlab.analysis.reaching.drafts import LARGE, NONSENSE, SMALL, case_of
-from trtlab.analysis.reaching.knobs import Knobs
+from trtlab.analysis.reaching.knobs import DATA_SEED, Knobs
+from trtlab.analysis.reaching.leeway import Leeway
 from trtlab.analysis.reaching.repairs import repairs
 from trtlab.analysis.reaching.variety import Trait, novelty, traits_of
 from trtlab.analysis.reaching.wandering import blind, nudged, varied
@@ -32,8 +33,11 @@ from trtlab.frontends.registry import get_op, is_framework_op
 from trtlab.reach.outline import outline_of
 from trtlab.store.table import Table
 
-_NEVER_VARIED = ("converter", "arch", "builder", "compile_options", "data_seed")
-_SETTINGS_TO_TRY = ("precision", "input_dtype", "dynamic", "opset", "quantization", "other_inputs", "distribution")
+_NEVER_VARIED = ("converter", "arch", "builder", "compile_options")
+_SETTINGS_TO_TRY = (
+    *("precision", "input_dtype", "dynamic", "opset", "quantization", "other_inputs"),
+    *("distribution", DATA_SEED),
+)
 _PROBES_PER_CASE, _LEAST_PROBES, _MOST_PROBES = 15, 1500, 5000
 _LEAST_SLOW_PROBES = 80  # a framework's probe costs as much as a case
 _GENERATION = 24
@@ -151,7 +155,10 @@ class _Search:
         self._knobs = Knobs(get_op(op), free_parameters(table, op), axes, rng)
         self._seen = {_key(outcome.config) for outcome in table.whole.outcomes if outcome.op == op}
         (self._first,) = table.store.cases([min(outcomes, key=lambda outcome: outcome.id)])  # with the user's tensors
-        self._is_users = any(file.source.is_users for file in coverage_of(table).files)
+        files = coverage_of(table).judged
+        self._is_users = any(file.source.is_users for file in files)
+        # A condition may show no operands to aim at. Only a user's are worth a blind search.
+        self._untaken = {("arc", file.source.file, arc) for file in files if self._is_users for arc in file.untaken}
         self._sources: set[Source] = set()
         self._corpus: dict[frozenset[Feature], _Tried] = {}  # one for each path
         self._known: set[Feature] = set()  # what the run's own cases do
@@ -161,13 +168,15 @@ class _Search:
         self._traits: dict[Feature, set[Trait]] = defaultdict(set)  # of the sound probes in each new branch
         self._in_vain: Counter[Feature] = Counter()  # attempts since a branch last gained a trait
         self._faults: Counter[Feature] = Counter()  # the probes in each new branch that were wrong
+        self._leeway: dict[Feature, Leeway] = defaultdict(Leeway)
+        self._ordinary = [outcome.config for outcome in outcomes if not _is_empty(outcome.config)] or [last.config]
         self._follow_ups: list[_Change] = []  # what the last probes suggest
 
     def run(self, budget: int) -> None:
         self._take_stock(min(_SEEDS, budget // 4))
         idle = 0
         for _ in range(0, budget if self._corpus else 0, _GENERATION):
-            if idle > max(budget // 2, 2 * _GENERATION) or not (self._nearest or self._wanting):
+            if idle > max(budget // 2, 2 * _GENERATION) or not (self._nearest or self._wanting or self._untaken):
                 return
             changes = filter(None, (self._any_change() for _ in range(5 * _GENERATION)))
             valid = ((change, draft) for change in changes if (draft := self._valid_draft(change)))
@@ -176,6 +185,9 @@ class _Search:
             for (change, _), tried in zip(proposed, self._tried([draft for _, draft in proposed]), strict=True):
                 if tried and self._absorb(tried):
                     idle = 0
+                if tried and change.to_keep:
+                    has_stayed = change.to_keep in tried.features and not tried.is_refused
+                    self._leeway[change.to_keep].note(change.parent.config, tried.config, has_stayed)
                 if tried and change.to_keep and change.to_keep not in tried.features:
                     self._lead_back(change.parent, tried)
                 elif tried and change.to_turn:
@@ -264,6 +276,7 @@ class _Search:
     def _absorb(self, tried: _Tried, is_new: bool = True) -> bool:
         """Whether it brought the search further."""
         is_gain = False
+        self._untaken -= tried.features
         if tried.sightings or not tried.is_refused:
             held = self._corpus.setdefault(tried.features, tried)
             if tried.size < held.size:
@@ -354,7 +367,7 @@ class _Search:
             return self._follow_ups.pop()
         rng, knobs, draw = self._rng, self._knobs, self._rng.random()
         parent = rng.choice(list(self._corpus.values()))
-        if draw < (0.3 if self._nearest else 0.8) and (wanting := self._wanting):
+        if draw < (0.3 if self._nearest or self._untaken else 0.8) and (wanting := self._wanting):
             feature = self._pick(wanting)
             parent = rng.choice(
                 self._found[feature]
@@ -362,7 +375,10 @@ class _Search:
                 or [parent]
             )
             self._in_vain[feature] += 1
-            (change,) = rng.choices((nudged, varied, blind), (6, 2, 2))
+            leeway = self._leeway[feature]
+            crossed = partial(leeway.crossed, donors=self._ordinary)
+            ways: list[Callable[[Knobs, Config], Config]] = [nudged, varied, blind, crossed, leeway.scrambled]
+            (change,) = rng.choices(ways, (5, 1, 2, 5, 2))
             return _Change(parent, change(knobs, parent.config), to_keep=feature if feature[0] == "arc" else None)
         seen = rng.choice(parent.sightings) if parent.sightings else None
         if draw < 0.8 and self._nearest:

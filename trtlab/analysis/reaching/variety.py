@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Hashable
 
 from trtlab.analysis.reaching.distances import is_number
+from trtlab.analysis.reaching.knobs import DATA_SEED
 from trtlab.core.values import Config, label
 
 Trait = tuple[Hashable, ...]
@@ -44,6 +45,7 @@ def _flattened(config: Config) -> Config:
     flat: Config = {}
     for name, value in config.items():
         flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    flat.pop(DATA_SEED, None)
     return flat
 
 
