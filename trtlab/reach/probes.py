@@ -54,6 +54,11 @@ def _plain(value: Any) -> Any:
     return _UNKNOWN
 
 
+def column_of(expression: ast.expr) -> int:
+    """The end tells apart expressions that start together, as `n % 2` and `n % 2 == 0` do."""
+    return 1000 * expression.col_offset + (expression.end_col_offset or 0)
+
+
 def probed(text: str, file: str) -> ast.Module:
     """A source in which operands pass through `note`. It computes what the original does."""
     return _Prober(file).visit(ast.parse(text))
@@ -64,13 +69,14 @@ class _Prober(ast.NodeTransformer):
         self._file = file
 
     def _noted(self, site: ast.expr, place: int, operator: str, operand: ast.expr) -> ast.expr:
-        # The end tells apart expressions that start together, as `n % 2` and `n % 2 == 0` do.
-        labels = (self._file, site.lineno, 1000 * site.col_offset + (site.end_col_offset or 0), place, operator)
+        labels = (self._file, site.lineno, column_of(site), place, operator)
         return call_of(
             __name__, "note", *(ast.copy_location(ast.Constant(label), operand) for label in labels), operand
         )
 
     def _as_a_test(self, test: ast.expr) -> ast.expr:
+        if isinstance(test, ast.BoolOp):
+            test.values[-1] = self._as_a_test(test.values[-1])
         is_watched = isinstance(test, ast.Compare | ast.BoolOp | ast.Constant) or (
             isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
         )
@@ -95,7 +101,8 @@ class _Prober(ast.NodeTransformer):
             case ast.If() | ast.IfExp():
                 node.test = self._as_a_test(node.test)
             case ast.BoolOp():
-                node.values = list(map(self._as_a_test, node.values))
+                # The last is a condition only if the whole is. In `pads or [0]` it is a value.
+                node.values[:-1] = map(self._as_a_test, node.values[:-1])
             case ast.UnaryOp(op=ast.Not()):
                 node.operand = self._as_a_test(node.operand)
         return node

@@ -33,6 +33,8 @@ def aimed(knobs: Knobs, config: Config, sightings: Sequence[Sighting]) -> Config
             continue
         if knobs.rng.random() < 0.15:  # a limit often depends on the type
             changes.change_a_setting(knobs, changed)
+        if knobs.is_narrowed and knobs.rng.random() < 0.5:
+            changes.set_unset(knobs, changed)
         ways = [partial(_as_a_setting, knobs, changed, goal), partial(_replace, knobs, changed, own, goal)]
         if not any(way() for way in knobs.rng.sample(ways, 2)):
             _move(knobs, changed, own, goal)

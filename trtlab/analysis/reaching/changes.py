@@ -97,11 +97,14 @@ def set_unset(knobs: Knobs, config: Config) -> None:
     name = knobs.rng.choice(unset)
     known = [value for value in knobs.values.get(name, ()) if value is not None]
     value = knobs.any_number()
+    rank = len(config.get(SHAPE) or ())
+    lengths = [length for length in (1, rank, 2 * rank, rank - 2, 2 * rank - 4) if length > 0]
     if known:
         config[name] = copy.deepcopy(knobs.rng.choice(known))
+        if isinstance(config[name], list) and knobs.rng.random() < 0.5:  # it may have been meant for another rank
+            config[name] = knobs.with_length(config[name], knobs.rng.choice(lengths))
     elif name in knobs.lists(config):
-        rank = len(config.get(SHAPE) or ())
-        config[name] = [round(value)] * knobs.rng.choice((1, rank, rank - 2, 2 * rank - 4))
+        config[name] = [round(value)] * knobs.rng.choice(lengths)
     else:
         config[name] = value
 
@@ -193,6 +196,12 @@ def broadcast_another(knobs: Knobs, config: Config) -> None:
     whole = rng.choice((usual[name].shape, config.get(SHAPE) or ()))
     shape = [size if rng.random() < 0.6 else 1 for size in whole[rng.choice((0, rng.randint(0, len(whole)))) :]]
     config[OTHER_SHAPES] = (config.get(OTHER_SHAPES) or {}) | {name: shape}
+
+
+def equalise_others(knobs: Knobs, config: Config) -> None:
+    """Gives all inputs the first one's shape."""
+    if OTHER_SHAPES in knobs.free and (others := knobs.other_inputs(config)):
+        config[OTHER_SHAPES] = {name: list(config.get(SHAPE) or ()) for name in others}
 
 
 def change_rank(knobs: Knobs, config: Config) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from trtlab.core.reach import Sighting
 
 ORDERINGS = ("Lt", "LtE", "Gt", "GtE")
-_UNLIKE = 1e6
+_UNLIKE, _NOT_FINITE = 1e6, 1e5
 _RESULTS: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("Eq", "Is"), operator.eq),
     **dict.fromkeys(("NotEq", "IsNot"), operator.ne),
@@ -70,6 +70,8 @@ def _between(left: Any, right: Any) -> float:
     if isinstance(left, list) and isinstance(right, list):
         return sum(map(_between, left, right)) + 100 * abs(len(left) - len(right))
     # Any number is nearer to a number, even an infinite one, than no value at all is.
-    if isinstance(left, int | float) != isinstance(right, int | float):
+    if (type(left) in (int, float)) != (type(right) in (int, float)):
         return _UNLIKE
+    if is_number(left) != is_number(right) and float in (type(left), type(right)):
+        return _NOT_FINITE
     return float(left != right)

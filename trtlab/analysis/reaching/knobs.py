@@ -1,9 +1,9 @@
 """The parameters that a search may change, and the values that it knows for them."""
 
+import copy
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from trtlab.analysis.reaching.distances import is_number
@@ -26,6 +26,7 @@ DYNAMIC_AXES = "dynamic axes"  # of the first input
 MAX_RANK = 8
 _ROUND_NUMBERS = (0, 1, 2, 3, 4, 5, 7, 8, 16, 32, 64, 128, 256)
 _MAX_SIZE = 2**20
+_OF_SIZES = frozenset({"shape", "ndim", "size"})
 
 
 class Knobs:
@@ -37,8 +38,25 @@ class Knobs:
         declared = {name: [*op.param(name).values, *op.param(name).choices] for name in self.open}
         self.values = {name: values for name in free if (values := [*axes.get(name, ()), *declared.get(name, ())])}
         self.settings = {name: self._range_of(name) for name in free if name not in (*self.open, DATA_SEED)}
+        self.is_narrowed = False
+        self._real = self._real_parameters()
         self.constants: list[float] = []  # those of the converter's source
         self.words: list[str] = []  # its strings that may be names
+
+    def behind(self, words: Collection[str]) -> "Knobs":
+        """Only the parameters that these words of a converter's source point to, or all if they point to none."""
+        means_sizes = not _OF_SIZES.isdisjoint(words)
+        names = [
+            name
+            for name in self.open
+            if name.lower().rstrip("_") in words or (means_sizes and self._decides_sizes(name))
+        ]
+        narrowed = copy.copy(self)
+        narrowed.open, narrowed.is_narrowed = names or self.open, bool(names)
+        return narrowed
+
+    def _decides_sizes(self, name: str) -> bool:
+        return self.op.param(name).role == "size" or name.startswith("kernel")  # the kernel shapes the weights
 
     def _range_of(self, setting: str) -> list[Any]:
         if setting == "dynamic":
@@ -78,8 +96,7 @@ class Knobs:
         items = (item for value in values for item in (value if isinstance(value, list) else [value]))
         return leaf[0] in self._real or any(isinstance(item, float) for item in items)
 
-    @cached_property
-    def _real(self) -> list[str]:
+    def _real_parameters(self) -> list[str]:
         """The parameters that may have a fraction. One that fills an input does so if that has the case's own type."""
         names = [name for name in self.open if self.op.param(name).value_type in (FLOAT, FLOATS)]
         for name in (name for name in self.open if self.op.param(name).value_type is NUMBERS):

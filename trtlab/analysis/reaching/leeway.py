@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from trtlab.analysis.reaching.knobs import DATA_SEED, SHAPE, Knobs, Leaf
 from trtlab.core.values import Config
+from trtlab.space.params import NUMBERS
 
 _BOLDNESS = 0.7  # the chance that the freest value is changed
 _LEAST_CHANCE = 0.05
@@ -18,7 +19,7 @@ _SEEDS = 100
 
 
 class Leeway:
-    """Learns from the probes that were meant to stay in one branch."""
+    """Learns from the probes that were meant to stay in one branch, or to get as far as one condition."""
 
     def __init__(self) -> None:
         self._changed: Counter[Leaf] = Counter()
@@ -51,7 +52,9 @@ class Leeway:
             changed[DATA_SEED] = rng.randrange(_SEEDS)
         for leaf in self._some(knobs, knobs.leaves(config)):
             old = knobs.get(config, leaf)
-            if knobs.op.param(leaf[0]).role == "size":
+            if leaf[1] is None and knobs.op.param(leaf[0]).value_type is NUMBERS and rng.random() < 0.3:
+                changed[leaf[0]] = [old + step for step in range(rng.randint(2, 4))]
+            elif knobs.op.param(leaf[0]).role == "size":
                 knobs.set(changed, leaf, rng.choice(_PLAIN_SIZES) * rng.choice((1, 1, 1, 1, 4)))
             elif knobs.takes_floats(config, leaf):
                 knobs.set(changed, leaf, round(rng.uniform(0.3, 1.7) * (old if old and math.isfinite(old) else 1), 3))

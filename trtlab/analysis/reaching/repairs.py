@@ -46,11 +46,29 @@ def repairs(knobs: Knobs, before: Config, after: Config) -> Iterator[Config]:
         yield following
     if after.get(OTHER_SHAPES) and OTHER_SHAPES in others:  # they were chosen for other sizes
         yield after | {OTHER_SHAPES: None}
+    unusual = [name for name in others if name != SHAPE and after.get(name) != knobs.op.defaults.get(name)]
+    for name in knobs.rng.sample(unusual, min(len(unusual), 3)):  # one may rule out the change, as auto_pad does pads
+        yield after | {name: knobs.op.defaults.get(name)}
     plain = {name: knobs.op.defaults.get(name) for name in others if name != SHAPE}
     yield after | plain
     for _ in range(3 if others else 0):
         names = knobs.rng.sample(others, min(len(others), 2))
         yield after | {name: knobs.rng.choice(knobs.values.get(name) or [after.get(name)]) for name in names}
+
+
+def with_others_following(before: Config, after: Config) -> Config:
+    """The sizes that other inputs were given change along with those of the first input that they equalled."""
+    old, new, others = before.get(SHAPE) or [], after.get(SHAPE) or [], after.get(OTHER_SHAPES)
+    if old == new or len(old) != len(new) or not isinstance(others, dict) or others != before.get(OTHER_SHAPES):
+        return after
+    followed = {
+        name: [
+            new[axis] if -axis <= len(old) and shape[axis] == old[axis] else shape[axis]
+            for axis in range(-len(shape), 0)
+        ]
+        for name, shape in others.items()
+    }
+    return after | {OTHER_SHAPES: followed}
 
 
 def _with_equal_lengths(knobs: Knobs, before: Config, after: Config, others: list[str]) -> Iterator[Config]:

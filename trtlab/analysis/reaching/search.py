@@ -14,14 +14,16 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import cast
 
 from trtlab.analysis.coverage import coverage_of
 from trtlab.analysis.reaching.aiming import aimed, extrapolated
 from trtlab.analysis.reaching.distances import ORDERINGS, distance_of, is_number, result_of
 from trtlab.analysis.reaching.drafts import LARGE, NONSENSE, SMALL, case_of
-from trtlab.analysis.reaching.knobs import DATA_SEED, Knobs
+from trtlab.analysis.reaching.knobs import DATA_SEED, OTHER_SHAPES, Knobs
 from trtlab.analysis.reaching.leeway import Leeway
-from trtlab.analysis.reaching.repairs import repairs
+from trtlab.analysis.reaching.mentions import Mentions
+from trtlab.analysis.reaching.repairs import repairs, with_others_following
 from trtlab.analysis.reaching.variety import Trait, novelty, traits_of
 from trtlab.analysis.reaching.wandering import blind, nudged, varied
 from trtlab.core.case import Case
@@ -87,6 +89,7 @@ class _Change:
     config: Config
     to_turn: Sighting | None = None  # the condition that it is meant to turn
     to_keep: Feature | None = None  # the branch that it is meant to stay in
+    is_follow_up: bool = False
 
 
 def free_parameters(table: Table, op: str) -> list[str]:
@@ -160,6 +163,7 @@ class _Search:
         # A condition may show no operands to aim at. Only a user's are worth a blind search.
         self._untaken = {("arc", file.source.file, arc) for file in files if self._is_users for arc in file.untaken}
         self._sources: set[Source] = set()
+        self._mentions = Mentions()
         self._corpus: dict[frozenset[Feature], _Tried] = {}  # one for each path
         self._known: set[Feature] = set()  # what the run's own cases do
         self._found: dict[Feature, list[_Tried]] = {}  # what only probes did
@@ -185,13 +189,22 @@ class _Search:
             for (change, _), tried in zip(proposed, self._tried([draft for _, draft in proposed]), strict=True):
                 if tried and self._absorb(tried):
                     idle = 0
-                if tried and change.to_keep:
-                    has_stayed = change.to_keep in tried.features and not tried.is_refused
-                    self._leeway[change.to_keep].note(change.parent.config, tried.config, has_stayed)
-                if tried and change.to_keep and change.to_keep not in tried.features:
-                    self._lead_back(change.parent, tried)
-                elif tried and change.to_turn:
-                    self._press_on(change.parent, tried, change.to_turn)
+                if tried:
+                    self._learn(change, tried)
+
+    def _learn(self, change: _Change, tried: _Tried) -> None:
+        parent = change.parent
+        if change.to_keep:
+            has_stayed = change.to_keep in tried.features
+            self._leeway[change.to_keep].note(parent.config, tried.config, has_stayed and not tried.is_refused)
+        elif change.to_turn:
+            has_stayed = any(seen.site == change.to_turn.site for seen in tried.sightings)
+            self._leeway[change.to_turn.site].note(parent.config, tried.config, has_stayed)
+            self._press_on(parent, tried, change.to_turn)
+        else:
+            return
+        if not has_stayed and not change.is_follow_up:
+            self._lead_back(parent, tried)
 
     def chosen(self) -> Iterator[Case]:
         """Each new thing gets its first case before any gets a second. Lines come first. The first case is a small one,
@@ -237,6 +250,7 @@ class _Search:
     def _note_source(self, visit: Visit) -> None:
         if visit.source not in self._sources:
             self._sources.add(visit.source)
+            self._mentions.read(visit.source)
             outline = outline_of(visit.source)
             functions = outline.functions(outline.lines(visit.arcs), set(visit.named))
             nodes = [node for function in functions for node in ast.walk(function.node)]
@@ -284,7 +298,7 @@ class _Search:
         for feature in sorted(tried.features - self._known, key=repr) if is_new else ():
             members = self._found.setdefault(feature, [])
             is_gain |= not members
-            is_novel = feature[0] == "arc" and not tried.is_refused and not tried.traits <= self._traits[feature]
+            is_novel = self._is_a_branch(feature) and not tried.is_refused and not tried.traits <= self._traits[feature]
             if is_novel:
                 self._traits[feature] |= tried.traits
                 self._in_vain[feature] = 0
@@ -301,6 +315,12 @@ class _Search:
                 nearest.insert(0, (distance, tried.size.bit_length() // 4, seen, tried))
                 nearest[:] = sorted(nearest, key=lambda near: near[:2])[:_NEAREST]
         return is_gain
+
+    def _is_a_branch(self, feature: Feature) -> bool:
+        """An empty input's way counts as one where no other case has gone it."""
+        if feature[0] == "empty":
+            return feature[1] not in self._known and not self._found.get(cast(Feature, feature[1]))
+        return feature[0] == "arc"
 
     def _worth(self, feature: Feature) -> int:
         members = self._found[feature]
@@ -328,7 +348,11 @@ class _Search:
         """One value of a probe was changed, and it left its branch. Another value may make up for that."""
         for before, after in zip(parent.sightings, strayed.sightings, strict=False):
             if before.site == after.site and result_of(before) != result_of(after):
-                self._follow_ups.append(_Change(strayed, aimed(self._knobs, strayed.config, [after]), after))
+                config = self._aimed(strayed.config, [after])
+                if OTHER_SHAPES in self._knobs.free and self._rng.random() < 0.2:  # they may have followed the change
+                    others = self._knobs.other_inputs(parent.config)
+                    config = strayed.config | {OTHER_SHAPES: {name: list(own.shape) for name, own in others.items()}}
+                self._follow_ups.append(_Change(strayed, config, after, is_follow_up=True))
                 return
 
     def _press_on(self, parent: _Tried, tried: _Tried, before: Sighting) -> None:
@@ -337,7 +361,7 @@ class _Search:
         if not after or ("result", after.site, not result_of(after)) not in self._nearest or self._rng.random() < 0.3:
             return
         if config := extrapolated(self._knobs, (parent.config, tried.config), (before, after)):
-            self._follow_ups.append(_Change(tried, config, after))
+            self._follow_ups.append(_Change(tried, config, after, is_follow_up=True))
 
     def _valid_draft(self, change: _Change) -> tuple[Case, Config] | None:
         parent, config, seen = change.parent, change.config, change.to_turn
@@ -348,6 +372,8 @@ class _Search:
         )
         if (typed := self._knobs.checked(config)) is None:
             return None
+        if self._rng.random() < 0.7:
+            typed = with_others_following(parent.config, typed)
         for attempt in itertools.chain([typed], repairs(self._knobs, parent.config, typed)):
             checked = self._knobs.checked(attempt)
             if checked and (key := _key(checked)) not in self._seen:
@@ -379,7 +405,8 @@ class _Search:
             crossed = partial(leeway.crossed, donors=self._ordinary)
             ways: list[Callable[[Knobs, Config], Config]] = [nudged, varied, blind, crossed, leeway.scrambled]
             (change,) = rng.choices(ways, (5, 1, 2, 5, 2))
-            return _Change(parent, change(knobs, parent.config), to_keep=feature if feature[0] == "arc" else None)
+            to_keep = feature if self._is_a_branch(feature) else None
+            return _Change(parent, change(knobs, parent.config), to_keep=to_keep)
         seen = rng.choice(parent.sightings) if parent.sightings else None
         if draw < 0.8 and self._nearest:
             goal = self._pick(list(self._nearest))
@@ -389,9 +416,16 @@ class _Search:
             seen, parent = (
                 rng.choice(on_the_way) if on_the_way and rng.random() < 0.3 else rng.choice(self._nearest[goal])[2:]
             )
-        if seen is None or rng.random() < 0.25:
+        if seen is None or rng.random() < 0.2:
             return _Change(parent, blind(knobs, parent.config))
-        return _Change(parent, aimed(knobs, parent.config, self._to_turn(parent, seen)), seen)
+        if rng.random() < 0.2:  # the cases that came nearest may have come to a dead end
+            return _Change(parent, self._leeway[seen.site].crossed(knobs, parent.config, self._ordinary), seen)
+        return _Change(parent, self._aimed(parent.config, self._to_turn(parent, seen)), seen)
+
+    def _aimed(self, config: Config, sightings: list[Sighting]) -> Config:
+        """The source is only a hint, so it is not always taken."""
+        words = self._mentions.of(*sightings[0].site[:3]) if self._rng.random() < 0.65 else set()
+        return aimed(self._knobs.behind(words), config, sightings)
 
     def _to_turn(self, parent: _Tried, seen: Sighting) -> list[Sighting]:
         """A condition, or one just before it whose result it may take in, or all of one that runs in a loop."""

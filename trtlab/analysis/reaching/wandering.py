@@ -24,6 +24,7 @@ _BLIND: list[Callable[[Knobs, Config], object]] = [
     changes.change_dynamic_axes,
     changes.take_an_edge,
     changes.broadcast_another,
+    changes.equalise_others,
     lambda knobs, config: changes.fill_a_constant(knobs, config, None),
     lambda knobs, config: changes.resize_another(knobs, config, None, knobs.any_number()),
 ]
@@ -47,6 +48,8 @@ def nudged(knobs: Knobs, config: Config) -> Config:
         changes.change_a_setting(knobs, changed, name)
     elif isinstance(config.get(name), str) and rng.random() < 0.3:
         changes.reword(knobs, changed)
+    elif isinstance(config.get(name), list) and rng.random() < 0.15:
+        rng.shuffle(changed[name])
     elif name == OTHER_SHAPES:
         if rng.random() < 0.3:
             changes.broadcast_another(knobs, changed)

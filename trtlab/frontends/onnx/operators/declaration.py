@@ -11,6 +11,7 @@ from trtlab.core.endings import require
 from trtlab.core.values import Config
 from trtlab.space.data import Operand
 from trtlab.space.op import Shapes, always_valid, checked_axis
+from trtlab.space.params import Param
 
 Axes = dict[str, list[Any]]
 Operands = Mapping[str, Operand | None]
@@ -35,7 +36,7 @@ class Declaration:
 
     shapes: list[Any] = field(default_factory=lambda: ANY_RANK[:1])
     axes: dict[str, list[Any]] = field(default_factory=dict)
-    sizes: dict[str, list[Any]] = field(default_factory=dict)
+    sizes: Mapping[str, list[Any] | Param] = field(default_factory=dict)
     operands: Callable[[Config], Operands] = lambda config: {}
     rule: Callable[[Config, Shapes], None] = always_valid
     sizes_from: Callable[[Shapes], Config] | None = None

@@ -1,5 +1,7 @@
 """Matrix products, attention, and quantisation."""
 
+from typing import Any
+
 import numpy as np
 
 from trtlab.core.dtypes import BOOL, INT64
@@ -9,7 +11,6 @@ from trtlab.frontends.onnx.operators.declaration import (
     ANY_RANK,
     FEEDING,
     FLAG,
-    Axes,
     Declaration,
     Operands,
     fixed,
@@ -17,6 +18,7 @@ from trtlab.frontends.onnx.operators.declaration import (
 )
 from trtlab.space.data import Operand, between, indices, weights
 from trtlab.space.op import Shapes, checked_axis
+from trtlab.space.params import NUMBERS, Param
 
 _COLUMNS = 5
 _KEYS = 4
@@ -114,9 +116,11 @@ def _quantization_operands(c: Config, prefix: str) -> Operands:
     shape = _scales_shape(c) if c["per_channel"] else ()
     dtype, zero = np.dtype(c["quantized_dtype"]), c["zero_point"]
     require(zero is not None or prefix == "x" or dtype == np.uint8, "without a zero point the result is uint8")
+    require(np.size(zero) == 1 or (shape and np.size(zero)), "several zero points need per_channel")
+    zeros = None if zero is None else fixed(np.broadcast_to(np.resize(zero, shape[-1:]), shape), dtype)
     return {
         f"{prefix}_scale": Operand(shape, constant=True),
-        f"{prefix}_zero_point": None if zero is None else fixed(np.broadcast_to(zero, shape), dtype),
+        f"{prefix}_zero_point": zeros,
     } | ({"x": Operand(x, dtype=dtype)} if prefix == "x" else {})
 
 
@@ -178,7 +182,12 @@ ATTENTION = {
         sizes_are_tied=True,
     ),
 }
-_QUANTIZED: Axes = {"quantized_dtype": ["int8", "uint8"], "zero_point": [0, None, 3], "per_channel": [False, True]}
+_ZERO_POINT = Param(NUMBERS, 0, role="size", optional=True, doc="One, or a list that repeats over the channels.")
+_QUANTIZED: dict[str, list[Any] | Param] = {
+    "quantized_dtype": ["int8", "uint8"],
+    "zero_point": _ZERO_POINT.over([0, None, 3]),
+    "per_channel": [False, True],
+}
 QUANTIZATION = {
     "QuantizeLinear": Declaration(
         ANY_RANK,

@@ -133,7 +133,7 @@ def _sizes(schema: OpSchema, declaration: Declaration) -> dict[str, Param]:
         params["num_inputs"] = size(2)
     if schema.max_output > 1:
         params["outputs"] = Param(types.COUNT, role="size", doc="How many outputs the node has.")
-    return params | {key: size(*values) for key, values in declaration.sizes.items()}
+    return params | {key: own if isinstance(own, Param) else size(*own) for key, own in declaration.sizes.items()}
 
 
 def _as_axis(param: Param, values: list[Any], is_required: bool) -> Param:
