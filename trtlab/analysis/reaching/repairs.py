@@ -74,7 +74,7 @@ def with_others_following(before: Config, after: Config) -> Config:
 def _with_equal_lengths(knobs: Knobs, before: Config, after: Config, others: list[str]) -> Iterator[Config]:
     """When a list has grown, those that were as long follow it, and the input gets an axis for each item."""
     for name in (name for name in knobs.open if name != SHAPE and isinstance(after.get(name), list)):
-        old, length = before.get(name) or [], len(after[name])
+        old, length = before[name] if isinstance(before.get(name), list) else [], len(after[name])
         if len(old) != length <= MAX_RANK:
             peers = [other for other in others if other != SHAPE and isinstance(after.get(other), list)]
             followed = after | {

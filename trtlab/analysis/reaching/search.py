@@ -9,10 +9,11 @@ import json
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from trtlab.analysis.coverage import coverage_of
 from trtlab.analysis.reaching.distances import is_number
-from trtlab.analysis.reaching.drafts import LARGE, SMALL, case_of
+from trtlab.analysis.reaching.drafts import LARGE, NONSENSE, SMALL, case_of
 from trtlab.analysis.reaching.knobs import DATA_SEED, Knobs
 from trtlab.analysis.reaching.progress import Progress
 from trtlab.analysis.reaching.proposals import Change, Proposer
@@ -144,10 +145,11 @@ class _Search:
             return None
         if self._rng.random() < 0.7:
             typed = with_others_following(parent.config, typed)
-        for attempt in itertools.chain([typed], repairs(self._knobs, parent.config, typed)):
-            checked = self._knobs.checked(attempt)
-            if checked and (key := _key(checked)) not in self._seen:
-                self._seen.add(key)
-                if case := case_of(checked, self._first, most):
-                    return case, checked
+        with suppress(*NONSENSE):  # a repair may meet values that it was not meant for
+            for attempt in itertools.chain([typed], repairs(self._knobs, parent.config, typed)):
+                checked = self._knobs.checked(attempt)
+                if checked and (key := _key(checked)) not in self._seen:
+                    self._seen.add(key)
+                    if case := case_of(checked, self._first, most):
+                        return case, checked
         return None
