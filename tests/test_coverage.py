@@ -345,3 +345,16 @@ def test_refining_goes_on_where_a_condition_shows_nothing_to_aim_at():
 def test_a_draft_with_dynamic_axes_and_no_input_is_dropped():
     case = make_request("Concat", {}, {}, None).case_at(())
     assert case_of(case.config | {"num_inputs": 0, "dynamic axes": [0]}, case, 2**13) is None
+
+
+def greedy(network, inputs, attrs):
+    if attrs["alpha"] > 100:
+        np.empty(2**31, np.uint8)  # rare
+    return activation(network, inputs["x"], attrs["alpha"])
+
+
+@pytest.mark.exhaustive
+def test_a_probe_that_would_take_gigabytes_is_dropped():
+    run = trtlab.scan("LeakyRelu", ALPHAS, converter=greedy, **QUIET).refine(4, progress=False)
+    rare = run.where(line=place(greedy, "# rare"))
+    assert not len(rare) and not run.failures

@@ -1,9 +1,13 @@
 """The stages of a case whose converter is changed for that case alone: to watch its conditions, or to mutate it."""
 
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+
+import psutil
 
 from trtlab.core.endings import CaseEnded
 from trtlab.core.errors import UsageError
@@ -16,6 +20,25 @@ from trtlab.reach.probes import probed, sighting
 from trtlab.reach.sources import Sources
 from trtlab.reach.swapping import Swap, swapped, swaps_for
 
+_PROBE_BYTES = 2**30
+
+
+@contextmanager
+def _growing_by_at_most(size: int) -> Iterator[None]:
+    """No one asked for a probe, and shapes don't always tell what it will take. It must not fill the machine."""
+    if sys.platform != "linux":
+        yield
+        return
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    wanted = psutil.Process().memory_info().data + size
+    resource.setrlimit(resource.RLIMIT_DATA, (min([wanted, *(own for own in before if own >= 0)]), before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
 
 @lru_cache(maxsize=4)
 def _probes_of(sources: Sources) -> dict[Source, list[Swap]]:
@@ -25,6 +48,10 @@ def _probes_of(sources: Sources) -> dict[Source, list[Swap]]:
 
 class ProbeStages(Stages):
     """Also tells what the converter's conditions were given. It keeps no evidence."""
+
+    def run(self) -> Answer:
+        with _growing_by_at_most(_PROBE_BYTES):
+            return super().run()
 
     def answer(self) -> Answer:
         self.outcome = replace(self.outcome, evidence={})

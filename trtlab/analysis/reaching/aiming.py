@@ -23,6 +23,8 @@ _TYPES = {
 def aimed(knobs: Knobs, config: Config, sightings: Sequence[Sighting]) -> Config:
     """A change that is meant to turn these conditions."""
     changed = copy.deepcopy(config)
+    if knobs.rng.random() < 0.1:
+        changes.pin_others(knobs, changed)
     for sighting in sightings:
         own, goal = _sides(knobs, sighting)
         if is_number(goal) and knobs.rng.random() < 0.15 and changes.resize_another(knobs, changed, own, goal):

@@ -204,6 +204,19 @@ def equalise_others(knobs: Knobs, config: Config) -> None:
         config[OTHER_SHAPES] = {name: list(config.get(SHAPE) or ()) for name in others}
 
 
+def pin_others(knobs: Knobs, config: Config) -> None:
+    """The other inputs then keep their shapes when the first one's changes."""
+    if OTHER_SHAPES in knobs.free and (others := knobs.other_inputs(config)):
+        config[OTHER_SHAPES] = {name: list(operand.shape) for name, operand in others.items()}
+
+
+def broadcast_the_first(knobs: Knobs, config: Config) -> None:
+    if SHAPE in knobs.open and OTHER_SHAPES in knobs.free and (shape := config.get(SHAPE)):
+        pin_others(knobs, config)
+        kept = shape[knobs.rng.choice((0, 0, 1)) :]
+        config[SHAPE] = [size if knobs.rng.random() < 0.6 else 1 for size in kept]
+
+
 def change_rank(knobs: Knobs, config: Config) -> None:
     if SHAPE in knobs.open and isinstance(shape := config.get(SHAPE), list):
         config[SHAPE] = knobs.with_length(shape, min(len(shape) + knobs.rng.choice((-1, 1, 2)), MAX_RANK))

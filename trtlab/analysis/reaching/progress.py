@@ -38,7 +38,9 @@ class Progress:
     def wanting(self) -> list[Feature]:
         """What has fewer probes so far than it is worth cases, and the branches that may yet show a fault."""
         promising = {
-            own for own in self._traits if self.in_vain[own] < _PATIENCE and self._faults[own] < _ENOUGH_FAULTS
+            own
+            for own in filter(self.is_a_branch, self.found)
+            if self.in_vain[own] < _PATIENCE and self._faults[own] < _ENOUGH_FAULTS
         }
         return [own for own, members in self.found.items() if own in promising or len(members) < self._worth(own)]
 

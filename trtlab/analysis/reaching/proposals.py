@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from trtlab.analysis.reaching.aiming import aimed, extrapolated
+from trtlab.analysis.reaching.changes import pin_others
 from trtlab.analysis.reaching.distances import result_of
 from trtlab.analysis.reaching.drafts import NONSENSE
 from trtlab.analysis.reaching.knobs import OTHER_SHAPES, Knobs
@@ -124,8 +125,8 @@ class Proposer:
             if before.site == after.site and result_of(before) != result_of(after):
                 config = self._aimed(strayed.config, [after])
                 if OTHER_SHAPES in self._knobs.free and self._rng.random() < 0.2:  # they may have followed the change
-                    others = self._knobs.other_inputs(parent.config)
-                    config = strayed.config | {OTHER_SHAPES: {name: list(own.shape) for name, own in others.items()}}
+                    pin_others(self._knobs, pinned := dict(parent.config))
+                    config = strayed.config | {OTHER_SHAPES: pinned.get(OTHER_SHAPES)}
                 self._follow_ups.append(Change(strayed, config, after, is_follow_up=True))
                 return
 

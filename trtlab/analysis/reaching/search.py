@@ -34,6 +34,7 @@ _PROBES_PER_CASE, _LEAST_PROBES, _MOST_PROBES = 15, 1500, 5000
 _LEAST_SLOW_PROBES = 80  # a framework's probe costs as much as a case
 _GENERATION = 24
 _SEEDS = 40
+_LOSS_COST = 40  # in probes, of one that takes a worker with it
 _RARE = 3  # cases, below which a large run's arc counts as hardly tried
 
 Probe = Callable[[Sequence[Case]], list[Outcome]]
@@ -90,20 +91,21 @@ class _Search:
             ("arc", file.source.file, arc) for file in files if is_users for arc in file.untaken
         }
         self._reader = Reader(self._knobs, is_users)
+        self._losses = 0
 
     def run(self, budget: int) -> Progress:
         progress = self._take_stock(min(_SEEDS, budget // 4))
         configs = [outcome.config for outcome in self._outcomes]
         ordinary = [config for config in configs if not is_empty(config)] or configs
         proposer = Proposer(self._knobs, progress, self._reader.mentions, ordinary)
-        idle = 0
-        for _ in range(0, budget if progress.corpus else 0, _GENERATION):
-            if idle > max(budget // 2, 2 * _GENERATION) or progress.is_complete:
+        spent = idle = 0
+        while progress.corpus and not progress.is_complete:
+            if spent + _LOSS_COST * self._losses >= budget or idle > max(budget // 2, 2 * _GENERATION):
                 break
             changes = filter(None, (proposer.propose() for _ in range(5 * _GENERATION)))
             valid = ((change, draft) for change in changes if (draft := self._valid_draft(change)))
             proposed = list(itertools.islice(valid, _GENERATION))
-            idle += _GENERATION
+            spent, idle = spent + _GENERATION, idle + _GENERATION
             for (change, _), tried in zip(proposed, self._tried([draft for _, draft in proposed]), strict=True):
                 if tried:
                     idle = 0 if progress.absorb(tried) else idle
@@ -132,6 +134,7 @@ class _Search:
 
     def _tried(self, drafts: list[tuple[Case, Config]]) -> list[Tried | None]:
         outcomes = self._probe([case for case, _ in drafts])
+        self._losses += sum(outcome.is_lost for outcome in outcomes)
         return [self._reader.tried(*draft, outcome) for draft, outcome in zip(drafts, outcomes, strict=True)]
 
     def _valid_draft(self, change: Change) -> tuple[Case, Config] | None:

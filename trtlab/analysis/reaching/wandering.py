@@ -25,6 +25,7 @@ _BLIND: list[Callable[[Knobs, Config], object]] = [
     changes.take_an_edge,
     changes.broadcast_another,
     changes.equalise_others,
+    changes.broadcast_the_first,
     lambda knobs, config: changes.fill_a_constant(knobs, config, None),
     lambda knobs, config: changes.resize_another(knobs, config, None, knobs.any_number()),
 ]
