@@ -62,6 +62,8 @@ def nudged(knobs: Knobs, config: Config) -> Config:
         new = rng.choice((old + 1, old - 1, old + 2, old + 3, 2 * old, 3 * old, -old, 1, old + rng.choice(_STEPS)))
         if knobs.takes_floats(config, leaf) and rng.random() < 0.4:
             new = round(old * rng.uniform(0.3, 1.7), 3) or rng.choice((-0.5, 0.25))
+        if old % 1 and rng.random() < 0.3:  # it may have met a condition only once rounded to its type
+            new = round(old)
         # The branch may hang on an equality, so values that are equal may move together.
         equal = [other for other in knobs.leaves(config) if knobs.get(config, other) == old and other != leaf]
         for moved in (leaf, *rng.sample(equal, rng.choice((0, 0, rng.randint(0, len(equal)))))):
