@@ -6,6 +6,8 @@ try, every tensor is set beside its truth as the layers are evaluated, and the v
 
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -29,6 +31,8 @@ from trtlab.core.task import Groundwork, Task
 from trtlab.execution.models.blockers import BlockerSearch
 from trtlab.execution.models.examples import example_of
 from trtlab.execution.models.faults import FaultSearch
+from trtlab.execution.models.following import Followed, follow_all
+from trtlab.execution.models.meanwhile import Meanwhile
 from trtlab.execution.models.node_figures import BuiltNodes, share_notes, with_the_graph
 from trtlab.execution.models.plugins import Plugins
 from trtlab.execution.models.reducing import Reducer
@@ -44,14 +48,14 @@ from trtlab.judge.models.nodes import findings_of_nodes, with_failures_to_run
 from trtlab.judge.models.partners import output_partners
 from trtlab.judge.models.quantization import QuantizationJudge, QuantizationVerdict
 from trtlab.judge.models.splits import split_notes
+from trtlab.judge.models.standing_in import named_before, without_nodes
 from trtlab.judge.models.subgraphs import subgraphs_around
 from trtlab.judge.models.tracing import Trace, Tracer
 from trtlab.judge.outputs import Standard
 from trtlab.trt.host import EngineHost
-from trtlab.trt.network.branches import Branches
-from trtlab.trt.network.products import Workload
 
 _MAX_EXAMPLES, _MAX_REFUSED_EXAMPLES = 8, 30  # subgraphs that are looked for in one model
+_MOST_BYTES_ABREAST = 2**30  # of a model whose layers are evaluated while it is built
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,9 @@ class ModelStages(Stages):
     def __init__(self, task: Task, host: EngineHost, tell: Tell) -> None:
         super().__init__(task, host)
         assert task.groundwork
-        self._tell, self._groundwork, self._parts = tell, task.groundwork, task.groundwork.parts
+        self._meanwhile = Meanwhile(tell)
+        self._ahead: Future[Followed] | None = None  # what was followed during the build
+        self._tell, self._groundwork, self._parts = self._meanwhile.tell, task.groundwork, task.groundwork.parts
         self._found: list[Finding] = []
         self._traces: list[Trace] = []
         self._blockers: BlockerSearch | None = None
@@ -180,7 +186,7 @@ class ModelStages(Stages):
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """TensorRT stops at the first node that it refuses. Without that node, the next one shows."""
         assert self._blockers
-        self._first_partition = self._partition
+        self._first_partition, self._ahead = self._partition, None
         self._lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
         if self._builds and self._parts.has_cases and self._blockers.cut_out(refusal):
             return self._take_form(self._cuts)
@@ -196,9 +202,27 @@ class ModelStages(Stages):
         if self._built and self.outcome.depth != "run":
             self.outcome = replace(self.outcome, build=self._built.build)
         elif self._builds and self.outcome.depth != "convert":
-            super().build()
+            with self._following_meanwhile() as ahead:
+                super().build()
+            self._ahead = ahead
             nodes = BuiltNodes(self._model.graph, self.network, self._kernels)
             self._built = _Built(self.outcome.build, nodes, frozenset(self._cuts))
+
+    def _following_meanwhile(self) -> AbstractContextManager[Future[Followed] | None]:
+        """Users' references keep to the main thread, and a large model has no memory to spare."""
+        subject = self.task.case.subject
+        if self.outcome.depth == "run" or self._plugins.names or subject.size > _MOST_BYTES_ABREAST:
+            return nullcontext()
+        try:
+            network = self._network_without(frozenset(self._cuts | self._drawing)) if self._drawing else self.network
+        except Rejected:
+            return nullcontext()
+        return self._meanwhile.doing(partial(self._followed, network)) if network else nullcontext()
+
+    @property
+    def _drawing(self) -> set[str]:
+        """The nodes in the network that draw random numbers."""
+        return {node.name for node in self._model.graph.nodes if node.role is Role.DRAWS} - self._cuts
 
     def _refusal_of_part(self, nodes: Sequence[Node], builds: bool) -> Rejected | BuildFailed | None:
         return self._refusal_of(self._model.part(self._parts, nodes), builds and self.outcome.depth != "convert")
@@ -216,43 +240,28 @@ class ModelStages(Stages):
 
     def evaluate(self) -> None:
         """Follows every tensor at each point."""
-        drawing = {node.name for node in self._model.graph.nodes if node.role is Role.DRAWS} - self._cuts
-        if drawing:  # they have been shown to build; now the layers must get the truth's random numbers
+        # They have been shown to build. Now the layers must get the truth's random numbers.
+        if drawing := self._drawing:
             self._blank = replace(self._blank, notes=(*self._blank.notes, fact("random_node", node=min(drawing))))
         if opaque := drawing | (self._plugins.built_into(self.network) - self._cuts):
             self._cuts.update(opaque)
             return self._take_form(self._cuts)
         self.host.enter(Stage.EVALUATING)
-        self._feeds: dict[int, Feed] = {}
-        branches, self._workload = Branches(), Workload(self.network, {})
-        for place in self._parts.usable:
-            point, trace = self._parts.points[place], Trace(place)
-            self._traces.append(trace)
-            network = self._bridged(self.network, place)
-            if (feed := self._tracer.feed(point, network)) is not None:
-                self._follow(point, trace, network, feed, branches)
-        self.outcome = replace(self.outcome, notes=(*self.outcome.notes, *branches.notes))
+        followed = self._ahead.result() if self._ahead else self._followed(self.network)
+        self._traces, self._feeds, self._workload = followed.traces, followed.feeds, followed.workload
+        self.outcome = replace(self.outcome, notes=(*self.outcome.notes, *followed.notes))
+        if self.task.keep_arrays and followed.first_outputs is not None:
+            expected = list(self._traces[0].expected.values())
+            self.outcome = replace(self.outcome, attachments=Attachments(followed.first_outputs, expected))
+
+    def _followed(self, network: Network) -> Followed:
+        return follow_all(self._tracer, self._parts, network, self._bridged, self.outcome.depth == "run")
 
     def _bridged(self, network: Network, place: int, mended: Collection[str] = ()) -> Network:
         plugins = self._plugins.to_bridge(place, self._cuts.difference(mended))
         return (
             bridged(network, self._model, self._parts.survey, plugins, self._tracer.selections) if plugins else network
         )
-
-    def _follow(self, point: Point, trace: Trace, network: Network, feed: Feed, branches: Branches) -> None:
-        observers = [branches.see]
-        if self.outcome.depth == "run" and not self._feeds:
-            self._workload = Workload(network, feed)
-            observers.append(self._workload.see)
-        outputs = self._tracer.follow(
-            point, trace, network, lambda observer: evaluated(network, feed, [*observers, observer])
-        )
-        if self.task.keep_arrays and len(self._traces) == 1:
-            self.outcome = replace(self.outcome, attachments=Attachments(outputs, list(trace.expected.values())))
-        # An engine has no layer for a reference, so the truth stands in there.
-        engines_feed = feed if network is self.network else self._tracer.feed(point, self.network)
-        if trace.expected and engines_feed is not None:
-            self._feeds[trace.place] = engines_feed
 
     def judge(self) -> None:
         """The outputs have been compared as they came. But the converter may expand local functions in its own way."""
@@ -459,20 +468,29 @@ class ModelStages(Stages):
         program = self._model.program(self._parts, nodes)
         return self._converted(program).network if program else None
 
+    def _cut_from_the_network(self, nodes: set[str]) -> Network | None:
+        """A framework takes seconds to convert a model again. None where that can't be spared."""
+        if not self._front_end.is_framework or self._conversion is None:
+            return None
+        return without_nodes(self.network, self._model.graph, self._parts.survey, nodes - self._cuts)
+
     def _trace_without(self, nodes: set[str], trace: Trace) -> bool:
         point, graph = self._parts.points[trace.place], self._model.graph
         try:
-            if (network := self._network_without(frozenset(self._cuts | nodes))) is None:
-                return True
+            network = self._cut_from_the_network(nodes) or self._network_without(frozenset(self._cuts | nodes))
         except Rejected:
             return False
+        if network is None:
+            return True
         network = self._bridged(network, trace.place, nodes)
         if (feed := self._tracer.feed(point, network)) is None:
             return False
         self._tracer.follow(point, trace, network, lambda observer: evaluated(network, feed, [observer]))
         # What leads into a node with lost accuracy has been weighed in blaming that node.
-        exact = {name for node in nodes if not self._is_wrong_alone(node) for name in graph.named[node].sources}
-        for name in exact.difference(graph.outputs):
+        inexact = {node for node in nodes if not self._is_wrong_alone(node)}
+        weighed = {name for node in inexact for name in graph.named[node].sources}
+        weighed.update(named_before(graph, inexact, trace.tensors) if self._front_end.is_framework else ())
+        for name in weighed.difference(graph.outputs):
             trace.outputs.pop(name, None)
         return True
 

@@ -46,7 +46,8 @@ class Keys:
     def fingerprint(self, task: Task, identity: bytes) -> bytes:
         """Covers all that can change a result but users' code, whose effect only converting again can tell."""
         framework = [f"{task.framework} {task.runs_users_code}".encode()] if task.framework else []
-        data = [self._tensors(task.case)[1], task.case.subject.model or b""]
+        # A whole model is always judged anew, and to hash it takes long.
+        data = [] if task.case.is_model else [self._tensors(task.case)[1], task.case.subject.model or b""]
         if self._keeps_passes:
             data.append(b"kept")
         return codec.digest(identity, *data, self._machines, self._describe(task.options), *framework)

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import loky
@@ -40,6 +41,8 @@ _START_SECONDS = 300
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # The builder takes 64 MB for many a small network. glibc would map them anew each time, which triples such a build.
 KEPT_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+# One model leaves about 300 MB in PyTorch's caches, and a new worker would take seconds to import it again.
+_FRAMEWORK_GROWTH = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}
 _GROUP_TIMEOUT_SHARE = 0.1
 _LARGE_REQUEST = 2**24  # bytes; these go through a file, as the pipe would copy them several times
 _TOLD_TO_STOP = ("SIGTERM", "SIGHUP")
@@ -75,7 +78,8 @@ class Worker:
         self._setup = inside.Setup(
             Path(self._folder.name), os.getpid(), edition, driver, plugins, framework.partition(" ")[0], gpu_index
         )
-        self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD | KEPT_HEAP)
+        growth = _FRAMEWORK_GROWTH if framework else {}
+        self._executor = loky.ProcessPoolExecutor(max_workers=1, env=_ONE_THREAD | KEPT_HEAP | growth)
         self._started = self._executor.submit(inside.environment, self._setup)
 
     @property
@@ -109,10 +113,7 @@ class Worker:
         Raises WorkerLost, Stopped, CancelledError, or what the function does.
         """
         assert self.environment  # waits for the start, which is no part of the timeout
-        request: bytes | Path = pickle.dumps((self._setup, timeout, function, argument))
-        if isinstance(request, bytes) and len(request) > _LARGE_REQUEST:
-            self._stage_file.with_name("request").write_bytes(request)
-            request = self._stage_file.with_name("request")
+        request = self._request((self._setup, timeout, function, argument))
         try:
             future = self._executor.submit(inside.serve, request)
         except BrokenProcessPool:
@@ -133,6 +134,16 @@ class Worker:
             self._calls += 1
             if isinstance(request, Path):
                 request.unlink()
+
+    def _request(self, content: object) -> bytes | Path:
+        """Pickled. Pickle hands over large bytes as they are, so a model gets to the file with no copy."""
+        pieces: list[bytes] = []
+        pickle.dump(content, SimpleNamespace(write=pieces.append), protocol=4)  # later ones hand over other buffers
+        if sum(map(len, pieces)) <= _LARGE_REQUEST:
+            return b"".join(pieces)
+        with (path := self._stage_file.with_name("request")).open("wb") as file:
+            file.writelines(pieces)
+        return path
 
     def _wait_for(self, future: Any, timeout: float, watch: Watch) -> None:
         step, spent, began = (0, False, ""), 0.0, time.monotonic()

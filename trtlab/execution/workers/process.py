@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import io
 import mmap
 import os
 import pickle
@@ -141,7 +142,8 @@ class WorkerServices:
 
 def serve(request: bytes | Path) -> bytes:
     """Calls a function with the services and its argument. Plain pickle is quicker than loky's cloudpickle."""
-    setup, timeout, function, argument = pickle.loads(request if isinstance(request, bytes) else request.read_bytes())
+    with io.BytesIO(request) if isinstance(request, bytes) else request.open("rb") as file:
+        setup, timeout, function, argument = pickle.load(file)
     services = WorkerServices(setup, timeout)
     environment(setup)
     os.ftruncate(2, 0)

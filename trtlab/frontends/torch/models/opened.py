@@ -46,7 +46,8 @@ class TorchModel:
     def split(self, case: Case, tensorrt: TensorRT, needs_cases: bool = True) -> ModelParts:
         points = points_of(self.record, case.input_sets or [case.tensors], case.config.get("variations", ()))
         parts = ModelParts(points, surveyed(self.record, points, self._tell))
-        if not needs_cases and len(self.record.steps) > _MANY_STEPS:
+        is_sound = not parts.survey.overflows and not any(parts.survey.failures)
+        if not needs_cases and is_sound and len(self.record.steps) > _MANY_STEPS:
             return replace(parts, has_cases=False)
         settings = {name: case.config[name] for name in MODEL_SETTINGS}
         # Alone, any op is too small a block. Options that go by a module's name mean nothing to it.
