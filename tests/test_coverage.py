@@ -358,3 +358,28 @@ def test_a_probe_that_would_take_gigabytes_is_dropped():
     run = trtlab.scan("LeakyRelu", ALPHAS, converter=greedy, **QUIET).refine(4, progress=False)
     rare = run.where(line=place(greedy, "# rare"))
     assert not len(rare) and not run.failures
+
+
+def opaque_when_steep(network, inputs, attrs):
+    if attrs["alpha"] > 1:
+        fill = network.add_fill(inputs["x"].shape, trt.FillOperation.RANDOM_UNIFORM, trt.float32)  # rare
+        return fill.get_output(0)
+    return activation(network, inputs["x"], attrs["alpha"])
+
+
+def test_lines_that_only_unchecked_cases_ran_are_named():
+    run = trtlab.scan("LeakyRelu", ALPHAS, converter=opaque_when_steep, **QUIET)
+    assert list(run.frame.status).count("unchecked") == 1
+    assert f"Only unchecked cases ran {place(opaque_when_steep, '# rare')}" in repr(run.explain())
+
+
+def test_a_refused_call_does_not_print_the_users_weights():
+    def misspelt(network, inputs, attrs):
+        return network.add_constant("shape", inputs["B"])
+
+    weights = np.full((2, 3), 0.8125, np.float32)
+    result = trtlab.check(
+        "Add", input_shape=[2, 3], other_inputs="constant", tensors={"B": weights}, converter=misspelt
+    )
+    assert result.status == "rejected" and "add_constant" in result.message
+    assert "0.8125" not in repr(result) + result.message

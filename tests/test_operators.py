@@ -118,3 +118,8 @@ def test_a_profile_that_trtlab_chooses_fits_the_other_inputs(op):
 )
 def test_heads_side_by_side_and_scales_in_blocks_shape_the_other_inputs(op, config):
     assert trtlab.check(op, depth="convert", **config).status == "passed"
+
+
+def test_recurrent_weights_of_another_size_are_invalid():
+    result = trtlab.check("LSTM", other_shapes={"W": [1, 16, 7]}, depth="convert")
+    assert (result.status, "W must have the shape [1, 16, 5]" in result.message) == ("invalid", True)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from trtlab.core.outcome import Outcome
 from trtlab.core.reach import Arc, Source, Visit
+from trtlab.core.status import Status
 from trtlab.reach.outline import Function, outline_of
 from trtlab.store.table import Table
 
@@ -117,6 +118,19 @@ class Coverage:
     @property
     def gaps(self) -> list[Gap]:
         return [gap for file in self.judged for gap in file.gaps]
+
+    @property
+    def unjudged(self) -> list[Gap]:
+        """The lines that ran, but only in cases that neither passed nor failed."""
+        return [
+            Gap(file.source, *span)
+            for file in self.judged
+            for span in file.spans(
+                line
+                for line, cases in file.cases.items()
+                if cases and all(case.status == Status.UNCHECKED for case in cases)
+            )
+        ]
 
     def only_run_by(self, outcomes: Iterable[Outcome]) -> list[Gap]:
         """The lines that some of these cases ran, and no other."""

@@ -128,6 +128,9 @@ def coverage_in_words(coverage: Coverage) -> str:
     if (percent := coverage.percent) is not None:
         whose = "your converter's" if coverage.judged[0].source.is_users else "Torch-TensorRT's converters'"
         words.append(f"The cases ran {math.floor(percent)} % of {whose} lines and branches.")
+    if unjudged := coverage.unjudged:
+        more = f" and {len(unjudged) - _MAX_GAPS:,} more" if unjudged[_MAX_GAPS:] else ""
+        words.append(f"Only unchecked cases ran {', '.join(map(str, unjudged[:_MAX_GAPS]))}{more}.")
     if coverage.sourceless:
         words.append(
             f"What they ran of {', '.join(coverage.sourceless)} is NOT known: its source is not at hand, "

@@ -65,6 +65,12 @@ class ProbeStages(Stages):
                 raise
             self.pending.clear()
 
+    def expect(self) -> None:
+        """Only the reference tells that made-up shapes fit. Without one, a converter may be right to refuse them."""
+        super().expect()
+        if self.task.case.config.get("other_shapes") and not self._judge.expected:
+            self.pending.clear()
+
     def convert(self) -> None:
         probes = _probes_of(sources_of_task(self.task))
         while True:

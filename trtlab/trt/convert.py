@@ -46,12 +46,15 @@ def convert_with(function: ConverterFunction, tensorrt: TensorRT, program: Progr
         raise
     except (Exception, SystemExit) as error:
         own_frames = error.__traceback__.tb_next if error.__traceback__ else None
-        trace = "".join(traceback.format_exception(type(error), error, own_frames))
-        logged = tensorrt.take_errors()
-        raise Rejected(
-            f"{type(error).__name__}: {error}" + (f" (TensorRT: {logged})" if logged else ""), trace
-        ) from None
+        trace = "".join(map(_without_arguments, traceback.format_exception(type(error), error, own_frames)))
+        message, logged = _without_arguments(f"{type(error).__name__}: {error}"), tensorrt.take_errors()
+        raise Rejected(message + (f" (TensorRT: {logged})" if logged else ""), trace) from None
     return _finish(tensorrt, definition, returned, program, function)
+
+
+def _without_arguments(message: str) -> str:
+    """The bindings print all that a refused call was given, which may be the user's weights."""
+    return message.partition("\nInvoked with:")[0]
 
 
 def convert_natively(function: ConverterFunction, tensorrt: TensorRT, program: Program) -> Conversion:

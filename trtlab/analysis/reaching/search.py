@@ -34,6 +34,7 @@ _PROBES_PER_CASE, _LEAST_PROBES, _MOST_PROBES = 15, 1500, 5000
 _LEAST_SLOW_PROBES = 80  # a framework's probe costs as much as a case
 _GENERATION = 24
 _SEEDS = 40
+_ENOUGH_LOSSES = 2  # to empty inputs, on which many a kernel of the reference aborts
 _LOSS_COST = 40  # in probes, of one that takes a worker with it
 _RARE = 3  # cases, below which a large run's arc counts as hardly tried
 
@@ -91,7 +92,7 @@ class _Search:
             ("arc", file.source.file, arc) for file in files if is_users for arc in file.untaken
         }
         self._reader = Reader(self._knobs, is_users)
-        self._losses = 0
+        self._losses = self._empty_losses = 0
 
     def run(self, budget: int) -> Progress:
         progress = self._take_stock(min(_SEEDS, budget // 4))
@@ -134,7 +135,9 @@ class _Search:
 
     def _tried(self, drafts: list[tuple[Case, Config]]) -> list[Tried | None]:
         outcomes = self._probe([case for case, _ in drafts])
-        self._losses += sum(outcome.is_lost for outcome in outcomes)
+        lost = [config for (_, config), outcome in zip(drafts, outcomes, strict=True) if outcome.is_lost]
+        self._losses += len(lost)
+        self._empty_losses += sum(map(is_empty, lost))
         return [self._reader.tried(*draft, outcome) for draft, outcome in zip(drafts, outcomes, strict=True)]
 
     def _valid_draft(self, change: Change) -> tuple[Case, Config] | None:
@@ -145,6 +148,8 @@ class _Search:
             LARGE,
         )
         if (typed := self._knobs.checked(config)) is None:
+            return None
+        if self._empty_losses >= _ENOUGH_LOSSES and is_empty(typed):
             return None
         if self._rng.random() < 0.7:
             typed = with_others_following(parent.config, typed)

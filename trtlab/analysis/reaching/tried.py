@@ -13,7 +13,7 @@ from trtlab.analysis.reaching.variety import Trait, traits_of
 from trtlab.core.case import Case
 from trtlab.core.outcome import Outcome
 from trtlab.core.reach import Reach, Sighting, Source, Visit
-from trtlab.core.status import SILENT_FAULTS, Reason, Status
+from trtlab.core.status import SILENT_FAULTS, Reason, Stage, Status
 from trtlab.core.values import Config
 from trtlab.reach.outline import outline_of
 
@@ -62,7 +62,7 @@ class Reader:
 
     def tried(self, case: Case, config: Config, outcome: Outcome) -> Tried | None:
         """None for a case that never got to the converter, or that took more memory than a probe may."""
-        if outcome.verdict.reason is Reason.OUT_OF_MEMORY:
+        if outcome.verdict.reason is Reason.OUT_OF_MEMORY or outcome.verdict.stage is Stage.REFERENCE:
             return None
         if outcome.is_lost:
             return Tried(case, frozenset({("loss", outcome.status)}), (), outcome.status, config)

@@ -53,8 +53,24 @@ def _check_state_fits(c: Config, shapes: Shapes) -> None:
     )
 
 
-def _rule(c: Config, shapes: Shapes, functions: int) -> None:
+def _check_weights_fit(c: Config, shapes: Shapes, gates: int) -> None:
+    """ONNX's inference reads none of them."""
+    ways, hidden = _directions(c), c["hidden_size"]
+    rows = gates * hidden
+    wanted = {
+        "W": (ways, rows, shapes["X"][2]),
+        "R": (ways, rows, hidden),
+        "B": (ways, 2 * rows),
+        "P": (ways, 3 * hidden),
+    }
+    for name, shape in wanted.items():
+        require(shapes.get(name, shape) == shape, f"{name} must have the shape {list(shape)}")
+
+
+def _rule(c: Config, shapes: Shapes, gates: int, functions: int) -> None:
     require(c["hidden_size"] is not None, "hidden_size must be given")
+    if len(shapes["X"]) == 3:
+        _check_weights_fit(c, shapes, gates)
     if c["dynamic"] and len(shapes["X"]) == 3:
         _check_state_fits(c, shapes)
     count = functions * _directions(c)
@@ -75,7 +91,7 @@ def _recurrent(gates: int, activations: tuple[str, ...], sizes: dict[str, Any], 
         common | axes,
         {"bias": [True, False], "initial_state": [False, True], "lengths": [False, True], **sizes},
         partial(_operands, gates=gates),
-        partial(_rule, functions=len(activations)),
+        partial(_rule, gates=gates, functions=len(activations)),
         sizes_are_tied=True,
     )
 
