@@ -138,6 +138,13 @@ def test_overflow_is_found_where_it_starts_and_a_cast_avoids_it():
     torch.testing.assert_close(fixed.model.module()(X[:, :3]), Norm()(X[:, :3]), atol=0.01, rtol=0.01)
 
 
+def test_an_overflow_behind_another_is_found_too():
+    model = nn.Sequential(Norm(), nn.Dropout(), nn.LayerNorm(6), Norm())
+    audit = trtlab.audit(model, tensors={"x": X}, precision="fp16", **ALL_OF_IT)
+    failing = [(finding.kind, finding.op, finding.module) for finding in audit.findings if finding.fails]
+    assert failing == [("overflow", "torch.pow", "0"), ("overflow", "torch.pow", "3")]
+
+
 class Clamping(nn.Module):
     def forward(self, x):
         hidden = x * 30000 + x * 30000
