@@ -150,8 +150,9 @@ def test_a_tf32_error_map_says_why_it_is_that_of_fp32():
 
 
 @pytest.mark.parametrize("typed", ["torch.m", "torch.matmul", "F.", "f()", "\0"])
-def test_no_op_name_takes_the_tab_with_it(typed):
-    screen = Screen(trtlab.Lab("Abs")).set("Op", typed)
+@pytest.mark.parametrize("shows_a_run", [False, True])
+def test_no_op_name_takes_the_tab_with_it(deconv_run, typed, shows_a_run):
+    screen = Screen(trtlab.Lab(deconv_run if shows_a_run else "Abs")).tab("Assemble").set("Op", typed)
     assert "Scan" in screen.tab("Start").tab("Assemble").set("Op", "Relu").text(".trt-scan-bar button:not([disabled])")
 
 

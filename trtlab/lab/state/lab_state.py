@@ -116,7 +116,7 @@ class LabState(Part):
         self.grid.functions |= run.code.functions
         self._opened.append(table.store.path)
         if self.grid.state == self._untouched and self.has_other_grid:
-            with suppress(UsageError):  # a model, an atlas, or an op that this kernel lacks
+            with suppress(TrtlabError):  # a model, an atlas, or an op that this kernel lacks
                 self.take_grid()
                 self._untouched = self.grid.state
 
@@ -135,7 +135,7 @@ class LabState(Part):
         table = self._table
         if not table or not table.scans or not find_op(table.title):
             return False
-        with suppress(UsageError):
+        with suppress(TrtlabError):
             plan = self.sources["assemble"].proposal().plan
             return plan.title != table.title or not plan.is_same(table.scans[-1].scope)
         return True
