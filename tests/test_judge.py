@@ -20,6 +20,9 @@ def test_nan_and_infinity_must_be_in_the_same_places():
 def test_only_a_value_beyond_the_types_range_may_overflow():
     assert ratio([70000.0], [np.inf], np.float16) == 0
     assert ratio([60000.0], [np.inf], np.float16) == np.inf
+    # Within the tolerance lie 65,505 and 65,525. Only the second rounds to infinity.
+    assert ratio([65440.0], [np.inf], np.float16) == np.inf
+    assert ratio([65460.0], [np.inf], np.float16) == 0
 
 
 def test_integers_are_exact_beyond_float64():

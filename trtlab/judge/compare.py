@@ -6,7 +6,7 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 
-from trtlab.core.dtypes import Array, is_float
+from trtlab.core.dtypes import Array, DType, is_float
 from trtlab.core.facts import Facts, fact
 from trtlab.judge.tolerance import Tolerance
 
@@ -41,6 +41,12 @@ def _number(value: np.generic) -> str:
     return f"{float(value):.6g}" if is_float(value.dtype) else str(int(value))
 
 
+def _rounds_to_infinity_from(dtype: DType) -> float:
+    """Half a step past the largest number."""
+    limits = ml_dtypes.finfo(dtype)
+    return float(limits.max) + 2.0 ** (limits.maxexp - limits.nmant - 2)
+
+
 def compare(expected: Array, actual: Array, tolerance: Tolerance) -> Comparison:
     """The two must have one shape."""
     with np.errstate(all="ignore"):
@@ -49,7 +55,7 @@ def compare(expected: Array, actual: Array, tolerance: Tolerance) -> Comparison:
         if is_float(actual.dtype):
             allowed = tolerance.allowed(wanted)
             # A value at the edge of a narrow type's range rightly becomes infinite there.
-            edge = np.abs(wanted) + allowed >= float(ml_dtypes.finfo(actual.dtype).max)
+            edge = np.abs(wanted) + allowed >= _rounds_to_infinity_from(actual.dtype)
             overflowed = np.isinf(got) & edge & (np.sign(got) == np.sign(wanted))
             same = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | overflowed
             ratios = np.where(same, 0, np.where(np.isfinite(error), error / allowed, np.inf))
