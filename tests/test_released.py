@@ -64,7 +64,8 @@ def test_notes_outlive_a_new_scan_into_a_saved_run(saved):
 @pytest.mark.exhaustive
 def test_static_samples_of_the_default_grids_take_the_same_cases():
     differing = {op for op, digest in released.default_samples().items() if digest != GOLDEN["samples"][op]}
-    assert differing == {"MeanVarianceNormalization"}  # the release took its default axes for invalid
+    widened = {"Softmax", "LogSoftmax", "Hardmax"}  # by a negative axis that is not the last
+    assert differing == widened | {"MeanVarianceNormalization"}  # the release took its default axes for invalid
 
 
 @pytest.mark.filterwarnings("ignore:These tests were not tried")
