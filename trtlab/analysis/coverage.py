@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -122,26 +122,20 @@ class Coverage:
     @property
     def unjudged(self) -> list[Gap]:
         """The lines that ran, but only in cases that neither passed nor failed."""
-        return [
-            Gap(file.source, *span)
-            for file in self.judged
-            for span in file.spans(
-                line
-                for line, cases in file.cases.items()
-                if cases and all(case.status == Status.UNCHECKED for case in cases)
-            )
-        ]
+        return _run_only_by(self.judged, lambda case: case.status == Status.UNCHECKED)
 
     def only_run_by(self, outcomes: Iterable[Outcome]) -> list[Gap]:
         """The lines that some of these cases ran, and no other."""
         ids = {outcome.id for outcome in outcomes}
-        return [
-            Gap(file.source, *span)
-            for file in self.files
-            for span in file.spans(
-                line for line, cases in file.cases.items() if cases and all(case.id in ids for case in cases)
-            )
-        ]
+        return _run_only_by(self.files, lambda case: case.id in ids)
+
+
+def _run_only_by(files: list[FileCoverage], is_meant: Callable[[Outcome], bool]) -> list[Gap]:
+    return [
+        Gap(file.source, *span)
+        for file in files
+        for span in file.spans(line for line, cases in file.cases.items() if cases and all(map(is_meant, cases)))
+    ]
 
 
 _FOUND: weakref.WeakKeyDictionary[Table, Coverage] = weakref.WeakKeyDictionary()

@@ -9,7 +9,7 @@ from typing import Any
 from trtlab.analysis.causes import Cause, causes_of, way_of_failing
 from trtlab.analysis.coverage import Coverage, coverage_of
 from trtlab.core.outcome import Outcome
-from trtlab.core.values import label
+from trtlab.core.values import first_few, label
 from trtlab.faults.table import fault_behind
 from trtlab.frontends.registry import find_op
 from trtlab.space.settings import SETTINGS
@@ -129,8 +129,7 @@ def coverage_in_words(coverage: Coverage) -> str:
         whose = "your converter's" if coverage.judged[0].source.is_users else "Torch-TensorRT's converters'"
         words.append(f"The cases ran {math.floor(percent)} % of {whose} lines and branches.")
     if unjudged := coverage.unjudged:
-        more = f" and {len(unjudged) - _MAX_GAPS:,} more" if unjudged[_MAX_GAPS:] else ""
-        words.append(f"Only unchecked cases ran {', '.join(map(str, unjudged[:_MAX_GAPS]))}{more}.")
+        words.append(f"Only unchecked cases ran {first_few(unjudged, _MAX_GAPS)}.")
     if coverage.sourceless:
         words.append(
             f"What they ran of {', '.join(coverage.sourceless)} is NOT known: its source is not at hand, "

@@ -1,6 +1,7 @@
 """Parameter values as plain data, and as text."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,12 @@ def label(value: Any) -> str:
 def counted(count: int, noun: str) -> str:
     """A number with its noun, as in "1 case" and "1,200 cases"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[object], most: int) -> str:
+    """As in "a, b and 3 more"."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + more
 
 
 def upper_first(text: str) -> str:

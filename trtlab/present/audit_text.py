@@ -8,7 +8,7 @@ from typing import Any
 from trtlab.core.facts import find
 from trtlab.core.findings import FP16_MAX, WARNINGS, Change, Finding, FindingKind, NodeFigures, OutputError
 from trtlab.core.outcome import Outcome
-from trtlab.core.values import counted, percent
+from trtlab.core.values import counted, first_few, percent
 from trtlab.store.table import Table
 
 NODE_COLUMNS = ("node", "op", "module", "error", "headroom", "ran_as", "clipped", "cost")
@@ -71,7 +71,7 @@ def output_in_words(output: OutputError) -> str:
 
 
 def _some(names: list[str | None]) -> str:
-    return ", ".join(map(str, names[:_NAMED])) + (f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else "")
+    return first_few(names, _NAMED)
 
 
 def _place(finding: Finding) -> str | None:

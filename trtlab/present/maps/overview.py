@@ -7,7 +7,7 @@ from dataclasses import replace
 from trtlab.analysis.causes import Cause, Causes
 from trtlab.analysis.diff import QUIET_CHANGES
 from trtlab.core.status import SILENT_FAULTS, Status
-from trtlab.core.values import counted
+from trtlab.core.values import counted, first_few
 from trtlab.present.maps.heatmap import Cell, Heatmap, LegendEntry, Side
 from trtlab.present.maps.marks import MARKS, RANKS, mark_among_ops
 
@@ -46,8 +46,7 @@ def _by_status(cell: Cell, causes: Causes) -> Cell:
 
 
 def _folded(ops: list[str], words: str) -> str:
-    more = f" and {len(ops) - _MAX_NAMED} more" if len(ops) > _MAX_NAMED else ""
-    return f"Folded away, {words}: {counted(len(ops), 'op')} ({', '.join(ops[:_MAX_NAMED])}{more})." if ops else ""
+    return f"Folded away, {words}: {counted(len(ops), 'op')} ({first_few(ops, _MAX_NAMED)})." if ops else ""
 
 
 def as_overview(heatmap: Heatmap, causes: Causes) -> Heatmap:
