@@ -29,6 +29,7 @@ from trtlab.trt.probe import probe
 
 TOLD_BYTES = 256  # a stage, a place in a batch, then words on what it is doing
 _KEPT_BYTES = 250 * 10**6  # loky allows 300 MB of growth
+_OBJECTS_PER_COLLECTION = 50_000  # at Python's own 700, a large graph is walked again and again as it is made
 
 _watchdog = Watchdog()
 
@@ -72,6 +73,7 @@ def environment(setup: Setup) -> Environment:
         registry.front_end_named(setup.framework).load()
     _first_size()
     gc.freeze()  # what is loaded by now stays, so no collection need walk it again
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     return found
 
 
