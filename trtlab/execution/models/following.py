@@ -18,6 +18,7 @@ from trtlab.trt.network.products import Workload
 
 @dataclass
 class Followed:
+    network: Network
     workload: Workload
     traces: list[Trace] = field(default_factory=list)
     feeds: dict[int, Feed] = field(default_factory=dict)  # for an engine, by the place of the point
@@ -29,7 +30,7 @@ def follow_all(
     tracer: Tracer, parts: ModelParts, network: Network, bridged: Callable[[Network, int], Network], is_timed: bool
 ) -> Followed:
     """`bridged` gives the network with its plugins' references at a point."""
-    followed, branches = Followed(Workload(network, {})), Branches()
+    followed, branches = Followed(network, Workload(network, {})), Branches()
     for place in parts.usable:
         point, trace, whole = parts.points[place], Trace(place), bridged(network, place)
         followed.traces.append(trace)

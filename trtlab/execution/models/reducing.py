@@ -137,6 +137,9 @@ class Reducer:
         nodes = self._thinned(nodes, node.name, refusal, keeps_sizes=True)
         if len(nodes) > _FEW:
             nodes = self._thinned(nodes, node.name, refusal, keeps_sizes=False)
+        # A converter may trip over what an earlier node gave it, such as a wrong type. Then that one is to blame.
+        while (others := [member for member in nodes if member.name != node.name]) and self._shows(others, refusal):
+            node, nodes = self._graph.named[others[-1].name], others
         return Blocker(node, refusal, nodes)
 
     def _leading_to(self, node: Node) -> list[Node]:

@@ -174,6 +174,8 @@ class ModelStages(Stages):
             if without
             else "building the whole model"
         )
+        self._first_partition, self._ahead = self._partition, None
+        self._lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
         self.outcome, self._program, self._kernels = self._blank, self._model.program(self._parts, without), None
         self.pending = deque(self._from_converting())
         if self._program is None:
@@ -186,8 +188,6 @@ class ModelStages(Stages):
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """TensorRT stops at the first node that it refuses. Without that node, the next one shows."""
         assert self._blockers
-        self._first_partition, self._ahead = self._partition, None
-        self._lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
         if self._builds and self._parts.has_cases and self._blockers.cut_out(refusal):
             return self._take_form(self._cuts)
         self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("rest_unbuilt"),)))
@@ -213,10 +213,10 @@ class ModelStages(Stages):
         subject = self.task.case.subject
         if self.outcome.depth == "run" or self._plugins.names or subject.size > _MOST_BYTES_ABREAST:
             return nullcontext()
-        try:
-            network = self._network_without(frozenset(self._cuts | self._drawing)) if self._drawing else self.network
-        except Rejected:
+        drawn = {name for node in self._drawing for name in self._model.graph.named[node].outputs}
+        if drawn - {info.name for info in self.network.tensors}:
             return nullcontext()
+        network = self._cut_from_the_network(self._drawing) if self._drawing else self.network
         return self._meanwhile.doing(partial(self._followed, network)) if network else nullcontext()
 
     @property
@@ -243,11 +243,14 @@ class ModelStages(Stages):
         # They have been shown to build. Now the layers must get the truth's random numbers.
         if drawing := self._drawing:
             self._blank = replace(self._blank, notes=(*self._blank.notes, fact("random_node", node=min(drawing))))
-        if opaque := drawing | (self._plugins.built_into(self.network) - self._cuts):
-            self._cuts.update(opaque)
+            self.outcome = replace(self.outcome, notes=(*self.outcome.notes, self._blank.notes[-1]))
+        opaque = drawing | (self._plugins.built_into(self.network) - self._cuts)
+        self._cuts.update(opaque)
+        if opaque != (drawing if self._ahead else set()):
             return self._take_form(self._cuts)
         self.host.enter(Stage.EVALUATING)
         followed = self._ahead.result() if self._ahead else self._followed(self.network)
+        self._conversion = replace(self.conversion, network=followed.network)
         self._traces, self._feeds, self._workload = followed.traces, followed.feeds, followed.workload
         self.outcome = replace(self.outcome, notes=(*self.outcome.notes, *followed.notes))
         if self.task.keep_arrays and followed.first_outputs is not None:
@@ -469,15 +472,16 @@ class ModelStages(Stages):
         return self._converted(program).network if program else None
 
     def _cut_from_the_network(self, nodes: set[str]) -> Network | None:
-        """A framework takes seconds to convert a model again. None where that can't be spared."""
-        if not self._front_end.is_framework or self._conversion is None:
+        """To convert a model again takes seconds. None where that can't be spared."""
+        if self._conversion is None:
             return None
         return without_nodes(self.network, self._model.graph, self._parts.survey, nodes - self._cuts)
 
     def _trace_without(self, nodes: set[str], trace: Trace) -> bool:
         point, graph = self._parts.points[trace.place], self._model.graph
+        network = self._cut_from_the_network(nodes) if self._front_end.is_framework else None
         try:
-            network = self._cut_from_the_network(nodes) or self._network_without(frozenset(self._cuts | nodes))
+            network = network or self._network_without(frozenset(self._cuts | nodes))
         except Rejected:
             return False
         if network is None:

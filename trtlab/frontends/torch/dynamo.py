@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 
 from trtlab.core.endings import Rejected
@@ -54,6 +55,8 @@ def _compile(program: Program, progress: Progress) -> Any:
     options = ({} if source.is_whole else {"min_block_size": 1}) | compile_options.keywords_of(
         source.config["compile_options"]
     )
+    if source.is_whole and source.record.is_part:  # in their model, its steps were in a block that was large enough
+        options["min_block_size"] = 1
 
     def convert_module(module: Any, inputs: Any, settings: Any, **_: Any) -> Part:
         return Part(module, inputs, settings, progress)
@@ -103,7 +106,7 @@ def convert(tensorrt: TensorRT, program: Program) -> Conversion:
         conversion = Conversion(None, None, network, complaints, parts=tuple(joiner.parts))
     names = names_of(places, source.record) if source.record else {}
     converted = frozenset(step["origin"] for step in progress.steps if "converter" in step)
-    findings = (*partition.findings_of(left), *_lost_writes(compiled, program))
+    findings = (*partition.findings_of(left), *_lost_writes(compiled, program), *_frozen_draws(parts, program))
     return replace(
         conversion,
         network=_named(conversion.network, names, source.record.outputs) if source.is_whole else conversion.network,
@@ -165,6 +168,16 @@ def _lost_writes(compiled: Any, program: Program) -> Iterator[Finding]:
     )
     if record and record.written and not is_stored:
         yield Finding(FindingKind.LOST_WRITE, None, (fact("write_dropped", names=list(record.written.values())),))
+
+
+def _frozen_draws(parts: list[Part], program: Program) -> Iterator[Finding]:
+    """A converter that returns an array has drawn its numbers itself, and the engine holds them as a constant."""
+    record = program.source.record
+    drawing = {step.name for step in record.steps if step.draws} if record else set()
+    for node, made in (item for part in parts for item in part.made.items()):
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if is_random and origin_of(node) in drawing and isinstance(made, np.ndarray | torch.Tensor):
+            yield Finding(FindingKind.WRONG, origin_of(node), (fact("drawn_once"),))
 
 
 def _refusal(error: BaseException, said: str, progress: Progress, program: Program) -> Rejected:

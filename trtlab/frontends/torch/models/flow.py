@@ -17,12 +17,13 @@ _MOVES = words(
 )
 _MAGNIFIES = words("div log reciprocal rsqrt")
 _MEASURES = words("empty_like full_like new_empty new_full new_ones new_zeros ones_like sym_numel sym_size zeros_like")
-_DRAWS = words("bernoulli multinomial normal rand rand_like randint randn randn_like randperm uniform")
 _CARRY_A_MASK = words("add full maximum masked_fill mul scalar_tensor sub to tril triu type_as where")
 
 
 def _role(step: Step) -> Role:
-    roles = ((_MAGNIFIES, Role.MAGNIFIES), (_MEASURES, Role.MEASURES), (_DRAWS, Role.DRAWS), (_MOVES, Role.MOVES))
+    if step.draws:
+        return Role.DRAWS
+    roles = ((_MAGNIFIES, Role.MAGNIFIES), (_MEASURES, Role.MEASURES), (_MOVES, Role.MOVES))
     is_a_view = step.effect == "view" and step.function not in ("to", "type_as")
     return next((role for names, role in roles if step.function in names), Role.MOVES if is_a_view else Role.COMPUTES)
 

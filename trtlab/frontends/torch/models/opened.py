@@ -90,7 +90,8 @@ class TorchModel:
         if any(node.inputs != self.graph.named[node.name].inputs for node in nodes):
             return None
         others = {node.name for node in self.graph.nodes if node.role is not Role.CONSTANT}
-        return self.program(parts, others.difference(node.name for node in nodes))
+        record = all_but(self.record, others.difference(node.name for node in nodes), parts, self.graph.data)
+        return whole_program(replace(record, is_part=True), self._config) if record else None
 
     def as_written(self, program: Program) -> None:
         return None
@@ -109,7 +110,7 @@ class TorchModel:
         if profile:
             inputs = {name: as_an_input(known[name], profile, ranges) for name in feed}
         tensors = [name for name in outputs if known[name].dims is not None]
-        record = replace(alone(self.record, steps, tensors, values, inputs), ranges=ranges)
+        record = replace(alone(self.record, steps, tensors, values, inputs), ranges=ranges, is_part=True)
         return to_bytes(record), feed if tensors else {}, {}
 
     def dtype_of(self, tensor: str, survey: Survey) -> DType:

@@ -45,6 +45,7 @@ class Step:
     source: str | None = None
     effect: str = ""  # "view" if it gives a view of its first argument, "write" if it writes to that
     is_replaced: bool = False  # computed by trtlab's own decomposition
+    draws: bool = False  # random numbers
 
     @property
     def function(self) -> str:
@@ -79,6 +80,7 @@ class Record:
     written: dict[str, str] = field(default_factory=dict)  # for each output that is a buffer's new value, the buffer
     call: dict[str, Any] = field(default_factory=dict)  # how the user's model takes and nests its tensors
     is_node: bool = False  # cut out of a larger model, to be judged as an op is
+    is_part: bool = False  # a few steps cut out of a larger model, to be audited by themselves
 
     @cached_property
     def values(self) -> dict[str, Value]:
@@ -129,7 +131,7 @@ def dtype_named(name: str) -> DType:
 
 def graph_data(record: Record) -> dict[str, Any]:
     """All but the weights."""
-    plain = {name: getattr(record, name) for name in ("outputs", "ranges", "written", "call", "is_node")}
+    plain = {name: getattr(record, name) for name in ("outputs", "ranges", "written", "call", "is_node", "is_part")}
     return plain | {"inputs": list(map(asdict, record.inputs)), "steps": list(map(asdict, record.steps))}
 
 

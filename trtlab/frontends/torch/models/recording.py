@@ -20,6 +20,7 @@ from trtlab.reach.sources import INSTALLED, TRTLAB
 _FRAME = re.compile(r'File "(.*?)", line (\d+)')
 _NUMBER_TYPES = {"bool": bool | torch.SymBool, "int64": int | torch.SymInt, "float64": float | torch.SymFloat}
 _CHECKS = ("_assert", "sym_constrain_range")  # Torch-TensorRT removes them too
+_DRAWING_SWITCHES = ("train", "training", "p", "dropout", "dropout_p")
 
 
 def record_of(program: Any) -> Record:
@@ -145,6 +146,20 @@ def _effect(target: Any) -> str:
     return "" if alias is None else "write" if alias.is_write else "view"
 
 
+def _draws(node: Any) -> bool:
+    """PyTorch tags every op that may draw. Dropout, attention and their like do so only in training."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        branches = [own for own in node.all_input_nodes if own.op == "get_attr"]
+        graphs = [getattr(getattr(node.graph.owning_module, own.target), "graph", None) for own in branches]
+        return any(_draws(inner) for graph in graphs if graph for inner in graph.nodes)
+    if torch.Tag.nondeterministic_seeded not in node.target.tags:
+        return False
+    declared = node.target._schema.arguments
+    arguments = {argument.name: argument.default_value for argument in declared}
+    arguments |= dict(zip(arguments, node.args, strict=False)) | node.kwargs
+    return not any(arguments.get(name) == 0 for name in _DRAWING_SWITCHES)
+
+
 def _is_only_a_context(node: Any) -> bool:
     """Blocks under no_grad, or with autocast off, compute what they would without."""
     name = getattr(node.target, "__name__", "")
@@ -196,7 +211,8 @@ class _Recorder:
         self.arguments[node] = refs if is_tuple else refs[0]
         kwargs = {key: self._encoded(value) for key, value in node.kwargs.items()}
         about = (is_tuple, module_of(node), source_of(node), _effect(node.target))
-        self.steps.append(Step(name, _target_name(node.target), self._encoded(node.args), kwargs, outputs, *about))
+        target, args = _target_name(node.target), self._encoded(node.args)
+        self.steps.append(Step(name, target, args, kwargs, outputs, *about, draws=_draws(node)))
 
     def _picked(self, node: Any, examples: Any) -> Iterator[Value | None]:
         pickers = {user.args[1]: user for user in node.users if user.target is operator.getitem and user.users}

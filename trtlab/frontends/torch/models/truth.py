@@ -1,6 +1,7 @@
 """Running a record step by step: once in fp32 as its truth, and once in its own types for the survey."""
 
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -97,6 +98,8 @@ class Stepper:
             # A CPU is slow at 16 bits, or lacks the kernel. A view or a write must keep its own tensor.
             if not step.effect and step.target.startswith("aten."):
                 args, kwargs = _pytree.tree_map_only(torch.Tensor, in_fp32, (args, kwargs))
+            if step.draws:  # the same numbers on every pass
+                torch.default_generator.manual_seed(zlib.crc32(step.name.encode()))
             with torch.no_grad(), warnings.catch_warnings(action="ignore"):
                 results = by_name(step, function_of(step)(*args, **kwargs))
         except MemoryError:
