@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,6 +40,10 @@ class Point:
     size_rule: Fact | None = None  # which sizes can run, where this one can't
 
     def __str__(self) -> str:
+        return self._title
+
+    @cached_property
+    def _title(self) -> str:
         sizes = ", ".join(f"{symbol}={size}" for symbol, size in self.sizes.items())
         return f"{self.name} ({sizes})" if self.name and sizes else self.name or sizes or "its one shape"
 

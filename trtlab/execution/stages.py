@@ -91,7 +91,7 @@ class Stages:
     def convert(self) -> None:
         self.host.enter(Stage.CONVERTING)
         self._conversion = self._recorded_conversion()
-        self.outcome = _with_conversion(self.outcome, self._conversion)
+        self.outcome = _with_conversion(self.outcome, self._conversion, self.task.case.is_model)
         if _is_as_before(self.task, self.outcome) and _is_fully_compared(self.network, self.program):
             self._is_unchanged = True
             self.pending.clear()
@@ -347,12 +347,13 @@ def _is_fully_compared(network: Network, program: Program) -> bool:
     return names == [declared.name for declared in program.inputs] and is_fully_read(network)
 
 
-def _with_conversion(outcome: Outcome, conversion: Conversion) -> Outcome:
+def _with_conversion(outcome: Outcome, conversion: Conversion, is_a_model: bool) -> Outcome:
+    """A whole model is always judged anew, and its network takes long to hash."""
     network, notes = conversion.network, outcome.notes + conversion.notes
     if conversion.warnings and not network.lacks_shapes:
         notes += (fact("complained", text=conversion.warnings),)
     kinds = kinds_digest((layer.type, layer.params) for layer in network.layers)
-    digests = Digests(network.digest, outcome.digests.expected, kinds)
+    digests = Digests("" if is_a_model else network.digest, outcome.digests.expected, kinds)
     return replace(outcome, notes=notes, digests=digests, evidence={"layers": network} | conversion.evidence)
 
 

@@ -52,6 +52,10 @@ def compare(expected: Array, actual: Array, tolerance: Tolerance) -> Comparison:
     with np.errstate(all="ignore"):
         wanted, got = expected.astype(np.float64), actual.astype(np.float64)
         error = np.abs(got - wanted)
+        if is_float(actual.dtype) and np.isfinite(worst := float(error.max(initial=0))):  # the usual case, and quick
+            ratios = np.divide(error, tolerance.allowed(wanted), np.zeros(error.shape), where=error != 0)
+            relative = np.divide(error, np.abs(wanted), np.zeros(error.shape), where=wanted != 0)
+            return Comparison(expected, actual, ratios, worst, float(relative.max(initial=0)))
         if is_float(actual.dtype):
             allowed = tolerance.allowed(wanted)
             # A value at the edge of a narrow type's range rightly becomes infinite there.

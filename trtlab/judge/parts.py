@@ -54,34 +54,47 @@ def _families(shape: tuple[int, ...], limit: float) -> Iterator[tuple[tuple[int,
     yield (), for_rows
 
 
+class _Sums:
+    """The sums of an array over sets of axes. Each starts from that over fewer, so a large array is read less often."""
+
+    def __init__(self, values: Array) -> None:
+        self._sums: dict[tuple[int, ...], Array] = {(): values}
+
+    def over(self, axes: tuple[int, ...]) -> Array:
+        if axes not in self._sums:
+            self._sums[axes] = self.over(axes[1:]).sum(axes[0], keepdims=True)
+        return self._sums[axes]
+
+
 class _PartMeasure:
     def __init__(self, compared: Compared, floor: float) -> None:
-        self._compared, self._floor = compared, floor
-        self._truth_squares, self._error_squares = compared.truth**2, compared.errors**2
-        self._is_set = compared.truth != 0
-        shown = compared.truth[compared.counts]
-        self._size = math.sqrt(self._truth_squares.sum() / shown.size)
+        self._floor = floor
+        self._truth, self._counts = _Sums(compared.truth), _Sums(compared.counts)
+        self._truth_squares, self._error_squares = _Sums(compared.truth**2), _Sums(compared.errors**2)
+        self._is_set = _Sums(compared.truth != 0)
+        self._noise_squares = None if compared.noise is None else _Sums(compared.noise**2)
+        shown = compared.truth if compared.counts.all() else compared.truth[compared.counts]
+        self._size = math.sqrt(self._truth_squares.over(()).sum() / shown.size)
         is_telling = shown.size >= _FEW and shown.min() < shown.max()
         self._spread = float(shown.std(dtype=np.float64)) if is_telling else self._size
 
     def worst(self, axes: tuple[int, ...], limit: float) -> PartError:
-        compared = self._compared
-        counts = np.maximum(compared.counts.sum(axes, keepdims=True), 1) if axes else 1
+        counts = np.maximum(self._counts.over(axes), 1) if axes else 1
 
-        def mean(values: Array) -> Array:
-            return values.sum(axes, keepdims=True) / counts if axes else values
+        def mean(sums: _Sums) -> Array:
+            return sums.over(axes) / counts if axes else sums.over(())
 
         errors = np.sqrt(mean(self._error_squares))
-        if compared.noise is not None:  # a small part's own noise may be low by chance
-            squares = compared.noise**2
-            errors = np.maximum(errors - np.sqrt(np.maximum(mean(squares), squares.mean() / counts)), 0)
+        if squares := self._noise_squares:  # a small part's own noise may be low by chance
+            errors = np.maximum(errors - np.sqrt(np.maximum(mean(squares), squares.over(()).mean() / counts)), 0)
         sizes = np.sqrt(mean(self._truth_squares))
         if axes:
-            spreads = np.sqrt(np.maximum(sizes**2 - mean(compared.truth) ** 2, 0))
+            spreads = np.sqrt(np.maximum(sizes**2 - mean(self._truth) ** 2, 0))
             # A batch that was made by repeating one item gives parts of a few equal values, which have only a size.
-            is_repeated = (counts < _FEW) & (np.ptp(compared.truth, axes, keepdims=True) <= _EQUAL * sizes)
-            spreads = np.where(is_repeated, sizes, spreads)
-            scales = self._scales(spreads, sizes, self._is_set.sum(axes, keepdims=True))
+            if np.any(is_small := counts < _FEW):
+                is_repeated = is_small & (np.ptp(self._truth.over(()), axes, keepdims=True) <= _EQUAL * sizes)
+                spreads = np.where(is_repeated, sizes, spreads)
+            scales = self._scales(spreads, sizes, self._is_set.over(axes))
         else:
             scales = np.maximum(sizes, self._size)
         shares = errors / np.maximum(scales, self._floor)

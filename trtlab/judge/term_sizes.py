@@ -81,5 +81,8 @@ _cached_signs = lru_cache(maxsize=64)(_signs)
 def _movement(before: Array, after: Array, step: float) -> Array:
     if before.shape != after.shape or not is_float(after.dtype):
         return np.zeros(before.shape)
-    moved = np.abs(after.astype(np.float64) - before) / step
-    return np.where(np.isfinite(moved), moved, 0)
+    moved = after.astype(np.float64)
+    moved -= before
+    np.abs(moved, out=moved)
+    moved /= step
+    return moved if np.isfinite(moved.max(initial=0)) else np.where(np.isfinite(moved), moved, 0)

@@ -142,7 +142,8 @@ def _one_step(precision: str, scale: float, rtol: float | None, atol: float | No
 
 
 def _finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, 0)
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, 0)
 
 
 def _typical(magnitudes: Array) -> float:

@@ -40,7 +40,8 @@ _START_SECONDS = 300
 # Cases are the unit of parallelism; threads within one would only contend.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # The builder takes 64 MB for many a small network. glibc would map them anew each time, which triples such a build.
-KEPT_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+# So it would a model's large tensors, and in a second thread's own arena it does that whatever the threshold.
+KEPT_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_ARENA_MAX": "1"}
 # One model leaves about 300 MB in PyTorch's caches, and a new worker would take seconds to import it again.
 _FRAMEWORK_GROWTH = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e9"}
 _GROUP_TIMEOUT_SHARE = 0.1

@@ -5,6 +5,7 @@ import operator
 import traceback
 import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -49,6 +50,12 @@ def _without_noise(complaints: str) -> str:
     return joined([part for part in complaints.split("; ") if _NOISE not in part])
 
 
+def _listing_ops_once() -> AbstractContextManager[Any]:
+    """PyTorch lists all composite ops anew for each namespace, which takes a third of a small compile."""
+    listing = getattr(torch._export.utils, "_materialize_cpp_cia_ops", None)
+    return mock.patch.object(torch._export.utils, listing.__name__, cache(listing)) if listing else nullcontext()
+
+
 def _compile(program: Program, progress: Progress) -> Any:
     source = program.source
     # A whole model is compiled as its user will compile it. A single op would be too small a block.
@@ -63,6 +70,7 @@ def _compile(program: Program, progress: Progress) -> Any:
 
     with (
         stand_ins.for_compiling(),
+        _listing_ops_once(),
         mock.patch("torch_tensorrt.dynamo._compiler.convert_module", convert_module),
         warnings.catch_warnings(action="ignore"),
     ):

@@ -14,7 +14,10 @@ from trtlab.trt.network.semantics.base import COMPUTING, MOVING, Arguments, Laye
 
 MAX_LOOP_TRIPS = 100_000
 # Rounded to 32 bits or fewer, these give the same from float32 as from float64.
-_EXACT_IN_FLOAT32 = ("SUM", "SUB", "PROD", "DIV", "MAX", "MIN", "EQUAL", "GREATER", "LESS")
+_EXACT_IN_FLOAT32 = {
+    "ELEMENTWISE": ("SUM", "SUB", "PROD", "DIV", "MAX", "MIN", "EQUAL", "GREATER", "LESS"),
+    "ACTIVATION": ("RELU",),
+}
 
 Observer = Callable[[Layer, list[Array]], None]
 """Is shown each layer's outputs as they are computed: once a trip, for a layer in a loop.
@@ -251,7 +254,11 @@ class _Evaluator:
 
 
 def _widen(array: Array, layer: Layer) -> Array:
-    if is_float(array.dtype):
-        is_exact = layer.type == "ELEMENTWISE" and layer.params["op"] in _EXACT_IN_FLOAT32
-        return array.astype(FLOAT32, copy=False) if is_exact else array.astype(np.float64)
-    return array.astype(np.int8) if array.dtype.kind == "V" else array
+    if not is_float(array.dtype):
+        return array.astype(np.int8) if array.dtype.kind == "V" else array
+    if layer.type == "MATRIX_MULTIPLY":  # it widens a block at a time
+        return array
+    is_exact = layer.params.get("op" if layer.type == "ELEMENTWISE" else "type") in _EXACT_IN_FLOAT32.get(
+        layer.type, ()
+    )
+    return array.astype(FLOAT32, copy=False) if is_exact else array.astype(np.float64)

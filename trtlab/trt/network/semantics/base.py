@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from trtlab.core.dtypes import Array, DType, Shape
+from trtlab.core.dtypes import Array, DType, Shape, is_float
 from trtlab.core.errors import TrtlabError
 
 
@@ -103,6 +103,10 @@ def _registers(table: dict[str, Semantics]) -> Callable[..., Callable[[Semantics
 
 computes = _registers(COMPUTING)
 moves = _registers(MOVING)
+
+
+def in_float64(array: Array) -> Array:
+    return array.astype(np.float64) if is_float(array.dtype) else array
 
 
 def axes_of(mask: int) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from trtlab.core.dtypes import Array, Shape
 from trtlab.trt.network.semantics.base import Arguments, LayerError, Undefined, along, computes, require_fit, unless_nan
 
 _FEW_TAPS = 64
+_VALUES_AT_ONCE = 2**20  # that a convolution copies out of its windows
 
 
 @dataclass(frozen=True)
@@ -104,14 +105,17 @@ def convolution(args: Arguments) -> Array:
     spatial, axes = len(windows), _axes(args, windows, args["dilation_nd"])
     batch, per_group = args.x.shape[: -spatial - 1], args.x.shape[-spatial - 1] // groups
     counts = [axis.count for axis in axes]
-    kernel = _kernel(args, (groups, maps // groups, per_group, *windows))
-    view = _windows(args.x, axes, 0)
-    y = np.zeros((*batch, groups, maps // groups, math.prod(counts)))
-    for tap in _taps(windows):
-        y += np.ascontiguousarray(kernel[_last(tap)]) @ view[_last(tap)].reshape(
-            *batch, groups, per_group, math.prod(counts)
-        )
-    return _with_bias(args, y.reshape(*batch, maps, *counts), spatial)
+    terms = per_group * math.prod(windows)
+    kernel = _kernel(args, (groups, maps // groups, terms))
+    # With the taps before the positions, each position is one column of a product.
+    view = np.moveaxis(_windows(args.x, axes, 0), range(-spatial, 0), range(-2 * spatial, -spatial))
+    y, inner = np.empty((*batch, maps, *counts)), [slice(None)] * (spatial - 1)
+    rows = max(_VALUES_AT_ONCE * counts[0] // max(view.size, 1), 1)
+    for start in range(0, counts[0], rows):
+        places = _last([slice(start, start + rows), *inner])
+        positions = math.prod(y[places].shape[-spatial:])
+        y[places] = (kernel @ view[places].reshape(*batch, groups, terms, positions)).reshape(y[places].shape)
+    return _with_bias(args, y, spatial)
 
 
 @computes("DECONVOLUTION")
