@@ -3,6 +3,7 @@
 With no GPU, the bare compile ends once each engine is built, as the audit's does. Both have their imports behind them.
 """
 
+import statistics
 import sys
 import time
 from unittest import mock
@@ -17,6 +18,7 @@ import trtlab
 from trtlab.frontends.torch import stand_ins
 from trtlab.frontends.torch.hooks import hooks
 
+REPEATS = 3
 SENTENCES = ["The ferry leaves at dawn.", "Three foxes crossed the frozen river, and one of them looked back."]
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ANY_LENGTH = dict.fromkeys(("input_ids", "attention_mask"), ((1, 4), (2, 32), (4, 64)))
@@ -79,13 +81,15 @@ def main(names):
     for name in names or MODELS:
         kind, source, keywords = MODELS[name]
         model = kind.from_pretrained(source).eval()
-        tensors, began = inputs_of(model, source), time.perf_counter()
-        audit = trtlab.audit(model, tensors=tensors, progress=False, **keywords)
-        seconds = time.perf_counter() - began
-        print(audit, flush=True)
-        bare = bare_seconds(model, tensors, keywords)
-        times = f"{seconds:.0f} s, bare {bare:.0f} s, {seconds / bare:.1f}x"
-        print(f"=== {name}: {audit.status}, {len(audit.run)} cases, {times}")
+        tensors, ratios = inputs_of(model, source), []
+        for _ in range(REPEATS):
+            began = time.perf_counter()
+            audit = trtlab.audit(model, tensors=tensors, progress=False, **keywords)
+            seconds = time.perf_counter() - began
+            ratios.append(seconds / bare_seconds(model, tensors, keywords))
+        print(audit)
+        times = f"{seconds:.0f} s, {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"=== {name}: {audit.status}, {len(audit.run)} cases, {times}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from trtlab.core.case import Case
-from trtlab.core.dtypes import Array, Dims, DType, Feed, Shape, is_float, peak_of
+from trtlab.core.dtypes import Array, Dims, DType, Feed, Shape, is_float, peak_of, widen
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import TrtlabError
 from trtlab.core.facts import Fact
@@ -105,6 +105,7 @@ class Survey:
             seen.values[place] = array
         if not is_float(array.dtype) or array.dtype.itemsize == 1:
             return
+        array = widen(array)  # NumPy is slow at 16 bits
         if not np.isfinite(array).all():
             seen.is_finite, seen.has_nan = False, seen.has_nan or bool(np.isnan(array).any())
         if peak := peak_of(array):
@@ -164,7 +165,10 @@ class Model(Protocol):
         """The nodes that quantise an inner tensor and belong to no pair, so that they can't be taken out."""
 
     def split(self, case: Case, tensorrt: Any, needs_cases: bool = True) -> ModelParts:
-        """Chooses the points, surveys the model at each, and cuts out its distinct nodes. Raises UsageError."""
+        """Chooses the points, surveys the model at each, and cuts out its distinct nodes. Raises UsageError.
+
+        Only a model that is first judged whole is asked for no cases.
+        """
 
     def truth(self, point: Point, lost_bits: int = 0) -> Truth:
         """With `lost_bits`, each fp32 value is rounded to that many fewer, which shows what rounding does to it."""

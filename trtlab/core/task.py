@@ -31,7 +31,7 @@ class Shipped(Protocol):
 class Groundwork:
     """What is known of a whole model before its own case is judged."""
 
-    parts: ModelParts
+    parts: ModelParts | None  # None for a model that is judged before its nodes, and so surveys itself
     nodes: Sequence[Outcome] = ()  # of each distinct node, judged alone
     finds_examples: bool = False  # cut out a subgraph for each fault that no single node shows
     loss: Verdict | None = None  # set on a second try, after the whole model has cost a worker

@@ -221,6 +221,10 @@ class ModelFrontEnd(FrontEnd):
     def check_case(self, case: Case) -> None:
         """Raises UsageError for a tensor or size that does not fit the model, or a truth that can't stand for it."""
 
+    def is_first_judged_whole(self, model: bytes) -> bool:
+        """Whether its nodes take so long alone that this is left for when the whole can't vouch for them."""
+        return False
+
     @abstractmethod
     def is_cut_out_node(self, model: bytes) -> bool:
         """Whether a model is a single node that trtlab cut out of another, as an exported test holds one."""

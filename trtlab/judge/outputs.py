@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtlab.core.dtypes import Array, is_float
+from trtlab.core.dtypes import Array, is_float, peak_of
 from trtlab.core.findings import PartError
 from trtlab.judge.drift import MASK_LEVEL, Drift, drift_of
 from trtlab.judge.parts import Compared, changed_winners, worst_part, worst_part_of_integers
@@ -27,6 +27,8 @@ class Standard:
 
 def mask_places(truth: Array) -> Array:
     """Where a tensor holds a huge value that hides a score. Huge values that vary are data, and no mask."""
+    if peak_of(truth) < -MASK_LEVEL:
+        return np.zeros(truth.shape, bool)
     huge = np.isfinite(truth) & (np.abs(truth) >= -MASK_LEVEL)
     rest = np.isfinite(truth) & ~huge
     if huge.any() and rest.any():

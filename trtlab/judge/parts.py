@@ -109,8 +109,8 @@ class _PartMeasure:
         # Among many parts of few values, some are small by chance. Their errors are those of the usual part.
         usual = float(np.median(scales[scales > 0])) if scales.any() else 1.0
         ratios = np.clip(scales * math.sqrt(math.e) / usual, 0, 1)
-        chances = scales.size * ratios ** np.maximum(set_counts - 1, 0)
-        return np.where(chances > _BY_CHANCE, np.maximum(scales, usual), scales)
+        chances = np.power(ratios, np.maximum(set_counts - 1, 0), np.ones(ratios.shape), where=ratios < 1)
+        return np.where(scales.size * chances > _BY_CHANCE, np.maximum(scales, usual), scales)
 
 
 def changed_winners(compared: Compared, limit: float, floor: float) -> tuple[int, PartError | None]:

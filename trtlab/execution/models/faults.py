@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from trtlab.core.facts import fact
 from trtlab.core.findings import Finding, FindingKind
-from trtlab.core.graph import NodeGraph
-from trtlab.core.model import ModelParts
+from trtlab.core.model import Model, ModelParts
 from trtlab.judge.models.locating import FaultLocator, nodes_to_stand_in_for
 from trtlab.judge.models.tracing import Trace
 from trtlab.judge.outputs import Standard
@@ -24,13 +23,13 @@ class FaultSearch:
     """
 
     def __init__(
-        self, graph: NodeGraph, parts: ModelParts, standard_of: Callable[[str], Standard], trace_without: TraceWithout
+        self, model: Model, parts: ModelParts, standard_of: Callable[[str], Standard], trace_without: TraceWithout
     ) -> None:
-        self._graph, self._parts, self._standard_of, self._trace_without = graph, parts, standard_of, trace_without
+        self._model, self._parts, self._standard_of, self._trace_without = model, parts, standard_of, trace_without
 
     def findings(self, trace: Trace, wrong_alone: list[Finding]) -> Iterator[Finding]:
         """`wrong_alone` are the findings of the nodes that are wrong as single ops."""
-        graph = self._graph
+        graph = self._model.graph
         mended: set[str] = set()
         named: list[str] = []
         for _ in range(_MAX_ROUNDS):
@@ -40,7 +39,8 @@ class FaultSearch:
             before = {node.name for node in graph.giving(graph.upstream(failing))} - mended
             blamed = [finding for finding in wrong_alone if graph.owners[finding.node or ""].name in before]
             owners = {graph.owners[finding.node or ""].name for finding in blamed}
-            located = [*trace.findings, *FaultLocator(graph, self._parts.survey, trace, limits, owners).findings()]
+            locator = FaultLocator(self._model, self._parts.survey, trace, limits, owners)
+            located = [*trace.findings, *locator.findings()]
             for finding in located:
                 if not mended:
                     yield finding

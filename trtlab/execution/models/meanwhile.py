@@ -2,15 +2,13 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 from trtlab.frontends.protocol import Tell
 
-T = TypeVar("T")
-_SWITCH_SECONDS = 1e-4  # the builder waits this long for the GIL with each line that it logs
+_SWITCH_SECONDS = 1e-5  # the builder waits this long for the GIL with each line that it logs
 
 
 class Meanwhile:
@@ -27,17 +25,35 @@ class Meanwhile:
             self._tell(words)
 
     @contextmanager
-    def doing(self, work: Callable[[], T]) -> Iterator[Future[T]]:
-        """The work is over when the block is left. If the block raises, it is stopped at its next `tell`."""
+    def doing(self, jobs: Sequence[Callable[[], None]]) -> Iterator[list[Future[None]]]:
+        """All jobs are over when the block is left, as the first thread then takes them from the other end.
+
+        If the block raises, they are stopped at their next `tell`. What a job raises stays in its future.
+        """
         usual_switch = sys.getswitchinterval()
         self._is_silent, self._is_abandoned = True, False
         with ThreadPoolExecutor(1, "trtlab-meanwhile") as thread:
             sys.setswitchinterval(_SWITCH_SECONDS)
+            futures = list(map(thread.submit, jobs))
             try:
-                yield thread.submit(work)
+                yield futures
             except BaseException:
                 self._is_abandoned = True
+                thread.shutdown(cancel_futures=True)
                 raise
             finally:
                 self._is_silent = False
                 sys.setswitchinterval(usual_switch)
+            for position in reversed(range(len(jobs))):
+                if futures[position].cancel():
+                    futures[position] = _done_here(jobs[position])
+
+
+def _done_here(job: Callable[[], None]) -> Future[None]:
+    future: Future[None] = Future()
+    try:
+        job()
+        future.set_result(None)
+    except Exception as error:
+        future.set_exception(error)
+    return future

@@ -20,7 +20,7 @@ from trtlab.execution.user_code import UserCode
 from trtlab.execution.workers.machine import call_worker
 from trtlab.execution.workers.process import WorkerServices
 from trtlab.execution.workers.watching import Watch
-from trtlab.frontends.registry import owner_of
+from trtlab.frontends.registry import model_front_end_of, owner_of
 from trtlab.store.run_file import Store
 
 
@@ -33,12 +33,12 @@ def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCa
     code = request.code.renewed()
     case, task = request.case, code.task(request.case, options)
     scope = replace(request.scope, user_ops=code.op_origins([owner_of(case)]))
-    parts = _parts_of(task, watch, needs_cases=not case.is_model)
-    outcome = None
-    if not parts.has_cases:
-        outcome, _ = judge_one(replace(task, groundwork=Groundwork(parts)), watch)
-        if not find(outcome.notes, "nodes_vouched"):
-            parts, outcome = _parts_of(task, watch, needs_cases=True), None
+    if case.is_model and model_front_end_of(case).is_first_judged_whole(case.subject.model or b""):
+        outcome, _ = judge_one(replace(task, groundwork=Groundwork(None)), watch)
+        if find(outcome.notes, "nodes_vouched"):
+            whole = replace(task, groundwork=Groundwork(None, outcome=outcome))
+            return ModelCases(replace(scope, axes={"op": [case.op]}), [], whole, code=code)
+    parts = _parts_of(task, watch)
     ops = sorted({node.op for node in parts.cases})
     if not case.is_model:
         return ModelCases(replace(scope, axes={"op": ops}, notes=tuple(parts.notes)), parts.cases, code=code)
@@ -46,7 +46,7 @@ def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCa
     return ModelCases(
         scope,
         parts.cases,
-        replace(task, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=True, outcome=outcome)),
+        replace(task, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=True)),
         code=code,
     )
 
@@ -71,15 +71,14 @@ def _cut_part(services: WorkerServices, task: Task) -> Case:
     )
 
 
-def _parts_of(task: Task, watch: Watch, needs_cases: bool) -> ModelParts:
+def _parts_of(task: Task, watch: Watch) -> ModelParts:
     try:
-        return call_worker(_split, (task, needs_cases), task.options, watch, task.framework)
+        return call_worker(_split, task, task.options, watch, task.framework)
     except (InvalidCase, WorkerLost) as error:
         raise UsageError(f"{task.case.op}: {error}") from None
 
 
-def _split(services: WorkerServices, job: tuple[Task, bool]) -> ModelParts:
-    task, needs_cases = job
+def _split(services: WorkerServices, task: Task) -> ModelParts:
     case = task.case
     services.enter(Stage.PREPARING)
     services.tell("reading the model")
@@ -89,7 +88,7 @@ def _split(services: WorkerServices, job: tuple[Task, bool]) -> ModelParts:
         if case.is_model:  # its own case will say why
             return ModelParts()
         raise
-    return model.split(case, services.host().tensorrt, needs_cases)
+    return model.split(case, services.host().tensorrt)
 
 
 def judge_alone(task: Task, code: UserCode) -> tuple[Outcome, Options]:

@@ -7,7 +7,6 @@ try, every tensor is set beside its truth as the layers are evaluated, and the v
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -31,7 +30,7 @@ from trtlab.core.task import Groundwork, Task
 from trtlab.execution.models.blockers import BlockerSearch
 from trtlab.execution.models.examples import example_of
 from trtlab.execution.models.faults import FaultSearch
-from trtlab.execution.models.following import Followed, follow_all
+from trtlab.execution.models.following import Follower
 from trtlab.execution.models.meanwhile import Meanwhile
 from trtlab.execution.models.node_figures import BuiltNodes, share_notes, with_the_graph
 from trtlab.execution.models.plugins import Plugins
@@ -72,8 +71,8 @@ class ModelStages(Stages):
         super().__init__(task, host)
         assert task.groundwork
         self._meanwhile = Meanwhile(tell)
-        self._ahead: Future[Followed] | None = None  # what was followed during the build
-        self._tell, self._groundwork, self._parts = self._meanwhile.tell, task.groundwork, task.groundwork.parts
+        self._ahead: tuple[Follower, list[Future[None]]] | None = None  # what was followed during the build
+        self._tell, self._groundwork = self._meanwhile.tell, task.groundwork
         self._found: list[Finding] = []
         self._traces: list[Trace] = []
         self._blockers: BlockerSearch | None = None
@@ -94,9 +93,12 @@ class ModelStages(Stages):
         """Opens the model, and leaves out of its program the nodes that are known to be broken."""
         self.host.enter(Stage.PREPARING)
         self._tell("reading the model")
-        parts, loss = self._parts, self._groundwork.loss
+        loss = self._groundwork.loss
         self._front_end: ModelFrontEnd = installed_front_end(self.task)
         self._model = model = self._open(self.task.case.subject)
+        self._parts = parts = self._groundwork.parts or model.split(self.task.case, self.host.tensorrt, False)
+        if not parts.has_cases and (parts.survey.overflows or any(parts.survey.failures)):
+            return self.pending.clear()  # it could not vouch for its nodes
         alone = findings_of_nodes(self._groundwork.nodes, model.graph, parts.survey)
         alone = with_failures_to_run(alone, model.size_findings(parts), bool(parts.usable))
         edition, has_libraries = self.host.environment.edition, bool(self.task.options.libraries)
@@ -202,22 +204,23 @@ class ModelStages(Stages):
         if self._built and self.outcome.depth != "run":
             self.outcome = replace(self.outcome, build=self._built.build)
         elif self._builds and self.outcome.depth != "convert":
-            with self._following_meanwhile() as ahead:
+            follower = self._follower_meanwhile()
+            with self._meanwhile.doing(follower.jobs if follower else []) as futures:
                 super().build()
-            self._ahead = ahead
+            self._ahead = (follower, futures) if follower else None
             nodes = BuiltNodes(self._model.graph, self.network, self._kernels)
             self._built = _Built(self.outcome.build, nodes, frozenset(self._cuts))
 
-    def _following_meanwhile(self) -> AbstractContextManager[Future[Followed] | None]:
+    def _follower_meanwhile(self) -> Follower | None:
         """Users' references keep to the main thread, and a large model has no memory to spare."""
         subject = self.task.case.subject
         if self.outcome.depth == "run" or self._plugins.names or subject.size > _MOST_BYTES_ABREAST:
-            return nullcontext()
+            return None
         drawn = {name for node in self._drawing for name in self._model.graph.named[node].outputs}
         if drawn - {info.name for info in self.network.tensors}:
-            return nullcontext()
+            return None
         network = self._cut_from_the_network(self._drawing) if self._drawing else self.network
-        return self._meanwhile.doing(partial(self._followed, network)) if network else nullcontext()
+        return self._follower(network) if network else None
 
     @property
     def _drawing(self) -> set[str]:
@@ -249,16 +252,18 @@ class ModelStages(Stages):
         if opaque != (drawing if self._ahead else set()):
             return self._take_form(self._cuts)
         self.host.enter(Stage.EVALUATING)
-        followed = self._ahead.result() if self._ahead else self._followed(self.network)
+        followed, futures = self._ahead or (self._follower(self.network), None)
+        for job in followed.jobs if futures is None else [future.result for future in futures]:
+            job()
         self._conversion = replace(self.conversion, network=followed.network)
         self._traces, self._feeds, self._workload = followed.traces, followed.feeds, followed.workload
-        self.outcome = replace(self.outcome, notes=(*self.outcome.notes, *followed.notes))
+        self.outcome = replace(self.outcome, notes=(*self.outcome.notes, *followed.branches.notes))
         if self.task.keep_arrays and followed.first_outputs is not None:
             expected = list(self._traces[0].expected.values())
             self.outcome = replace(self.outcome, attachments=Attachments(followed.first_outputs, expected))
 
-    def _followed(self, network: Network) -> Followed:
-        return follow_all(self._tracer, self._parts, network, self._bridged, self.outcome.depth == "run")
+    def _follower(self, network: Network) -> Follower:
+        return Follower(self._tracer, self._parts, network, self._bridged, self.outcome.depth == "run")
 
     def _bridged(self, network: Network, place: int, mended: Collection[str] = ()) -> Network:
         plugins = self._plugins.to_bridge(place, self._cuts.difference(mended))
@@ -436,9 +441,8 @@ class ModelStages(Stages):
         graph, points = self._model.graph, self._parts.points
         wrong = [finding for finding in earlier if finding.node in graph.named and finding.kind is FindingKind.WRONG]
         # Without the nodes' own cases, any fault only calls for those.
-        search = FaultSearch(
-            graph, self._parts, self._standard_of, self._trace_without if self._parts.has_cases else lambda *_: False
-        )
+        trace_without = self._trace_without if self._parts.has_cases else lambda *_: False
+        search = FaultSearch(self._model, self._parts, self._standard_of, trace_without)
         for trace in self._traces:
             point = points[trace.place]
             where = (fact("at_point", point=str(point)),) if len(points) > 1 else ()

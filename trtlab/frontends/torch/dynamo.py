@@ -25,6 +25,7 @@ from trtlab.core.verdict import Verdict, signature_of
 from trtlab.frontends.torch import compile_options, partition, stand_ins
 from trtlab.frontends.torch.hooks import HookError, broken, hooks
 from trtlab.frontends.torch.joining import Joiner, Origin, places_in
+from trtlab.frontends.torch.models.running import no_stacks
 from trtlab.frontends.torch.naming import names_of
 from trtlab.frontends.torch.parts import Part, Progress, origin_of, step_of
 from trtlab.trt.convert import conversion_of
@@ -71,6 +72,7 @@ def _compile(program: Program, progress: Progress) -> Any:
     with (
         stand_ins.for_compiling(),
         _listing_ops_once(),
+        no_stacks() if source.given_record else nullcontext(),
         mock.patch("torch_tensorrt.dynamo._compiler.convert_module", convert_module),
         warnings.catch_warnings(action="ignore"),
     ):
@@ -132,7 +134,7 @@ def _input_infos(program: Program) -> list[TensorInfo]:
 
 
 def _read(tensorrt: TensorRT, origin: Origin, part: Part, with_profile: bool = True) -> Conversion:
-    conversion = conversion_of(tensorrt, part.definition)
+    conversion = conversion_of(tensorrt, part.definition, lasting=part.weights)
     makers = [*part.makers, *[None] * len(conversion.network.layers)]
     layers = [
         replace(layer, origin=node and origin(node))

@@ -1,7 +1,6 @@
 """A compiled module as one network: the layers of each engine, and between them a layer for each op left in PyTorch."""
 
 import operator
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +16,7 @@ from trtlab.core.errors import first_line
 from trtlab.core.network import Conversion, EnginePart, Layer, Network, TensorInfo
 from trtlab.frontends.torch.partition import is_a_write_back
 from trtlab.frontends.torch.parts import Part, origin_of
-from trtlab.frontends.torch.tensors import HALVES, in_fp32, numpy_dtype, to_array, to_tensor
+from trtlab.frontends.torch.tensors import HALVES, eagerly, in_fp32, numpy_dtype, to_array, to_tensor
 from trtlab.trt.network.semantics.base import LayerError
 
 Origin = Callable[[Any], str | None]
@@ -193,7 +192,7 @@ def _computed(node: Any, arguments: Any, slots: list[_Slot], wanted: list[bool],
     }
     args, kwargs = map_aggregate(arguments, lambda value: values[value] if isinstance(value, _Slot) else value)
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with eagerly(is_plain=getattr(node.target, "namespace", "") == "aten"):
             result = _called(node, args, kwargs)
     except Exception as error:
         raise LayerError(f"{node.target} raises {type(error).__name__} in PyTorch: {first_line(error)}") from None

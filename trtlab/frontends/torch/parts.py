@@ -10,6 +10,7 @@ from unittest import mock
 import torch
 
 from trtlab.core.case import name_of
+from trtlab.core.dtypes import Array
 from trtlab.core.errors import first_line
 from trtlab.frontends.torch import install
 from trtlab.frontends.torch.hooks import HookError, hooks
@@ -94,6 +95,13 @@ class Part(torch.nn.Module):
     def aliased_io(self) -> Any:
         """From 2.14 on, the outputs that the engine writes into its own inputs."""
         return getattr(self._kept[0], "_aliased_io", None)
+
+    @property
+    def weights(self) -> list[Array]:
+        """The bytes that the definition was lent."""
+        held = getattr(self._kept[0].ctx, "cpu_weights_reference_holder", ())
+        tensors = (own for own in held if torch.is_tensor(own) and own.is_cpu and own.numel() and own.is_contiguous())
+        return [tensor.detach().reshape(-1).view(torch.uint8).numpy() for tensor in tensors]
 
     @property
     def results(self) -> list[Any]:

@@ -1,8 +1,12 @@
 """Between NumPy's arrays and PyTorch's tensors."""
 
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import loky
 import numpy as np
 import torch
 from torch.utils import _pytree
@@ -12,6 +16,8 @@ from trtlab.core.endings import require
 
 HALVES = (torch.float16, torch.bfloat16)
 _SHARED = ("float64", "float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
+_MOST_THREADS = 8
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def torch_dtype(dtype: DType) -> Any:
@@ -43,6 +49,24 @@ def outputs_of(returned: Any) -> tuple[Any, ...]:
     tensors = tuple(leaf for leaf in _pytree.tree_leaves(returned) if isinstance(leaf, torch.Tensor))
     require(tensors, f"the function must return a tensor, or several, and not {type(returned).__name__}")
     return tensors
+
+
+@contextmanager
+def eagerly(is_plain: bool) -> Iterator[None]:
+    """Around one op. Two threads may compute at once, but random numbers and branches use state that they share."""
+    with nullcontext() if is_plain else _ONE_AT_A_TIME, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+@contextmanager
+def all_cores() -> Iterator[None]:
+    """For work that no other worker runs beside."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(min(loky.cpu_count(), _MOST_THREADS))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 def in_fp32(tensor: Any) -> Any:

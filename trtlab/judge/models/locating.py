@@ -7,7 +7,7 @@ from trtlab.core.dtypes import FLOAT16
 from trtlab.core.facts import Fact, Facts, fact
 from trtlab.core.findings import FP16_MAX, FP16_MIN, HEADROOM, PRECISION_FAULTS, Finding, FindingKind
 from trtlab.core.graph import NodeGraph, Role
-from trtlab.core.model import Survey
+from trtlab.core.model import Model, Survey
 from trtlab.judge.drift import Drift
 from trtlab.judge.models.tracing import Trace
 
@@ -21,7 +21,8 @@ class FaultLocator:
     `limits` has the error that each output may have. `blamed` are nodes that are known to be wrong.
     """
 
-    def __init__(self, graph: NodeGraph, survey: Survey, trace: Trace, limits: dict[str, float], blamed: set[str]):
+    def __init__(self, model: Model, survey: Survey, trace: Trace, limits: dict[str, float], blamed: set[str]):
+        graph, self._masks = model.graph, model.masks
         self._graph, self._survey, self._trace, self._limits, self._blamed = graph, survey, trace, limits, blamed
         self._drifts = trace.tensors
         self._producers, self._readers = graph.producers, graph.readers
@@ -110,7 +111,7 @@ class FaultLocator:
         if flushed := self._first_flushed(name):
             return self._underflow(flushed, fact("gives_non_finite", node=node.name, what=what))
         facts = [fact("new_non_finite", count=drift.nans or drift.infinities, what=what)]
-        if masks := self._overflowing(self._graph.upstream([name])):
+        if masks := self._overflowing(self._graph.upstream([name]) & self._masks):
             facts.append(fact("mask_overflows", node=masks[-1]))
         return self._finding(FindingKind.NAN if drift.nans else FindingKind.OVERFLOW, name, *facts)
 

@@ -22,6 +22,6 @@ class Branches:
     def notes(self) -> list[Fact]:
         return [
             fact("branch_not_taken", branch="else" if True in taken else "then", node=self._names.get(owner, owner))
-            for owner, taken in self._taken.items()
+            for owner, taken in sorted(self._taken.items())
             if len(taken) == 1
         ]

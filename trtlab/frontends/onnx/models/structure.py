@@ -58,7 +58,8 @@ def precisions_before(
 ) -> list[str]:
     """The precisions in which anything is computed on the way to an output."""
     before = flow.upstream([output])
-    nodes = [node for node in graph.node if before.intersection(node.output)]
+    giving = flow.giving(before)
+    nodes = [graph.node[flow.depths[node]] for node in giving if node.inner or node.op == "Cast"]
     inner = [body for node in nodes for body in bodies(node)]
     nodes += [node for body in inner for node in body.node]
     weights = [tensor for scope in (graph, *inner) for tensor in scope.initializer if tensor.name in before]
@@ -66,7 +67,7 @@ def precisions_before(
         attributes_of(node).get("to") for node in nodes if node.op_type == "Cast"
     }
     dtypes = {survey.tensors[name].dtype for name in before & survey.tensors.keys()}
-    ops = {node.op_type for node in nodes}
+    ops = {member.op for node in giving for member in (node, *node.inner)}
     applies = {
         "fp32": True,
         "tf32": has_tf32 and not ops.isdisjoint(PRODUCT_OPS),

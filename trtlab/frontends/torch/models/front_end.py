@@ -24,6 +24,7 @@ from trtlab.frontends.torch.models.points import sizes_of
 from trtlab.trt.edition import TensorRT
 
 _MARK = "trtlab_fix"
+_MANY_STEPS = 100  # to compile each kind alone then takes several times as long as to compile them together
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -98,6 +99,9 @@ class TorchModels(ModelFrontEnd):
             raise UsageError(f"{case.op} and the model that it is held against take different inputs")
         if other and len(other.outputs) < len(own.outputs):
             raise UsageError(f"{case.op} has more outputs than the model that it is held against")
+
+    def is_first_judged_whole(self, model: bytes) -> bool:
+        return len(record.from_bytes(model).steps) > _MANY_STEPS
 
     def is_cut_out_node(self, model: bytes) -> bool:
         return record.from_bytes(model).is_node

@@ -23,9 +23,9 @@ from trtlab.frontends.torch.models.record import Record, from_bytes, to_bytes
 from trtlab.frontends.torch.models.replacements import REPLACEMENTS
 from trtlab.frontends.torch.models.settings import MODEL_SETTINGS
 from trtlab.frontends.torch.models.truth import Stepper, widened
+from trtlab.frontends.torch.tensors import all_cores
 from trtlab.trt.edition import TensorRT
 
-_MANY_STEPS = 100  # to compile each kind alone then takes several times as long as to compile them together
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -45,9 +45,9 @@ class TorchModel:
 
     def split(self, case: Case, tensorrt: TensorRT, needs_cases: bool = True) -> ModelParts:
         points = points_of(self.record, case.input_sets or [case.tensors], case.config.get("variations", ()))
-        parts = ModelParts(points, surveyed(self.record, points, self._tell))
-        is_sound = not parts.survey.overflows and not any(parts.survey.failures)
-        if not needs_cases and is_sound and len(self.record.steps) > _MANY_STEPS:
+        with all_cores():
+            parts = ModelParts(points, surveyed(self.record, points, self._tell))
+        if not needs_cases:
             return replace(parts, has_cases=False)
         settings = {name: case.config[name] for name in MODEL_SETTINGS}
         # Alone, any op is too small a block. Options that go by a module's name mean nothing to it.

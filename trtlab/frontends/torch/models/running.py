@@ -4,7 +4,9 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.fx import traceback as fx_traceback
@@ -122,11 +124,16 @@ def example_of(record: Record) -> tuple[tuple[Any, ...], Any]:
     return example, dims if record.ranges else None
 
 
+def no_stacks() -> AbstractContextManager[Any]:
+    """For tracing a record, whose steps know their own sources. To note each node's stack takes a tenth of the time."""
+    return mock.patch("torch.fx.config.do_not_emit_stack_traces", True, create=True)
+
+
 def exported(record: Record) -> tuple[tuple[Any, ...], Any]:
     """The example, and the ExportedProgram or else the exception that export raised."""
     example, dims = example_of(record)
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"), fx_traceback.preserve_node_meta():
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), fx_traceback.preserve_node_meta(), no_stacks():
             program = torch.export.export(RecordModule(record).eval(), example, dynamic_shapes=dims)
     except MemoryError:
         raise

@@ -1,6 +1,5 @@
 """Running a record step by step: once in fp32 as its truth, and once in its own types for the survey."""
 
-import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import TrtlabError, first_line
 from trtlab.frontends.torch.models.record import Record, Step, Value
 from trtlab.frontends.torch.models.running import arguments_of, by_name, function_of, weights_of
-from trtlab.frontends.torch.tensors import in_fp32, shared_array, to_tensor, torch_dtype
+from trtlab.frontends.torch.tensors import eagerly, in_fp32, shared_array, to_tensor, torch_dtype
 
 HALF_NAMES = ("float16", "bfloat16")
 _KEPT_BYTES = 2**28  # of values that may still be asked for, since the layers are evaluated in another order
@@ -98,9 +97,9 @@ class Stepper:
             # A CPU is slow at 16 bits, or lacks the kernel. A view or a write must keep its own tensor.
             if not step.effect and step.target.startswith("aten."):
                 args, kwargs = _pytree.tree_map_only(torch.Tensor, in_fp32, (args, kwargs))
-            if step.draws:  # the same numbers on every pass
-                torch.default_generator.manual_seed(zlib.crc32(step.name.encode()))
-            with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            with eagerly(is_plain=step.target.startswith("aten.") and not step.draws):
+                if step.draws:  # the same numbers on every pass
+                    torch.default_generator.manual_seed(zlib.crc32(step.name.encode()))
                 results = by_name(step, function_of(step)(*args, **kwargs))
         except MemoryError:
             raise
