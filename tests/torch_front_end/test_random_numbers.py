@@ -62,7 +62,12 @@ def test_numbers_that_are_frozen_into_the_engine_are_a_fault_that_fix_cures():
     module, options = Noisy(lambda x: x + torch.randn(4, 8)), {"truncate_double": True}
     audit = trtlab.audit(module, compile_options=options, **INPUT)
     assert faults(audit) == [("wrong", "torch.randn")]
-    assert "the same ones on every call" in audit.findings[0].message
+    assert "the same on every call" in audit.findings[0].message
     fixed = trtlab.fix(module, compile_options=options, **INPUT)
     assert fixed.status == "passed"
     assert "torch.ops.aten.randn.default" in map(str, fixed.compile_options["torch_executed_ops"])
+
+
+def test_attention_that_loses_its_dropout_is_wrong():
+    module = Noisy(lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, dropout_p=0.3)[0, 0])
+    assert faults(trtlab.audit(module, **INPUT)) == [("wrong", "torch.scaled_dot_product_attention")]

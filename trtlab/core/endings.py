@@ -24,6 +24,7 @@ class CaseEnded(TrtlabError):
     reason: Reason
     facts: Facts = ()  # besides the message
     notes: Facts = ()
+    remedies: Facts = ()  # where the usual ones would not help
 
     def __init__(self, message: str, traceback: str = "", evidence: dict[str, Any] | None = None) -> None:
         super().__init__(message)

@@ -49,6 +49,10 @@ SENTENCES = {
     "other_arguments": "To join the engines, give it arguments that the validator takes, or register a converter.",
     "make_static": "To join the engines, make the sizes that reach it static.",
     "stop_keeping_out": "That is as the options ask. Without it there, the engines would join.",
+    "fails_in_lowering": (
+        "Lowering fails before any op can be kept in PyTorch. Compute this outside the module that you compile, "
+        "or with other ops."
+    ),
     "smaller_blocks": "A smaller min_block_size gives it to TensorRT.",
     "lower_min_block_size": "If the model has few ops, set min_block_size=1 in compile_options.",
     # Quantisation and plugins.

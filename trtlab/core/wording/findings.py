@@ -85,7 +85,7 @@ SENTENCES = {
     "validator_declined": "its validator declined: {place}",
     "static_only": "its converter takes no dynamic shapes",
     "kept_out": "it is among torch_executed_ops",
-    "drawn_once": "its random numbers are drawn once, in compiling, so the engine has the same ones on every call",
+    "draws_nothing": "it draws random numbers, but its layers draw none, so they give the same on every call",
     "small_block": "its block has fewer ops than min_block_size, which is {size}",
     "nothing_converted": "after lowering, no op was left for TensorRT",
     "write_dropped": "the compiled module computes new values for {names:listed}, but never stores them",

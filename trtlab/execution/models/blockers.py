@@ -74,7 +74,7 @@ class BlockerSearch:
         """A node that fails alone has a finding of its own. One that needs others lists its repeats."""
         node, refusal = blocker.node, blocker.refusal
         self._blockers.append(blocker)
-        finding = Finding(_kind_of(refusal), node.name, (quoted(refusal),), node.op)
+        finding = Finding(_kind_of(refusal), node.name, (quoted(refusal),), node.op, remedies=refusal.remedies)
         if blocker.subgraph:
             self.subgraphs[node.name] = blocker.subgraph
         if blocker.is_alone or node.name in self._alone:

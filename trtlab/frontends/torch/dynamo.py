@@ -11,20 +11,21 @@ from functools import cache, partial
 from typing import Any
 from unittest import mock
 
-import numpy as np
 import torch
 
 from trtlab.core.endings import Rejected
 from trtlab.core.errors import TrtlabError, UnavailableError, first_line
 from trtlab.core.facts import Facts, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
-from trtlab.core.network import Conversion, Network, Partition, TensorInfo
+from trtlab.core.graph import Role
+from trtlab.core.network import Conversion, Layer, Network, Partition, TensorInfo
 from trtlab.core.program import Program
 from trtlab.core.status import Reason, Stage
 from trtlab.core.verdict import Verdict, signature_of
 from trtlab.frontends.torch import compile_options, partition, stand_ins
 from trtlab.frontends.torch.hooks import HookError, broken, hooks
 from trtlab.frontends.torch.joining import Joiner, Origin, places_in
+from trtlab.frontends.torch.models.flow import node_graph
 from trtlab.frontends.torch.models.running import no_stacks
 from trtlab.frontends.torch.naming import names_of
 from trtlab.frontends.torch.parts import Part, Progress, origin_of, step_of
@@ -44,7 +45,9 @@ def _forward_errors(tensorrt: TensorRT) -> None:
             if _NOISE not in record.getMessage():
                 tensorrt.logger.log(tensorrt.trt.ILogger.Severity.ERROR, record.getMessage())
 
-    logging.getLogger("torch_tensorrt [TensorRT Conversion Context]").addHandler(Forward(logging.ERROR))
+    logger = logging.getLogger("torch_tensorrt [TensorRT Conversion Context]")
+    logger.addHandler(Forward(logging.ERROR))
+    logger.propagate = False  # printed, an error would be taken for the rest of itself
 
 
 def _without_noise(complaints: str) -> str:
@@ -116,7 +119,11 @@ def convert(tensorrt: TensorRT, program: Program) -> Conversion:
         conversion = Conversion(None, None, network, complaints, parts=tuple(joiner.parts))
     names = names_of(places, source.record) if source.record else {}
     converted = frozenset(step["origin"] for step in progress.steps if "converter" in step)
-    findings = (*partition.findings_of(left), *_lost_writes(compiled, program), *_frozen_draws(parts, program))
+    findings = (
+        *partition.findings_of(left),
+        *_lost_writes(compiled, program),
+        *(_lost_draws(conversion.network, program) if source.is_whole else ()),
+    )
     return replace(
         conversion,
         network=_named(conversion.network, names, source.record.outputs) if source.is_whole else conversion.network,
@@ -180,14 +187,20 @@ def _lost_writes(compiled: Any, program: Program) -> Iterator[Finding]:
         yield Finding(FindingKind.LOST_WRITE, None, (fact("write_dropped", names=list(record.written.values())),))
 
 
-def _frozen_draws(parts: list[Part], program: Program) -> Iterator[Finding]:
-    """A converter that returns an array has drawn its numbers itself, and the engine holds them as a constant."""
+def _lost_draws(network: Network, program: Program) -> Iterator[Finding]:
+    """A converter may draw the numbers itself and make a constant of them, or leave a dropout out."""
     record = program.source.record
-    drawing = {step.name for step in record.steps if step.draws} if record else set()
-    for node, made in (item for part in parts for item in part.made.items()):
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        if is_random and origin_of(node) in drawing and isinstance(made, np.ndarray | torch.Tensor):
-            yield Finding(FindingKind.WRONG, origin_of(node), (fact("drawn_once"),))
+    if not record or not any(step.draws for step in record.steps):
+        return
+    origins = {layer.origin for layer in network.layers if _may_draw(layer)}
+    graph = node_graph(record)
+    for node in graph.giving(graph.upstream(graph.outputs)):
+        if node.role is Role.DRAWS and origins.isdisjoint({node.name, None}):
+            yield Finding(FindingKind.WRONG, node.name, (fact("draws_nothing"),))
+
+
+def _may_draw(layer: Layer) -> bool:
+    return layer.type == "PYTORCH" or (layer.type == "FILL" and layer.params["operation"].startswith("RANDOM"))
 
 
 def _refusal(error: BaseException, said: str, progress: Progress, program: Program) -> Rejected:
@@ -198,6 +211,8 @@ def _refusal(error: BaseException, said: str, progress: Progress, program: Progr
     if rank > _MAX_RANK:
         message = f"{fact('rank_too_high', op=str(node.target), rank=rank, most=_MAX_RANK)}; {message}"
     refusal = Rejected(message, "".join(traceback.format_exception(error, limit=-8)), {"aten_ops": progress.steps})
+    if any(frame.name == "post_lowering" for frame in traceback.extract_tb(error.__traceback__)):
+        refusal.remedies = (fact("fails_in_lowering"),)
     step = next((step for step in record.steps if step.name == origin_of(node)), None) if node and record else None
     if step:
         refusal.by_node = {step.name: message}

@@ -16,7 +16,7 @@ from trtlab.core.errors import first_line
 from trtlab.core.network import Conversion, EnginePart, Layer, Network, TensorInfo
 from trtlab.frontends.torch.partition import is_a_write_back
 from trtlab.frontends.torch.parts import Part, origin_of
-from trtlab.frontends.torch.tensors import HALVES, eagerly, in_fp32, numpy_dtype, to_array, to_tensor
+from trtlab.frontends.torch.tensors import HALVES, eagerly, in_fp32, inner_dtype, shared_array, to_array, to_tensor
 from trtlab.trt.network.semantics.base import LayerError
 
 Origin = Callable[[Any], str | None]
@@ -159,7 +159,7 @@ def _info_of(name: str, example: Any) -> TensorInfo:
     if _is_number(example):
         return TensorInfo(f"PyTorch/{name}", INT64, ())
     shape = tuple(size if isinstance(size, int) else -1 for size in example.shape)
-    return TensorInfo(f"PyTorch/{name}", numpy_dtype(example.dtype), shape)
+    return TensorInfo(f"PyTorch/{name}", inner_dtype(example.dtype), shape)
 
 
 def _fitted(info: TensorInfo, is_number: bool, array: Array) -> Array:
@@ -200,7 +200,7 @@ def _computed(node: Any, arguments: Any, slots: list[_Slot], wanted: list[bool],
     if len(results) != len(wanted):
         raise LayerError(f"{node.target} gives {len(results)} tensors, and was compiled for {len(wanted)}")
     return [
-        to_array(own) if torch.is_tensor(own) else np.array(own)
+        np.array(shared_array(own) if torch.is_tensor(own) else own)
         for own, is_wanted in zip(results, wanted, strict=True)
         if is_wanted
     ]

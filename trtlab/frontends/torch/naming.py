@@ -38,8 +38,8 @@ def _results(step: Step, nodes: list[Any]) -> Iterator[tuple[Value, Any]]:
 
 def _fits(value: Value, node: Any) -> bool:
     example = node.meta.get("val")
-    if value.dims is None or not torch.is_tensor(example) or example.dim() != len(value.dims):
+    if not value.is_a_real_tensor or not torch.is_tensor(example) or example.dim() != len(value.dims or ()):
         return False
-    sizes = zip(value.dims, example.shape, strict=True)
+    sizes = zip(value.dims or (), example.shape, strict=True)
     is_alike = all(own == size for own, size in sizes if isinstance(own, int) and isinstance(size, int))
     return is_alike and example.is_floating_point() == ("float" in value.dtype)

@@ -16,6 +16,7 @@ from trtlab.core.endings import require
 
 HALVES = (torch.float16, torch.bfloat16)
 _SHARED = ("float64", "float32", "float16", "int64", "int32", "int16", "int8", "uint8", "bool")
+_COMPLEX = (torch.complex64, torch.complex128)
 _MOST_THREADS = 8
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -29,6 +30,11 @@ def numpy_dtype(dtype: Any) -> DType:
     name = str(dtype).removeprefix("torch.")
     require(name in (*_SHARED, "bfloat16"), f"trtlab can't compare values of type {name}")
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
+
+
+def inner_dtype(dtype: Any) -> DType:
+    """Within a model, a tensor may also be complex. It is then computed, but not compared. Raises InvalidCase."""
+    return np.dtype(str(dtype).removeprefix("torch.")) if dtype in _COMPLEX else numpy_dtype(dtype)
 
 
 def to_tensor(array: Array) -> Any:
@@ -77,7 +83,7 @@ def shared_array(tensor: Any) -> Array:
     """Without a copy, where the tensor lies on the CPU."""
     if tensor.dtype is torch.bfloat16:
         return tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
-    return tensor.numpy(force=True).view(numpy_dtype(tensor.dtype))
+    return tensor.numpy(force=True).view(inner_dtype(tensor.dtype))
 
 
 def shared_tensor(array: Array) -> Any:

@@ -40,23 +40,27 @@ def alone(
 def all_but(record: Record, nodes: Collection[str], parts: ModelParts, data: set[str]) -> Record | None:
     """What the steps gave becomes inputs, and what they read becomes outputs. None if nothing is left to compute.
 
-    A step goes too if it reads a value of which the survey knows no shape.
+    A step goes too if it reads a value that is complex, or of which the survey knows no shape.
     """
     seen, ranges = parts.survey.tensors, dict(record.ranges)
     inputs, steps, outputs, lost = list(record.inputs), list[Step](), list[str](), set[str]()
     computed: set[str] = set()
     for step in record.steps:
         gives_numbers = any(value.dims is None for value in step.gives)
-        if (step.name not in nodes or gives_numbers) and lost.isdisjoint(step.reads):
+        stays = (step.name not in nodes or gives_numbers) and lost.isdisjoint(step.reads)
+        # Complex values may lead to a step that goes, and can't be outputs. So what leads to them is one.
+        ends_here = not stays or any(value.is_complex for value in step.gives)
+        for name in step.reads if ends_here else ():
+            is_inner = name in computed and name in data and name not in record.outputs
+            if is_inner and record.values[name].is_a_real_tensor and f"{name}/output" not in outputs:
+                steps.append(copy_step(record.values[name], f"{name}/output"))
+                outputs.append(f"{name}/output")
+        if stays:
             steps.append(step)
             computed.update(value.name for value in step.gives)
             continue
-        for name in (name for name in step.reads if name in computed & data and name not in record.outputs):
-            if record.values[name].dims is not None and f"{name}/output" not in outputs:
-                steps.append(copy_step(record.values[name], f"{name}/output"))
-                outputs.append(f"{name}/output")
         for value in step.gives:
-            if value.dims is None or value.name not in seen or seen[value.name].dims is None:
+            if not value.is_a_real_tensor or value.name not in seen or seen[value.name].dims is None:
                 lost.add(value.name)
                 continue
             inputs.append(as_an_input(value, parts, ranges))

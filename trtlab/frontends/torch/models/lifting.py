@@ -59,6 +59,7 @@ def node_cases(record: Record, graph: NodeGraph, parts: ModelParts, settings: Co
             not (feed and gives_tensors)
             or graph.named[step.name].role in (Role.MEASURES, Role.DRAWS)
             or _is_idle(record, step)
+            or any(record.values[name].is_complex for name in (*read, *given))
         ):
             continue
         ranges: Ranges = {}

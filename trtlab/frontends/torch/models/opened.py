@@ -109,9 +109,10 @@ class TorchModel:
         ranges: SizeRanges = {}
         if profile:
             inputs = {name: as_an_input(known[name], profile, ranges) for name in feed}
-        tensors = [name for name in outputs if known[name].dims is not None]
+        tensors = [name for name in outputs if known[name].is_a_real_tensor]
         record = replace(alone(self.record, steps, tensors, values, inputs), ranges=ranges, is_part=True)
-        return to_bytes(record), feed if tensors else {}, {}
+        is_whole = tensors and all(known[name].is_a_real_tensor for name in feed)
+        return to_bytes(record), feed if is_whole else {}, {}
 
     def dtype_of(self, tensor: str, survey: Survey) -> DType:
         return self.record.values[tensor].numpy_dtype

@@ -13,12 +13,12 @@ import torch
 from torch.utils import _pytree
 
 from trtlab.core.dtypes import FLOAT32, PRECISIONS, Array, Feed, is_float
-from trtlab.core.endings import InvalidCase
+from trtlab.core.endings import InvalidCase, require
 from trtlab.core.errors import UsageError, first_line, unknown
 from trtlab.core.files import user_path
 from trtlab.frontends.torch.models.points import resized
 from trtlab.frontends.torch.models.record import MAGIC, Record, from_bytes
-from trtlab.frontends.torch.models.recording import record_of, with_whole_stacks
+from trtlab.frontends.torch.models.recording import IDLE_AUTOCAST, record_of, with_whole_stacks
 from trtlab.frontends.torch.tensors import at_precision, to_array, to_tensor
 from trtlab.space.data import Operand, fill
 from trtlab.space.given import as_tensor, ranges_of
@@ -134,10 +134,11 @@ def _exported(
     while named and named[0] in arguments and parameters[named[0]].kind is not inspect.Parameter.KEYWORD_ONLY:
         leading.append(arguments.pop(named.pop(0)))
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"), with_whole_stacks():
+        with torch.no_grad(), warnings.catch_warnings(record=True, action="always") as said, with_whole_stacks():
             program = torch.export.export(module, tuple(leading), arguments | constants, dynamic_shapes=dims or None)
     except Exception as error:
         raise UsageError(f"torch.export can't trace it: {type(error).__name__}: {first_line(error)}") from error
+    require(not any("Disabling autocast" in str(warning.message) for warning in said), IDLE_AUTOCAST)
     if not any(known.kind is known.VAR_POSITIONAL for known in parameters.values()):
         return program, sets
     names = dict(zip(_flat(sets[0]), program.graph_signature.user_inputs, strict=False))
@@ -152,7 +153,14 @@ def _copy_of(module: Any) -> Any:
         for weight in module.parameters()
         if type(weight) is torch.nn.Parameter
     }
-    return copy.deepcopy(module, shared)
+    # Such as the weight that weight_norm has computed, which deepcopy refuses.
+    attributes = (value for member in module.modules() for value in vars(member).values())
+    shared |= {id(value): value.detach() for value in attributes if torch.is_tensor(value) and not value.is_leaf}
+    try:
+        return copy.deepcopy(module, shared)
+    except Exception as error:
+        reason = f"{type(error).__name__}: {first_line(error)}"
+        raise UsageError(f"the module can't be copied ({reason}); give what torch.export.export makes of it") from error
 
 
 def _example(name: str, value: Any, profile: Profile, precision: str, module: Any, dims: Any) -> Any:

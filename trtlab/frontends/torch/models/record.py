@@ -30,6 +30,15 @@ class Value:
     def numpy_dtype(self) -> DType:
         return dtype_named(self.dtype)
 
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.startswith("complex")
+
+    @property
+    def is_a_real_tensor(self) -> bool:
+        """Only those can enter or leave a network."""
+        return self.dims is not None and not self.is_complex
+
 
 @dataclass(frozen=True)
 class Step:

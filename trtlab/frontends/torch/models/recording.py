@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,12 +15,16 @@ from torch.utils import _pytree
 
 from trtlab.core.endings import InvalidCase, require
 from trtlab.frontends.torch.models.record import Record, Step, Value, copy_step, graph_data, ref
-from trtlab.frontends.torch.tensors import numpy_dtype, shared_array
+from trtlab.frontends.torch.tensors import inner_dtype, numpy_dtype, shared_array
 from trtlab.reach.sources import INSTALLED, TRTLAB
 
 _FRAME = re.compile(r'File "(.*?)", line (\d+)')
 _NUMBER_TYPES = {"bool": bool | torch.SymBool, "int64": int | torch.SymInt, "float64": float | torch.SymFloat}
 _CHECKS = ("_assert", "sym_constrain_range")  # Torch-TensorRT removes them too
+IDLE_AUTOCAST = (
+    "its autocast for a GPU does nothing on the CPU, so only fp32 would be judged. "
+    "Export it on a GPU and give that program, or take autocast out and give a precision"
+)
 _DRAWING_SWITCHES = ("train", "training", "p", "dropout", "dropout_p")
 
 
@@ -51,6 +56,8 @@ def record_of(program: Any) -> Record:
         record.outputs.append(after)
         written[after] = buffers.get(name, name)
     require(record.outputs, "it returns no tensor")
+    ends = [*inputs, *(record.values[name] for name in record.outputs if name in record.values)]
+    require(not any(value.is_complex for value in ends), "it takes or returns complex values; use torch.view_as_real")
     read = {*record.outputs, *(name for step in steps for name in step.reads)}
     weights = {name: array for name, array in weights.items() if name in read}
     return Record(
@@ -92,7 +99,7 @@ def _output_names(program: Any) -> dict[Any, str]:
 def _value(name: str, example: Any) -> Value:
     if isinstance(example, torch.Tensor):
         dims = [size if isinstance(size, int) else _size(size) for size in example.shape]
-        return Value(name, numpy_dtype(example.dtype).name, dims)
+        return Value(name, inner_dtype(example.dtype).name, dims)
     dtype = next((dtype for dtype, kind in _NUMBER_TYPES.items() if isinstance(example, kind)), None)
     require(dtype, f"{name} is a {type(example).__name__}, and no tensor or number")
     return Value(name, str(dtype), None)
@@ -161,14 +168,27 @@ def _draws(node: Any) -> bool:
 
 
 def _is_only_a_context(node: Any) -> bool:
-    """Blocks under no_grad, or with autocast off, compute what they would without."""
-    name = getattr(node.target, "__name__", "")
-    return name == "wrap_with_set_grad_enabled" or (name == "wrap_with_autocast" and not node.args[2])
+    """A block under no_grad or autocast. Its steps are recorded as any others, with autocast's casts spelt out."""
+    return getattr(node.target, "__name__", "") in ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+
+
+def _tensors_in(node: Any) -> list[Any]:
+    return [leaf for leaf in _pytree.tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
+
+
+def _autocast_type(node: Any) -> Any:
+    """The type in which an op under autocast has computed; None for one that takes its inputs as they are."""
+    results = [tensor.dtype for tensor in _tensors_in(node) if tensor.is_floating_point()]
+    arguments = _pytree.tree_leaves((node.args, node.kwargs))
+    names_its_type = any(isinstance(argument, torch.dtype) for argument in arguments)
+    is_plain = isinstance(node.target, torch._ops.OpOverload) and not _effect(node.target) and not names_its_type
+    return results[0] if results and is_plain and node.target is not torch.ops.aten.type_as.default else None
 
 
 class _Recorder:
     def __init__(self, names: dict[Any, str]) -> None:
         self._names, self._taken = names, set[str]()
+        self._autocasts = False
         self.steps: list[Step] = []
         self.arguments: dict[Any, Any] = {}  # what stands for each node among a step's arguments
 
@@ -192,7 +212,25 @@ class _Recorder:
         place = next(place for place, argument in enumerate(node.args) if getattr(argument, "op", "") == "get_attr")
         body, operands = self.arguments[node.args[place]], self._encoded(node.args[place + 1 :])
         self.arguments.update(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))
+        outside = self._autocasts
+        if node.target.__name__ == "wrap_with_autocast":
+            device, _, self._autocasts = node.args[:3]
+            devices = {tensor.device.type for own in node.all_input_nodes for tensor in _tensors_in(own)}
+            require(not self._autocasts or not devices or device in devices, IDLE_AUTOCAST)
         self.arguments[node] = self.add(body)
+        self._autocasts = outside
+
+    def _casts_for(self, node: Any) -> dict[Any, Any]:
+        """Adds the casts that autocast has made for a node, and gives what then stands for each cast input."""
+        dtype, casts = _autocast_type(node) if self._autocasts else None, {}
+        for source in node.all_input_nodes if dtype else ():
+            example = source.meta.get("val")
+            if torch.is_tensor(example) and example.dim() and example.is_floating_point() and example.dtype != dtype:
+                value = replace(_value(self._free(f"{source.name}_cast"), example), dtype=numpy_dtype(dtype).name)
+                arguments, place = [self.arguments[source], self._encoded(dtype)], (module_of(node), source_of(node))
+                self.steps.append(Step(value.name, "aten.to.dtype", arguments, {}, [value], False, *place))
+                casts[source] = ref(value.name)
+        return casts
 
     def _free(self, name: str) -> str:
         while name in self._taken:
@@ -209,9 +247,10 @@ class _Recorder:
             outputs = [None if example is None else _value(self._names.get(node, name), example)]
         refs = [value and ref(value.name) for value in outputs]
         self.arguments[node] = refs if is_tuple else refs[0]
-        kwargs = {key: self._encoded(value) for key, value in node.kwargs.items()}
+        casts = self._casts_for(node)
+        kwargs = {key: self._encoded(value, casts) for key, value in node.kwargs.items()}
         about = (is_tuple, module_of(node), source_of(node), _effect(node.target))
-        target, args = _target_name(node.target), self._encoded(node.args)
+        target, args = _target_name(node.target), self._encoded(node.args, casts)
         self.steps.append(Step(name, target, args, kwargs, outputs, *about, draws=_draws(node)))
 
     def _picked(self, node: Any, examples: Any) -> Iterator[Value | None]:
@@ -220,12 +259,12 @@ class _Recorder:
             picker = pickers.get(place)
             yield picker and _value(self._names.get(picker) or self._free(picker.name), example)
 
-    def _encoded(self, argument: Any) -> Any:
+    def _encoded(self, argument: Any, casts: dict[Any, Any] | None = None) -> Any:
         if isinstance(argument, torch.fx.Node):
-            known = self.arguments[argument]
+            known = (casts or {}).get(argument) or self.arguments[argument]
             return {"graph": graph_data(_branch(known))} if isinstance(known, torch.fx.GraphModule) else known
         if isinstance(argument, list | tuple):
-            return list(map(self._encoded, argument))
+            return [self._encoded(item, casts) for item in argument]
         if isinstance(argument, torch.dtype | torch.layout | torch.memory_format):
             return {"torch": str(argument).removeprefix("torch.")}
         if isinstance(argument, torch.device):
