@@ -137,7 +137,10 @@ def _exported(
         with torch.no_grad(), warnings.catch_warnings(record=True, action="always") as said, with_whole_stacks():
             program = torch.export.export(module, tuple(leading), arguments | constants, dynamic_shapes=dims or None)
     except Exception as error:
-        raise UsageError(f"torch.export can't trace it: {type(error).__name__}: {first_line(error)}") from error
+        reason = f"{type(error).__name__}: {first_line(error)}"
+        if "use_cache" in named and "Cache'> in output" in reason:
+            reason = "it returns a cache object; give use_cache=False"
+        raise UsageError(f"torch.export can't trace it: {reason}") from error
     require(not any("Disabling autocast" in str(warning.message) for warning in said), IDLE_AUTOCAST)
     if not any(known.kind is known.VAR_POSITIONAL for known in parameters.values()):
         return program, sets
