@@ -22,6 +22,7 @@ from trtlab.core.files import PathLike, drafting, user_path
 from trtlab.core.findings import Finding
 from trtlab.core.outcome import Outcome
 from trtlab.core.reach import Reach
+from trtlab.core.scratch import scratch_folder
 from trtlab.core.values import encodable, label
 from trtlab.store import codec, migrations, rows
 from trtlab.store.known import KnownIssue
@@ -51,7 +52,7 @@ def _check_is_no_folder(path: PathLike) -> None:
 
 def _temporary_file(owner: object) -> Path:
     """It is deleted when its owner is."""
-    handle, name = tempfile.mkstemp(prefix="trtlab-", suffix=".trtlab")
+    handle, name = tempfile.mkstemp(suffix=".trtlab", dir=scratch_folder())
     os.close(handle)
     weakref.finalize(owner, Path(name).unlink, missing_ok=True)
     return Path(name)

@@ -17,6 +17,7 @@ from trtlab.core.environment import DEPTHS, Environment
 from trtlab.core.errors import Stopped, TrtlabError, UnavailableError
 from trtlab.core.facts import fact
 from trtlab.core.options import Options, check_count
+from trtlab.core.scratch import scratch_folder
 from trtlab.core.status import Reason, Stage
 from trtlab.core.task import Answer, Answers, Task, first_outcome
 from trtlab.core.verdict import Verdict
@@ -90,7 +91,7 @@ class Local:
             wake(min(len(tasks), self.slots))
 
         with (
-            tempfile.TemporaryDirectory(prefix="trtlab-builds-", ignore_cleanup_errors=True) as builds,
+            tempfile.TemporaryDirectory(prefix="builds-", dir=scratch_folder(), ignore_cleanup_errors=True) as builds,
             ThreadPoolExecutor(self.slots, "trtlab-scan") as threads,
         ):
             yield submit

@@ -26,6 +26,7 @@ from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.environment import Environment
 from trtlab.core.errors import OutOfDate, Stopped, UnavailableError, UsageError
 from trtlab.core.facts import fact
+from trtlab.core.scratch import scratch_folder
 from trtlab.core.status import STAGES, UNTIMED_STAGES, Reason, Stage
 from trtlab.core.verdict import Verdict
 from trtlab.execution.workers import process as inside
@@ -72,7 +73,7 @@ class Worker:
         self.variables = variables()
         self.alive = True
         self._calls = self.runs = 0
-        self._folder = tempfile.TemporaryDirectory(prefix="trtlab-worker-", ignore_cleanup_errors=True)
+        self._folder = tempfile.TemporaryDirectory(prefix="worker-", dir=scratch_folder(), ignore_cleanup_errors=True)
         self._stage_file, self._log = Path(self._folder.name, "stage"), Path(self._folder.name, "stderr")
         self._stage_file.write_bytes(bytes(inside.TOLD_BYTES))
         self._log.touch()
