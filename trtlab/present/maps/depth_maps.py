@@ -40,7 +40,7 @@ def reading_in_words(reading: Reading) -> str:
     if not reading.dtype:
         return "no values"
     if reading.error is None:
-        error = "not followed"
+        error = "error not measured"
     else:
         error = f"error {percent(reading.error)}" if math.isfinite(reading.error) else "new NaN or infinity"
     if reading.peak > FP16_MAX:

@@ -26,7 +26,7 @@ def variations(model: onnx.ModelProto, points: list[Point], numbers: Iterable[in
         for name in tables.keys() & set(point.drawn):
             given[name] = _varied(point.feed[name], tables[name], number, rng)
         config = model_config({"dims": point.sizes, "data_seed": number + 1})
-        made = point_at(model, f"variation {number + 1}", config, given)[0]
+        made = point_at(model, f"varied inputs {number + 1}", config, given)[0]
         varied.append(replace(made, invented=tuple(made.feed), is_variation=True))
     return varied
 

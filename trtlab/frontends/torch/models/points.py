@@ -88,4 +88,4 @@ def _varied(point: Point, number: int) -> Point:
             feed[name] = np.asarray(array * factors).astype(array.dtype)
         else:
             feed[name] = rng.permutation(array.ravel()).reshape(array.shape) if array.max(initial=0) > 1 else array
-    return Point(f"variation {number + 1}", point.sizes, feed, invented=tuple(feed), is_variation=True)
+    return Point(f"varied inputs {number + 1}", point.sizes, feed, invented=tuple(feed), is_variation=True)
