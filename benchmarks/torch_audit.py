@@ -3,6 +3,7 @@
 With no GPU, the bare compile ends once each engine is built, as the audit's does. Both have their imports behind them.
 """
 
+import copy
 import statistics
 import sys
 import time
@@ -22,6 +23,18 @@ REPEATS = 3
 SENTENCES = ["The ferry leaves at dawn.", "Three foxes crossed the frozen river, and one of them looked back."]
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ANY_LENGTH = dict.fromkeys(("input_ids", "attention_mask"), ((1, 4), (2, 32), (4, 64)))
+
+
+class Planted:
+    """Gives MiniLM a softplus with a threshold, which Torch-TensorRT ignores, in its third layer."""
+
+    @staticmethod
+    def from_pretrained(source):
+        model = AutoModel.from_pretrained(source)
+        model.encoder.layer[2].intermediate.intermediate_act_fn = torch.nn.Softplus(threshold=1)
+        return model
+
+
 MODELS = {
     "MiniLM": (AutoModel, MINILM, {}),
     "MiniLM, fp16, dynamic": (AutoModel, MINILM, {"precision": "fp16", "dynamic": ANY_LENGTH}),
@@ -29,6 +42,7 @@ MODELS = {
     "DINOv2": (AutoModel, "facebook/dinov2-small", {}),
     "DistilGPT2": (AutoModelForCausalLM, "distilbert/distilgpt2", {"use_cache": False, "dynamic": ANY_LENGTH}),
     "T5 encoder, fp16": (T5EncoderModel, "google-t5/t5-small", {"precision": "fp16"}),
+    "MiniLM with a planted fault": (Planted, MINILM, {}),
     "Flan-T5 encoder, fp16": (T5EncoderModel, "google/flan-t5-small", {"precision": "fp16"}),
 }
 
@@ -59,6 +73,7 @@ class Built(torch.nn.Module):
 
 
 def bare_seconds(model, tensors, keywords):
+    model = copy.deepcopy(model)
     began, dims = time.perf_counter(), torch.export.ShapesCollection()
     model = model.half() if keywords.get("precision") else model
     for name, (low, _, high) in keywords.get("dynamic", {}).items():

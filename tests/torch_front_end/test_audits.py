@@ -19,6 +19,7 @@ from trtlab.frontends.torch.models.record import Record, Step, Value, ref, to_by
 ALL_OF_IT = {"compile_options": {"min_block_size": 1}, "progress": False}
 X = torch.randn(SHAPE, generator=torch.Generator().manual_seed(1))
 ALWAYS_TRIED = ("log-softmax-inf", "slice-before")
+EACH_PLANTED = [pytest.param(name, marks=() if name in ALWAYS_TRIED else pytest.mark.exhaustive) for name in PLANTED]
 
 
 def faults(audit):
@@ -90,9 +91,7 @@ def test_check_names_the_op_and_no_fallback_hides_it():
     assert "starts at torch.adaptive_avg_pool2d, in pool, test_audits.py:" in result.message
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in ALWAYS_TRIED else pytest.mark.exhaustive) for name in PLANTED]
-)
+@pytest.mark.parametrize("name", EACH_PLANTED)
 def test_a_planted_fault_is_traced_to_its_line_and_cured(name):
     op, function = PLANTED[name]
     keywords = {"tensors": {"x": X}, "dynamic": ANY_WIDTH if "dynamic" in name else None, **ALL_OF_IT}
@@ -158,6 +157,11 @@ def test_a_clamp_that_only_fp16_takes_hides_no_overflow():
     assert (first.kind, first.op) == ("overflow", "torch.add")
 
 
+def test_nor_does_it_in_a_module_that_is_fp16_already():
+    first = trtlab.audit(Clamping(), tensors={"x": X.clamp(-2, 2).half()}, **ALL_OF_IT).findings[0]
+    assert (first.kind, first.op) == ("overflow", "torch.add")
+
+
 def test_a_saved_program_is_audited_and_fixed_on_the_command_line(here, capsys):
     batch = {"x": {0: torch.export.Dim("batch", min=1, max=4)}}
     torch.export.save(
@@ -182,11 +186,28 @@ class Deep(nn.Module):
 
 
 @pytest.mark.exhaustive
-def test_a_large_model_vouches_for_its_nodes_only_if_all_are_right():
+def test_a_large_model_judges_only_the_nodes_for_which_it_cannot_vouch(tmp_path):
     sound = trtlab.audit(Deep(torch.neg), tensors={"x": X}, progress=False)
     assert (sound.status, len(sound.run)) == ("passed", 1)
     faulty = trtlab.audit(Deep(lambda x: x.roll(-7, 1)), tensors={"x": X}, progress=False)
     assert [op for op, _ in faults(faulty)] == ["torch.roll"]
+    assert (len(faulty.run), faulty.result("roll").status) == (2, "mismatch")
+    with pytest.raises(trtlab.UsageError, match="no need to judge sin alone"):
+        faulty.result("sin")
+    for middle, status in [(lambda x: x.roll(-7, 1), "failed"), (torch.neg, "passed")] * 2:
+        again = trtlab.audit(Deep(middle), tensors={"x": X}, path=tmp_path / "deep.trtlab", progress=False)
+        assert (again.status, len(again.run)) == (status, 2 if status == "failed" else 1)
+
+
+@pytest.mark.parametrize("fault", EACH_PLANTED)
+def test_a_large_model_gets_the_findings_that_judging_all_its_nodes_gives(fault, monkeypatch):
+    keywords = {"tensors": {"x": X}, "dynamic": ANY_WIDTH if "dynamic" in fault else None, **ALL_OF_IT}
+    nodes_first = trtlab.audit(Around(PLANTED[fault][1]), **keywords)
+    monkeypatch.setattr("trtlab.frontends.torch.models.front_end._MANY_STEPS", 0)
+    whole_first = trtlab.audit(Around(PLANTED[fault][1]), **keywords)
+    assert [(found.title, found.advice) for found in whole_first.findings] == [
+        (found.title, found.advice) for found in nodes_first.findings
+    ]
 
 
 class Cache(nn.Module):

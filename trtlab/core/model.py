@@ -170,6 +170,9 @@ class Model(Protocol):
         Only a model that is first judged whole is asked for no cases.
         """
 
+    def node_cases(self, case: Case, parts: ModelParts, among: Collection[str]) -> list[Case]:
+        """The cases of those distinct nodes whose first place in the model is one of these."""
+
     def truth(self, point: Point, lost_bits: int = 0) -> Truth:
         """With `lost_bits`, each fp32 value is rounded to that many fewer, which shows what rounding does to it."""
 

@@ -78,6 +78,7 @@ class Attachments:
     outputs: list[Array] = field(default_factory=list)
     expected: list[Array] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)  # the case for other tools
+    nodes: list[tuple[Case, "Outcome"]] | None = None  # those that a model has judged itself, where that sufficed
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)

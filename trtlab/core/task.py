@@ -35,7 +35,7 @@ class Groundwork:
     nodes: Sequence[Outcome] = ()  # of each distinct node, judged alone
     finds_examples: bool = False  # cut out a subgraph for each fault that no single node shows
     loss: Verdict | None = None  # set on a second try, after the whole model has cost a worker
-    outcome: Outcome | None = None  # the whole model's, where that was judged first and has vouched for its nodes
+    outcome: Outcome | None = None  # the whole model's, where that was judged first, and `nodes` by its worker
 
 
 @dataclass(frozen=True, eq=False)

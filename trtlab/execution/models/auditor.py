@@ -44,8 +44,9 @@ class Auditor(Scanner):
         screen: bool = False,
         watch: Watch | None = None,
     ) -> None:
-        super().__init__(work, options, workers, client, screen, watch)
-        assert work.whole
+        assert work.whole and work.whole.groundwork
+        is_judged = work.whole.groundwork.parts is None  # so no further worker need start
+        super().__init__(work, options, 1 if is_judged else workers, client, screen, watch)
         self._whole = replace(work.whole, options=self.options)
         self._outcomes: dict[Case, Outcome] = {}  # of the nodes
         self._unwritten: dict[Case, Task] = {}  # the nodes that have only been converted
@@ -79,7 +80,10 @@ class Auditor(Scanner):
             self._commit()
 
     def _judge_nodes(self, tasks: list[Task], submit: Submit) -> None:
-        standing = dict.fromkeys(task for task in tasks if task.earlier and not task.runs_users_code)
+        assert self._whole.groundwork
+        judged = dict(zip(self._work.cases(), self._whole.groundwork.nodes, strict=False))
+        standing: dict[Task, Answer] = {task: judged[task.case] for task in tasks if task.case in judged}
+        standing |= {task: Unchanged() for task in tasks if task.earlier and not task.runs_users_code}
         self.done, count = 0, len(tasks)
 
         def receive(task: Task, answer: Answer) -> None:
@@ -92,13 +96,16 @@ class Auditor(Scanner):
                 self._receive_result(task, answer)
             self._watch.tell(f"judging each distinct node: {self.done:,} of {count:,}")
 
-        for task in standing:
-            receive(task, Unchanged())
+        for task, answer in standing.items():
+            receive(task, answer)
         self._pass((task for task in tasks if task not in standing), submit, receive)
 
     def _judge_whole(self) -> Outcome:
         assert self._whole.groundwork
-        groundwork = replace(self._whole.groundwork, nodes=[self._outcomes[case] for case in self._work.cases()])
+        groundwork = self._whole.groundwork
+        # A model that is judged first chooses and judges its nodes itself.
+        nodes = [self._outcomes[case] for case in self._work.cases()] if groundwork.parts else []
+        groundwork = replace(groundwork, nodes=nodes)
         task = replace(self._whole, groundwork=groundwork)
         outcome = groundwork.outcome or run_task(task, self._watch)
         if not outcome.findings and outcome.is_lost:  # another worker can still gather all else that is known

@@ -5,10 +5,9 @@ from dataclasses import replace
 from trtlab.core.case import Case
 from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import UsageError
-from trtlab.core.facts import find
 from trtlab.core.model import ModelParts
 from trtlab.core.options import Options
-from trtlab.core.outcome import Outcome
+from trtlab.core.outcome import Attachments, Outcome
 from trtlab.core.status import Stage
 from trtlab.core.task import Groundwork, Task
 from trtlab.execution.judging import judge_one
@@ -27,17 +26,20 @@ from trtlab.store.run_file import Store
 def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCases:
     """Raises UsageError or CancelledError.
 
-    Where a model's nodes are slow to judge alone, it is first judged whole. That is all, if each tensor is right.
+    Where a model's nodes are slow to judge alone, it is first judged whole.
+    Its worker then judges only the doubtful ones.
     """
     request = with_its_part(request, options, watch)
     code = request.code.renewed()
     case, task = request.case, code.task(request.case, options)
     scope = replace(request.scope, user_ops=code.op_origins([owner_of(case)]))
     if case.is_model and model_front_end_of(case).is_first_judged_whole(case.subject.model or b""):
-        outcome, _ = judge_one(replace(task, groundwork=Groundwork(None)), watch)
-        if find(outcome.notes, "nodes_vouched"):
-            whole = replace(task, groundwork=Groundwork(None, outcome=outcome))
-            return ModelCases(replace(scope, axes={"op": [case.op]}), [], whole, code=code)
+        outcome, _ = judge_one(replace(task, groundwork=Groundwork(None, finds_examples=True)), watch)
+        if (judged := outcome.attachments.nodes) is not None:
+            cases, nodes = [node for node, _ in judged], [own for _, own in judged]
+            scope = replace(scope, axes={"op": [case.op, *sorted({node.op for node in cases})]})
+            groundwork = Groundwork(None, nodes, outcome=replace(outcome, attachments=Attachments()))
+            return ModelCases(scope, cases, replace(task, groundwork=groundwork), code=code)
     parts = _parts_of(task, watch)
     ops = sorted({node.op for node in parts.cases})
     if not case.is_model:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from trtlab.core.findings import BLOCKERS, Finding, FindingKind, finding_of, ver
 from trtlab.core.graph import Node, NodeGraph, Role
 from trtlab.core.model import Model, Point
 from trtlab.core.network import Network, Partition
-from trtlab.core.outcome import Accuracy, Attachments, Build, Timing
+from trtlab.core.outcome import Accuracy, Attachments, Build, Outcome, Timing
 from trtlab.core.program import Program
 from trtlab.core.quantization import Quantization
 from trtlab.core.status import Stage
@@ -50,10 +50,12 @@ from trtlab.judge.models.splits import split_notes
 from trtlab.judge.models.standing_in import named_before, without_nodes
 from trtlab.judge.models.subgraphs import subgraphs_around
 from trtlab.judge.models.tracing import Trace, Tracer
+from trtlab.judge.models.vouching import vouched_nodes
 from trtlab.judge.outputs import Standard
 from trtlab.trt.host import EngineHost
 
 _MAX_EXAMPLES, _MAX_REFUSED_EXAMPLES = 8, 30  # subgraphs that are looked for in one model
+_REFUSALS = (FindingKind.REJECTED, FindingKind.BUILD_FAILED)
 _MOST_BYTES_ABREAST = 2**30  # of a model whose layers are evaluated while it is built
 
 
@@ -97,7 +99,7 @@ class ModelStages(Stages):
         self._front_end: ModelFrontEnd = installed_front_end(self.task)
         self._model = model = self._open(self.task.case.subject)
         self._parts = parts = self._groundwork.parts or model.split(self.task.case, self.host.tensorrt, False)
-        if not parts.has_cases and (parts.survey.overflows or any(parts.survey.failures)):
+        if not parts.has_cases and any(parts.survey.failures):
             return self.pending.clear()  # it could not vouch for its nodes
         alone = findings_of_nodes(self._groundwork.nodes, model.graph, parts.survey)
         alone = with_failures_to_run(alone, model.size_findings(parts), bool(parts.usable))
@@ -105,7 +107,7 @@ class ModelStages(Stages):
         self._plugins = Plugins(model.graph, parts.survey, self._groundwork.nodes, edition, has_libraries)
         alone = [finding for finding in alone if finding.node not in self._plugins.absent]
         # The graph may make a node acceptable that is refused alone, so such a node is only a suspect.
-        suspects = [finding for finding in alone if finding.kind in (FindingKind.REJECTED, FindingKind.BUILD_FAILED)]
+        suspects = [finding for finding in alone if finding.kind in _REFUSALS]
         self._found = [*parts.flaws, *(finding for finding in alone if finding not in suspects)]
         broken = {
             finding.node for finding in self._found if finding.kind in (FindingKind.MALFORMED, FindingKind.CRASHED)
@@ -190,10 +192,12 @@ class ModelStages(Stages):
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """TensorRT stops at the first node that it refuses. Without that node, the next one shows."""
         assert self._blockers
-        if self._builds and self._parts.has_cases and self._blockers.cut_out(refusal):
+        if not self._parts.has_cases:  # the search needs to know which nodes are refused alone
+            return self.pending.clear()
+        if self._builds and self._blockers.cut_out(refusal):
             return self._take_form(self._cuts)
         self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("rest_unbuilt"),)))
-        can_go_on, self._builds = self._builds and self._parts.has_cases, False
+        can_go_on, self._builds = self._builds, False
         if can_go_on:  # the layers can be evaluated without an engine
             self._take_form(self._cuts)
         else:
@@ -279,10 +283,40 @@ class ModelStages(Stages):
             self.outcome = replace(
                 self.outcome, reference_ms=self._model.cpu_time_ms(self._parts.points[self._parts.usable[0]])
             )
+        if not self._parts.has_cases:
+            self.pending.appendleft(self.judge_doubtful_nodes)
         trace = next((trace for trace in self._traces if trace.expected), None)
         if trace and not self._cuts and (written := self._model.as_written(self.program)):
             self._tell("converting the model with its local functions")
             self._found += self._faults_as_written(written, trace)
+
+    def judge_doubtful_nodes(self) -> None:
+        """In a model that is judged first: those for which its tensors don't vouch, if all could be followed."""
+        graph, limits = self._model.graph, self._limits
+        if not limits or any(trace.findings for trace in self._traces):
+            return
+        doubtful = graph.named.keys() - vouched_nodes(graph, self._parts.survey, self._traces, limits)
+        cases = self._model.node_cases(self.task.case, self._parts, doubtful) if doubtful else []
+        outcomes = []
+        for number, case in enumerate(cases, 1):
+            self._tell(f"judging each doubtful node: {number:,} of {len(cases):,}")
+            stages = Stages(
+                replace(self.task, case=case, groundwork=None, keep_arrays=False, keep_files=False), self.host
+            )
+            outcomes.append(cast(Outcome, stages.run()))
+        # The whole has been built, so a node that is refused alone is no blocker.
+        alone = findings_of_nodes(outcomes, graph, self._parts.survey)
+        self._found += [finding for finding in alone if finding.kind not in _REFUSALS]
+        self._groundwork = replace(self._groundwork, nodes=outcomes)
+        self.outcome = replace(
+            self.outcome,
+            notes=(*self.outcome.notes, fact("nodes_vouched", count=len(graph.named) - len(doubtful))),
+            attachments=replace(self.outcome.attachments, nodes=list(zip(cases, outcomes, strict=True))),
+        )
+
+    @property
+    def _limits(self) -> dict[str, float]:
+        return {name: self._standard_of(name).limit for trace in self._traces for name in trace.outputs}
 
     def _faults_as_written(self, written: Program, trace: Trace) -> Iterator[Finding]:
         try:
@@ -320,12 +354,14 @@ class ModelStages(Stages):
         """Gathers the findings, and gives the model the verdict of the gravest."""
         self.host.enter(Stage.COMPARING)
         self._tell("locating the faults")
+        if self._groundwork.parts is None and self.outcome.attachments.nodes is None:
+            return  # the model will be judged again, after all its nodes
         found = self._found + ([] if self._has_verdict else [finding_of(self.outcome.verdict)])
         if self._blockers is None:  # the model could not even be opened
             self.outcome = replace(self.outcome, findings=tuple(found))
             return
         graph, parts, traces = self._model.graph, self._parts, self._traces
-        limits = {name: self._standard_of(name).limit for trace in traces for name in trace.outputs}
+        limits = self._limits
         rounding = proof.rounding_shares(traces, limits)
         partition = self._partition
         found = partitions.as_partitioned(found, partition) if partition else found
@@ -359,8 +395,6 @@ class ModelStages(Stages):
         notes += share_notes(figures) if any(finding.kind in BLOCKERS for finding in findings) else []
         if not self._front_end.is_framework and self._builds:  # a framework splits a model by itself
             notes += split_notes(graph, parts.survey, _lasting_blockers(findings, graph))
-        if not parts.has_cases and partitions.vouches_for_the_nodes(findings, traces, limits):
-            notes.append(fact("nodes_vouched", count=len(set().union(*(trace.tensors for trace in traces)))))
         self.outcome = replace(
             self.outcome,
             verdict=verdict_of(findings, names_the_node=len(graph.named) > 1),
@@ -440,9 +474,7 @@ class ModelStages(Stages):
     def _of_traces(self, earlier: list[Finding]) -> Iterator[Finding]:
         graph, points = self._model.graph, self._parts.points
         wrong = [finding for finding in earlier if finding.node in graph.named and finding.kind is FindingKind.WRONG]
-        # Without the nodes' own cases, any fault only calls for those.
-        trace_without = self._trace_without if self._parts.has_cases else lambda *_: False
-        search = FaultSearch(self._model, self._parts, self._standard_of, trace_without)
+        search = FaultSearch(self._model, self._parts, self._standard_of, self._trace_without)
         for trace in self._traces:
             point = points[trace.place]
             where = (fact("at_point", point=str(point)),) if len(points) > 1 else ()

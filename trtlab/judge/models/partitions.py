@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from trtlab.core.facts import fact, find
-from trtlab.core.findings import WARNINGS, Finding, FindingKind
+from trtlab.core.findings import Finding, FindingKind
 from trtlab.core.network import Partition
 from trtlab.judge.models.tracing import Trace
 
@@ -47,14 +47,6 @@ def with_harmless_ranks(found: list[Finding], traces: list[Trace], limits: dict[
 def _is_a_scalars(finding: Finding) -> bool:
     shapes = find(finding.facts, "output_shape")
     return shapes is not None and (shapes.fields["expected"], shapes.fields["actual"]) == ([], [1])
-
-
-def vouches_for_the_nodes(findings: list[Finding], traces: list[Trace], limits: dict[str, float]) -> bool:
-    """Whether the model passes, and every tensor within it is as right as the outputs have to be."""
-    if not limits or any(finding.kind not in WARNINGS for finding in findings):
-        return False
-    limit = max(limits.values())
-    return not any(trace.misshapen or any(drift.exceeds(limit) for drift in trace.tensors.values()) for trace in traces)
 
 
 def merged(first: list[dict[str, Any]], later: list[dict[str, Any]]) -> list[dict[str, Any]]:

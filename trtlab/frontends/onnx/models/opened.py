@@ -73,6 +73,9 @@ class OnnxModel:
         cases = [case for case in parts.cases if case.node not in absent]
         return replace(parts, cases=cases, flaws=self._flaws, notes=[*opset_notes(self._model), *parts.notes])
 
+    def node_cases(self, case: Case, parts: ModelParts, among: Collection[str]) -> list[Case]:
+        return [own for own in parts.cases if own.node in among]
+
     def _absent_plugins(self, tensorrt: TensorRT) -> set[str]:
         """TensorRT-RTX has none, so it would refuse each alone. Its parser may have such an operator built in."""
         nodes = [node for node in self.graph.nodes if node.role in PLUGINS and tensorrt.edition == "rtx"]

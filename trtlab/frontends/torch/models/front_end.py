@@ -49,10 +49,10 @@ class TorchModels(ModelFrontEnd):
         from trtlab.frontends.torch.models import reading
 
         in_fp32 = {name: value for name, value in keywords.items() if name != "precision"}
-        is_cast = str(keywords.get("precision")).lower() in ("fp16", "bf16")
         recorded, sets = reading.read(source, keywords, tensors)
+        original = reading.in_fp32(source, in_fp32, tensors) if recorded.has_halves else None
         # A module may clamp its values only in 16 bits, say. Its own graph would then hide the overflow.
-        if is_cast and has_other_steps(recorded, original := reading.read(source, in_fp32, tensors)[0]):
+        if original and has_other_steps(recorded, original):
             keywords["against"] = Subject(
                 Kind.MODEL, f"{self.title_of(source)} in fp32", record.to_bytes(named_like(original, recorded))
             )

@@ -1,5 +1,6 @@
 """One pass over a PyTorch model at each point, which also lifts each distinct step into a case of its own."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -46,9 +47,12 @@ def _are_finite(arrays: Feed) -> bool:
     return all(np.isfinite(array).all() for array in arrays.values() if is_float(array.dtype))
 
 
-def node_cases(record: Record, graph: NodeGraph, parts: ModelParts, settings: Config, tell: Tell) -> list[Case]:
-    """A case for each distinct step that computes on data, with the values that reach it."""
+def node_cases(
+    record: Record, graph: NodeGraph, parts: ModelParts, settings: Config, among: Collection[str], tell: Tell
+) -> list[Case]:
+    """A case for each distinct step on data that is first met `among` these, with the values that reach it."""
     cases: dict[str, Case] = {}
+    passed_over: set[str] = set()
     for number, (step, read, given) in enumerate(Stepper(record, parts.points[parts.survey.best].feed).steps(), 1):
         tell(f"lifting node {number:,} of {len(record.steps):,}")
         feed = {
@@ -86,6 +90,9 @@ def node_cases(record: Record, graph: NodeGraph, parts: ModelParts, settings: Co
                 _are_finite(feed),
             ]
         )
+        if signature in passed_over or (signature not in cases and step.name not in among):
+            passed_over.add(signature)
+            continue
         if signature not in cases:
             config: Config = (
                 settings | {"dims": None, "node": step.name, "nodes": [], "opset": None, "outputs": len(given)} | about

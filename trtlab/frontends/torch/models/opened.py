@@ -1,5 +1,6 @@
 """A whole PyTorch model in a worker, behind the contract of `core.model.Model`."""
 
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -26,6 +27,7 @@ from trtlab.frontends.torch.models.truth import Stepper, widened
 from trtlab.frontends.torch.tensors import all_cores
 from trtlab.trt.edition import TensorRT
 
+_KEPT_TRUTHS = 3  # those of one point: as it is, and roughened twice
 _PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
 
 
@@ -34,6 +36,8 @@ class TorchModel:
         """Raises InvalidCase."""
         self.record, self._config, self._tell = from_bytes(serialized), config, tell
         self.graph = node_graph(self.record)
+        self._truths: dict[tuple[Point, int], Stepper] = {}
+        self._lending = threading.Lock()
 
     @cached_property
     def masks(self) -> set[str]:
@@ -49,6 +53,9 @@ class TorchModel:
             parts = ModelParts(points, surveyed(self.record, points, self._tell))
         if not needs_cases:
             return replace(parts, has_cases=False)
+        return replace(parts, cases=self.node_cases(case, parts, self.graph.named))
+
+    def node_cases(self, case: Case, parts: ModelParts, among: Collection[str]) -> list[Case]:
         settings = {name: case.config[name] for name in MODEL_SETTINGS}
         # Alone, any op is too small a block. Options that go by a module's name mean nothing to it.
         options = (settings["compile_options"] or {}).items()
@@ -58,10 +65,16 @@ class TorchModel:
             if name not in ("min_block_size", "require_full_compilation") and "autocast" not in name
         }
         settings["compile_options"] = kept or None
-        return replace(parts, cases=node_cases(self.record, self.graph, parts, settings, self._tell))
+        return node_cases(self.record, self.graph, parts, settings, among, self._tell)
 
     def truth(self, point: Point, lost_bits: int = 0) -> Stepper:
-        return Stepper(self._wide, point.feed, lost_bits, self.graph.data)
+        """The search behind a fault asks for the same truths again and again."""
+        with self._lending:
+            self._truths = {key: truth for key, truth in self._truths.items() if truth.has_dropped_nothing}
+            truth = self._truths.pop((point, lost_bits), None)
+            truth = truth or Stepper(self._wide, point.feed, lost_bits, self.graph.data)
+            self._truths = dict([*self._truths.items(), ((point, lost_bits), truth)][-_KEPT_TRUTHS:])
+        return truth
 
     @property
     def pairs(self) -> list[Pair]:

@@ -6,20 +6,22 @@ import os
 import warnings
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree
 
-from trtlab.core.dtypes import FLOAT32, PRECISIONS, Array, Feed, is_float
+from trtlab.core.dtypes import FLOAT32, PRECISIONS, Array, Feed, is_float, widen
 from trtlab.core.endings import InvalidCase, require
 from trtlab.core.errors import UsageError, first_line, unknown
 from trtlab.core.files import user_path
 from trtlab.frontends.torch.models.points import resized
 from trtlab.frontends.torch.models.record import MAGIC, Record, from_bytes
 from trtlab.frontends.torch.models.recording import IDLE_AUTOCAST, record_of, with_whole_stacks
-from trtlab.frontends.torch.tensors import at_precision, to_array, to_tensor
+from trtlab.frontends.torch.tensors import HALVES, at_precision, to_array, to_tensor
 from trtlab.space.data import Operand, fill
 from trtlab.space.given import as_tensor, ranges_of
 from trtlab.space.params import SHAPE, Param
@@ -54,6 +56,20 @@ def read(source: Any, keywords: dict[str, Any], tensors: Any) -> tuple[Record, l
         raise UsageError(f"this model can't be audited: {error}") from None
     feeds = list(map(_flat, sets)) or _examples(source, record)
     return _with_ranges(record, _exported_ranges(source), profile, keywords.get("dims")), feeds
+
+
+def in_fp32(source: Any, keywords: dict[str, Any], tensors: Any) -> Record | None:
+    """The record of a module whose weights and inputs are made fp32. None for a program, or if it then fails."""
+
+    def wide(leaf: Any) -> Any:
+        if torch.is_tensor(leaf):
+            return leaf.float() if leaf.dtype in HALVES else leaf
+        return widen(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+    with suppress(UsageError):
+        if isinstance(source, torch.nn.Module):
+            return read(_copy_of(source).float(), keywords, _pytree.tree_map(wide, tensors))[0]
+    return None
 
 
 def _profile(dynamic: Any) -> Profile:

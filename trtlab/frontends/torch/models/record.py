@@ -17,6 +17,7 @@ from trtlab.core.dtypes import BFLOAT16, Array, DType
 from trtlab.core.endings import InvalidCase
 
 MAGIC, SUFFIX = b"trtlab ATen graph 1\n", ".aten"
+HALF_NAMES = ("float16", "bfloat16")
 _ALIGNMENT = 64
 
 
@@ -96,6 +97,10 @@ class Record:
         weights = [Value(name, array.dtype.name, list(array.shape)) for name, array in self.weights.items()]
         given = (value for step in self.steps for value in step.gives)
         return {value.name: value for value in (*self.inputs, *weights, *given)}
+
+    @property
+    def has_halves(self) -> bool:
+        return any(value.dtype in HALF_NAMES for value in self.values.values())
 
     @cached_property
     def roots(self) -> dict[str, str]:

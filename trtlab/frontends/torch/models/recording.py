@@ -19,6 +19,7 @@ from trtlab.frontends.torch.tensors import inner_dtype, numpy_dtype, shared_arra
 from trtlab.reach.sources import INSTALLED, TRTLAB
 
 _FRAME = re.compile(r'File "(.*?)", line (\d+)')
+_NO_SOURCES = (str(Path(torch.__file__).parent), TRTLAB, "<")
 _NUMBER_TYPES = {"bool": bool | torch.SymBool, "int64": int | torch.SymInt, "float64": float | torch.SymFloat}
 _CHECKS = ("_assert", "sym_constrain_range")  # Torch-TensorRT removes them too
 IDLE_AUTOCAST = (
@@ -123,14 +124,13 @@ def with_whole_stacks() -> AbstractContextManager[Any]:
 def source_of(node: Any) -> str | None:
     """The innermost line of the user's own code or, in a model from a library, of that library's."""
     frames = [
-        (Path(file), line)
-        for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")
-        if not file.startswith((str(Path(torch.__file__).parent), TRTLAB, "<"))
+        frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if not frame[0].startswith(_NO_SOURCES)
     ]
-    own = [frame for frame in frames if not str(frame[0]).startswith(INSTALLED)]
+    own = [frame for frame in frames if not frame[0].startswith(INSTALLED)]
     if not frames:
         return None
-    path, line = (own or frames)[-1]
+    file, line = (own or frames)[-1]
+    path = Path(file)
     return f"{'cell-' if path.parent.name.startswith('ipykernel_') else ''}{path.name}:{line}"
 
 

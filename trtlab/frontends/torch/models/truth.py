@@ -13,11 +13,10 @@ from torch.utils import _pytree
 from trtlab.core.dtypes import Array, Feed, is_float, widen, with_fewer_bits
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import TrtlabError, first_line
-from trtlab.frontends.torch.models.record import Record, Step, Value
+from trtlab.frontends.torch.models.record import HALF_NAMES, Record, Step, Value
 from trtlab.frontends.torch.models.running import arguments_of, by_name, function_of, weights_of
 from trtlab.frontends.torch.tensors import eagerly, in_fp32, shared_array, to_tensor, torch_dtype
 
-HALF_NAMES = ("float16", "bfloat16")
 _KEPT_BYTES = 2**28  # of values that may still be asked for, since the layers are evaluated in another order
 
 
@@ -72,6 +71,10 @@ class Stepper:
         while name not in self._passed and name in self._record.values and (following := next(self._steps, None)):
             self._keep(following[2])
         return self._outputs.get(name, self._kept.get(name))
+
+    @property
+    def has_dropped_nothing(self) -> bool:
+        return len(self._kept) == len(self._passed)
 
     def _keep(self, arrays: Feed) -> None:
         while self._kept_bytes > _KEPT_BYTES:
