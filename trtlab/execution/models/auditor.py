@@ -8,17 +8,16 @@ from trtlab.core.case import Case
 from trtlab.core.facts import find
 from trtlab.core.findings import finding_of
 from trtlab.core.options import Options
-from trtlab.core.outcome import Build, Outcome
-from trtlab.core.status import Stage, Status
+from trtlab.core.outcome import Outcome
+from trtlab.core.status import Status
 from trtlab.core.task import Answer, Task, Unchanged
 from trtlab.execution.judging import run_task
+from trtlab.execution.models.doubtful_nodes import as_built_with_its_model, gets_to_the_build
 from trtlab.execution.scans.scanner import Scanner
 from trtlab.execution.scans.work import ModelCases, Work
 from trtlab.execution.workers.backends import Submit
 from trtlab.execution.workers.watching import Watch
 from trtlab.store.rows import Entry
-
-_AFTER_THE_BUILD = (Stage.EVALUATING, Stage.COMPARING)
 
 
 def scanner_for(
@@ -45,8 +44,8 @@ class Auditor(Scanner):
         watch: Watch | None = None,
     ) -> None:
         assert work.whole and work.whole.groundwork
-        is_judged = work.whole.groundwork.parts is None  # so no further worker need start
-        super().__init__(work, options, 1 if is_judged else workers, client, screen, watch)
+        self._is_judged = work.whole.groundwork.parts is None  # by one worker, with the nodes that it has chosen
+        super().__init__(work, options, 1 if self._is_judged else workers, client, screen, watch)
         self._whole = replace(work.whole, options=self.options)
         self._outcomes: dict[Case, Outcome] = {}  # of the nodes
         self._unwritten: dict[Case, Task] = {}  # the nodes that have only been converted
@@ -63,7 +62,7 @@ class Auditor(Scanner):
     def _judge_cases(self, submit: Submit, preview: bool) -> None:
         shares_the_build = self.options.depth == "build" and not self._whole.framework
         tasks = [self._work.code.task(case, self.options) for case in self._work.cases()]
-        tasks = [self._earlier.resumed(task, self._deepest, shares_the_build) for task in tasks]
+        tasks = [self._earlier.resumed(task, self._deepest, shares_the_build or self._is_judged) for task in tasks]
         if shares_the_build:
             self._unwritten = {task.case: task for task in tasks if not task.earlier and task.options == self.options}
         converting = replace(self.options, depth="convert")
@@ -103,8 +102,7 @@ class Auditor(Scanner):
     def _judge_whole(self) -> Outcome:
         assert self._whole.groundwork
         groundwork = self._whole.groundwork
-        # A model that is judged first chooses and judges its nodes itself.
-        nodes = [self._outcomes[case] for case in self._work.cases()] if groundwork.parts else []
+        nodes = [] if self._is_judged else [self._outcomes[case] for case in self._work.cases()]
         groundwork = replace(groundwork, nodes=nodes)
         task = replace(self._whole, groundwork=groundwork)
         outcome = groundwork.outcome or run_task(task, self._watch)
@@ -122,15 +120,14 @@ class Auditor(Scanner):
         alone = []
         for task in tasks:
             outcome, is_new = self._outcomes[task.case], self._unwritten.pop(task.case, None) is not None
-            gets_to_the_build = outcome.status == Status.PASSED or outcome.verdict.stage in _AFTER_THE_BUILD
             # Of a node within a branch, only a whole engine tells.
             is_built = bool(rows) and not any(
                 node in unbuilt or (unbuilt and node not in outermost) for node in task.case.nodes
             )
-            if gets_to_the_build and not is_built and (is_new or outcome.is_screened):
+            if gets_to_the_build(outcome) and not is_built and (is_new or outcome.is_screened):
                 alone.append(replace(task, earlier=None))
             elif is_new:
-                self._receive_result(task, replace(outcome, depth="build", build=Build(screened=gets_to_the_build)))
+                self._receive_result(task, as_built_with_its_model(outcome))
         failing = {case for case, outcome in self._outcomes.items() if outcome.is_fault}
         self._judge_nodes(alone, submit)
         self.done = self._work.count

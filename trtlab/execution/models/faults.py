@@ -12,8 +12,8 @@ from trtlab.judge.outputs import Standard
 
 _MAX_ROUNDS = 6
 
-TraceWithout = Callable[[set[str], Trace], bool]
-"""Fills in a trace of the model in which the truth stands in for some nodes. False if TensorRT refuses that model."""
+TraceWithout = Callable[[set[str], Trace], Trace | None]
+"""Fills in a blank trace of the model in which the truth stands in for some nodes. None if that can't be had."""
 
 
 class FaultSearch:
@@ -58,9 +58,9 @@ class FaultSearch:
             for finding in faults:
                 mended |= nodes_to_stand_in_for(finding, graph, self._parts.survey, trace)
                 named += [] if finding.node in named else [finding.node or ""]
-            trace = Trace(trace.place)
-            if not self._trace_without(mended, trace):
+            if (following := self._trace_without(mended, Trace(trace.place))) is None:
                 break
+            trace = following
         yield Finding(FindingKind.UNCHECKED, None, (fact("more_behind", nodes=named[:3]),))
 
     def _by_parts_if_needed(self, trace: Trace, mended: set[str]) -> Trace:
@@ -69,5 +69,5 @@ class FaultSearch:
             standard = self._standard_of(name)
             if drift.is_finite and drift.error <= standard.limit < drift.part_error:
                 closer = Trace(trace.place, part_standard=replace(standard, has_classes=False))
-                return closer if self._trace_without(mended, closer) else trace
+                return self._trace_without(mended, closer) or trace
         return trace

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -22,12 +22,13 @@ from trtlab.core.findings import BLOCKERS, Finding, FindingKind, finding_of, ver
 from trtlab.core.graph import Node, NodeGraph, Role
 from trtlab.core.model import Model, Point
 from trtlab.core.network import Network, Partition
-from trtlab.core.outcome import Accuracy, Attachments, Build, Outcome, Timing
+from trtlab.core.outcome import Accuracy, Attachments, Build, Timing
 from trtlab.core.program import Program
 from trtlab.core.quantization import Quantization
 from trtlab.core.status import Stage
 from trtlab.core.task import Groundwork, Task
 from trtlab.execution.models.blockers import BlockerSearch
+from trtlab.execution.models.doubtful_nodes import judged_here
 from trtlab.execution.models.examples import example_of
 from trtlab.execution.models.faults import FaultSearch
 from trtlab.execution.models.following import Follower
@@ -35,6 +36,7 @@ from trtlab.execution.models.meanwhile import Meanwhile
 from trtlab.execution.models.node_figures import BuiltNodes, share_notes, with_the_graph
 from trtlab.execution.models.plugins import Plugins
 from trtlab.execution.models.reducing import Reducer
+from trtlab.execution.models.retracing import Retracer
 from trtlab.execution.stages import Stages, evaluated, installed_front_end, require_shapes
 from trtlab.faults.table import fault_behind
 from trtlab.frontends.protocol import ModelFrontEnd, Tell
@@ -47,7 +49,7 @@ from trtlab.judge.models.nodes import findings_of_nodes, with_failures_to_run
 from trtlab.judge.models.partners import output_partners
 from trtlab.judge.models.quantization import QuantizationJudge, QuantizationVerdict
 from trtlab.judge.models.splits import split_notes
-from trtlab.judge.models.standing_in import named_before, without_nodes
+from trtlab.judge.models.standing_in import without_nodes
 from trtlab.judge.models.subgraphs import subgraphs_around
 from trtlab.judge.models.tracing import Trace, Tracer
 from trtlab.judge.models.vouching import vouched_nodes
@@ -209,7 +211,7 @@ class ModelStages(Stages):
             self.outcome = replace(self.outcome, build=self._built.build)
         elif self._builds and self.outcome.depth != "convert":
             follower = self._follower_meanwhile()
-            with self._meanwhile.doing(follower.jobs if follower else []) as futures:
+            with self._meanwhile.doing(follower.jobs(self._search_ahead) if follower else []) as futures:
                 super().build()
             self._ahead = (follower, futures) if follower else None
             nodes = BuiltNodes(self._model.graph, self.network, self._kernels)
@@ -223,7 +225,8 @@ class ModelStages(Stages):
         drawn = {name for node in self._drawing for name in self._model.graph.named[node].outputs}
         if drawn - {info.name for info in self.network.tensors}:
             return None
-        network = self._cut_from_the_network(self._drawing) if self._drawing else self.network
+        graph, survey = self._model.graph, self._parts.survey
+        network = without_nodes(self.network, graph, survey, self._drawing) if self._drawing else self.network
         return self._follower(network) if network else None
 
     @property
@@ -257,7 +260,7 @@ class ModelStages(Stages):
             return self._take_form(self._cuts)
         self.host.enter(Stage.EVALUATING)
         followed, futures = self._ahead or (self._follower(self.network), None)
-        for job in followed.jobs if futures is None else [future.result for future in futures]:
+        for job in followed.jobs() if futures is None else [future.result for future in futures]:
             job()
         self._conversion = replace(self.conversion, network=followed.network)
         self._traces, self._feeds, self._workload = followed.traces, followed.feeds, followed.workload
@@ -266,7 +269,21 @@ class ModelStages(Stages):
             expected = list(self._traces[0].expected.values())
             self.outcome = replace(self.outcome, attachments=Attachments(followed.first_outputs, expected))
 
+    def _search_ahead(self, trace: Trace) -> None:
+        """While the engine is built, the second thread has time to look behind the faults that it has seen."""
+        deque(FaultSearch(self._model, self._parts, self._standard_of, self._retracer.ahead).findings(trace, []), 0)
+
     def _follower(self, network: Network) -> Follower:
+        self._retracer = Retracer(
+            self._model,
+            self._parts,
+            self._tracer,
+            network,
+            self._cuts | self._drawing,
+            self._front_end.is_framework,
+            self._network_without,
+            self._bridged,
+        )
         return Follower(self._tracer, self._parts, network, self._bridged, self.outcome.depth == "run")
 
     def _bridged(self, network: Network, place: int, mended: Collection[str] = ()) -> Network:
@@ -297,13 +314,7 @@ class ModelStages(Stages):
             return
         doubtful = graph.named.keys() - vouched_nodes(graph, self._parts.survey, self._traces, limits)
         cases = self._model.node_cases(self.task.case, self._parts, doubtful) if doubtful else []
-        outcomes = []
-        for number, case in enumerate(cases, 1):
-            self._tell(f"judging each doubtful node: {number:,} of {len(cases):,}")
-            stages = Stages(
-                replace(self.task, case=case, groundwork=None, keep_arrays=False, keep_files=False), self.host
-            )
-            outcomes.append(cast(Outcome, stages.run()))
+        outcomes = judged_here(cases, self.task, self.host, self._tell)
         # The whole has been built, so a node that is refused alone is no blocker.
         alone = findings_of_nodes(outcomes, graph, self._parts.survey)
         self._found += [finding for finding in alone if finding.kind not in _REFUSALS]
@@ -474,8 +485,13 @@ class ModelStages(Stages):
     def _of_traces(self, earlier: list[Finding]) -> Iterator[Finding]:
         graph, points = self._model.graph, self._parts.points
         wrong = [finding for finding in earlier if finding.node in graph.named and finding.kind is FindingKind.WRONG]
-        search = FaultSearch(self._model, self._parts, self._standard_of, self._trace_without)
+        alone = {
+            graph.owners[found.node].name
+            for found in self._found
+            if found.kind is FindingKind.WRONG and found.node in graph.owners
+        }
         for trace in self._traces:
+            search = FaultSearch(self._model, self._parts, self._standard_of, partial(self._retracer.without, alone))
             point = points[trace.place]
             where = (fact("at_point", point=str(point)),) if len(points) > 1 else ()
             for finding in search.findings(trace, wrong):
@@ -506,38 +522,6 @@ class ModelStages(Stages):
         """Raises Rejected."""
         program = self._model.program(self._parts, nodes)
         return self._converted(program).network if program else None
-
-    def _cut_from_the_network(self, nodes: set[str]) -> Network | None:
-        """To convert a model again takes seconds. None where that can't be spared."""
-        if self._conversion is None:
-            return None
-        return without_nodes(self.network, self._model.graph, self._parts.survey, nodes - self._cuts)
-
-    def _trace_without(self, nodes: set[str], trace: Trace) -> bool:
-        point, graph = self._parts.points[trace.place], self._model.graph
-        network = self._cut_from_the_network(nodes) if self._front_end.is_framework else None
-        try:
-            network = network or self._network_without(frozenset(self._cuts | nodes))
-        except Rejected:
-            return False
-        if network is None:
-            return True
-        network = self._bridged(network, trace.place, nodes)
-        if (feed := self._tracer.feed(point, network)) is None:
-            return False
-        self._tracer.follow(point, trace, network, lambda observer: evaluated(network, feed, [observer]))
-        # What leads into a node with lost accuracy has been weighed in blaming that node.
-        inexact = {node for node in nodes if not self._is_wrong_alone(node)}
-        weighed = {name for node in inexact for name in graph.named[node].sources}
-        weighed.update(named_before(graph, inexact, trace.tensors) if self._front_end.is_framework else ())
-        for name in weighed.difference(graph.outputs):
-            trace.outputs.pop(name, None)
-        return True
-
-    def _is_wrong_alone(self, node: str) -> bool:
-        owners = self._model.graph.owners
-        wrong = (finding.node for finding in self._found if finding.kind is FindingKind.WRONG)
-        return any(name in owners and owners[name].name == node for name in wrong)
 
     def _with_examples(self, findings: list[Finding]) -> list[Finding]:
         """Gives a subgraph to each fault that its node alone does not show."""
