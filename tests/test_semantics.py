@@ -13,6 +13,7 @@ from trtlab.core.network import Layer, Network, TensorInfo
 from trtlab.trt.network.evaluator import evaluate
 from trtlab.trt.network.semantics.base import COMPUTING, MOVING, Arguments, LayerError, Undefined
 
+RNG = np.random.default_rng(0)
 NONE = np.zeros(0)
 ROW = [[[[1.0, 2.0, 3.0, 4.0, 5.0]]]]
 WINDOW = {"stride_nd": [1, 2], "pre_padding": [0, 0], "post_padding": [0, 0], "padding_mode": "EXPLICIT_ROUND_DOWN"}
@@ -192,6 +193,17 @@ def test_each_tensor_is_rounded_to_its_type():
     feed = {"t0": np.full(4, 60000, np.float16)}
     assert np.isinf(evaluate(chain(1, np.float16), feed)[0]).all()
     assert evaluate(chain(1, np.float16), feed, rounding=False)[0].tolist() == [-120000] * 4
+
+
+@pytest.mark.parametrize(
+    ("op", "keywords"),
+    [
+        ("Conv", {"input_shape": (2, 6, 201, 150), "kernel_shape": [3, 3], "group": 2, "pads": [1, 0, 2, 1]}),
+        ("MatMul", {"tensors": {"A": RNG.random((3, 700), np.float32), "B": RNG.random((700, 1601), np.float32)}}),
+    ],
+)
+def test_a_product_that_is_computed_in_blocks_agrees_with_the_reference(op, keywords):
+    assert trtlab.check(op, depth="convert", **keywords).status == "passed"
 
 
 def test_a_layer_keeps_its_source_node():

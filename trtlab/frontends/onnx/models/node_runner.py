@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, widen
+from trtlab.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, peak_of, widen
 from trtlab.core.endings import InvalidCase
+from trtlab.core.findings import FP16_MAX
 from trtlab.frontends.onnx.custom.references import output_type, outputs_of, reference_of
 from trtlab.frontends.onnx.graph import IR_VERSION, bodies
 from trtlab.frontends.onnx.reference import RANDOM, OnnxReference
@@ -75,7 +76,8 @@ class NodeRunner:
             elif dtype is not None:
                 with np.errstate(over="ignore"):
                     computed.values[name] = narrow = wide.astype(dtype)
-                if (lost := np.isinf(narrow) & np.isfinite(wide)).any():
+                may_overflow = peak_of(wide) > FP16_MAX  # much quicker to tell than which values do
+                if may_overflow and (lost := np.isinf(narrow) & np.isfinite(wide)).any():
                     computed.overflows[name] = wide[lost]
         return computed
 
