@@ -64,7 +64,7 @@ SENTENCES = LEFT_OUT | {
     # The converter.
     "options_ignored": "This Torch-TensorRT ignores {names:listed}: a network has the types of its module.",
     "shape_assumed": "Drew {names:listed} with the shape {shape}, as no input_shape was given.",
-    "nodes_vouched": "{count:,} nodes were right within the model, so their kinds were not judged alone.",
+    "nodes_vouched": "{count:,} nodes were right within the model, and so needed no case of their own.",
     "remark": "Warning: {text}.",
     "complained": "TensorRT complained during conversion: {text}",
     "rewrite_needs": "To rewrite {node}, {need}.",
