@@ -180,7 +180,7 @@ def test_a_cast_hunts_for_tokens_with_larger_values_and_is_proved_on_others():
     original.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
     result = proven_cast(original, tensors={"ids": [[4, 1, 7, 3, 1, 9]]})
     assert error_between(original, result.model, {"ids": np.arange(50)[None]}) < 1e-2
-    assert sum("variation" in point for point in result.as_data()["points"]) == 2
+    assert sum("varied inputs" in point for point in result.as_data()["points"]) == 2
 
 
 def test_a_fix_that_changes_nothing_says_so():
