@@ -130,7 +130,6 @@ class ModelParts:
     cases: list[Case] = field(default_factory=list)  # one for each distinct node
     flaws: list[Finding] = field(default_factory=list)  # the ways in which the file is no sound graph
     notes: list[Fact] = field(default_factory=list)
-    has_cases: bool = True  # False where they would take long, and may not be needed
 
     @property
     def usable(self) -> list[int]:

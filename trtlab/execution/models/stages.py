@@ -77,6 +77,7 @@ class ModelStages(Stages):
         self._meanwhile = Meanwhile(tell)
         self._ahead: tuple[Follower, list[Future[None]]] | None = None  # what was followed during the build
         self._tell, self._groundwork = self._meanwhile.tell, task.groundwork
+        self._comes_first = task.groundwork.parts is None  # before its nodes, and before any survey
         self._found: list[Finding] = []
         self._traces: list[Trace] = []
         self._blockers: BlockerSearch | None = None
@@ -101,7 +102,7 @@ class ModelStages(Stages):
         self._front_end: ModelFrontEnd = installed_front_end(self.task)
         self._model = model = self._open(self.task.case.subject)
         self._parts = parts = self._groundwork.parts or model.split(self.task.case, self.host.tensorrt, False)
-        if not parts.has_cases and any(parts.survey.failures):
+        if self._comes_first and any(parts.survey.failures):
             return self.pending.clear()  # it could not vouch for its nodes
         alone = findings_of_nodes(self._groundwork.nodes, model.graph, parts.survey)
         alone = with_failures_to_run(alone, model.size_findings(parts), bool(parts.usable))
@@ -194,7 +195,7 @@ class ModelStages(Stages):
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """TensorRT stops at the first node that it refuses. Without that node, the next one shows."""
         assert self._blockers
-        if not self._parts.has_cases:  # the search needs to know which nodes are refused alone
+        if self._comes_first:  # the search needs to know which nodes are refused alone
             return self.pending.clear()
         if self._builds and self._blockers.cut_out(refusal):
             return self._take_form(self._cuts)
@@ -222,11 +223,13 @@ class ModelStages(Stages):
         subject = self.task.case.subject
         if self.outcome.depth == "run" or self._plugins.names or subject.size > _MOST_BYTES_ABREAST:
             return None
-        drawn = {name for node in self._drawing for name in self._model.graph.named[node].outputs}
+        graph, drawing = self._model.graph, self._drawing
+        if not drawing:
+            return self._follower(self.network)
+        drawn = {name for node in drawing for name in graph.named[node].outputs}
         if drawn - {info.name for info in self.network.tensors}:
             return None
-        graph, survey = self._model.graph, self._parts.survey
-        network = without_nodes(self.network, graph, survey, self._drawing) if self._drawing else self.network
+        network = without_nodes(self.network, graph, self._parts.survey, drawing)
         return self._follower(network) if network else None
 
     @property
@@ -271,7 +274,8 @@ class ModelStages(Stages):
 
     def _search_ahead(self, trace: Trace) -> None:
         """While the engine is built, the second thread has time to look behind the faults that it has seen."""
-        deque(FaultSearch(self._model, self._parts, self._standard_of, self._retracer.ahead).findings(trace, []), 0)
+        if self._front_end.is_framework:  # any other model is converted again for that, which takes TensorRT
+            list(FaultSearch(self._model, self._parts, self._standard_of, self._retracer.ahead).findings(trace, []))
 
     def _follower(self, network: Network) -> Follower:
         self._retracer = Retracer(
@@ -300,7 +304,7 @@ class ModelStages(Stages):
             self.outcome = replace(
                 self.outcome, reference_ms=self._model.cpu_time_ms(self._parts.points[self._parts.usable[0]])
             )
-        if not self._parts.has_cases:
+        if self._comes_first:
             self.pending.appendleft(self.judge_doubtful_nodes)
         trace = next((trace for trace in self._traces if trace.expected), None)
         if trace and not self._cuts and (written := self._model.as_written(self.program)):
@@ -365,7 +369,7 @@ class ModelStages(Stages):
         """Gathers the findings, and gives the model the verdict of the gravest."""
         self.host.enter(Stage.COMPARING)
         self._tell("locating the faults")
-        if self._groundwork.parts is None and self.outcome.attachments.nodes is None:
+        if self._comes_first and self.outcome.attachments.nodes is None:
             return  # the model will be judged again, after all its nodes
         found = self._found + ([] if self._has_verdict else [finding_of(self.outcome.verdict)])
         if self._blockers is None:  # the model could not even be opened

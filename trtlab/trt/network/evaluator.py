@@ -258,7 +258,6 @@ def _widen(array: Array, layer: Layer) -> Array:
         return array.astype(np.int8) if array.dtype.kind == "V" else array
     if layer.type == "MATRIX_MULTIPLY":  # it widens a block at a time
         return array
-    is_exact = layer.params.get("op" if layer.type == "ELEMENTWISE" else "type") in _EXACT_IN_FLOAT32.get(
-        layer.type, ()
-    )
+    function = layer.params.get("op", layer.params.get("type"))
+    is_exact = function in _EXACT_IN_FLOAT32.get(layer.type, ())
     return array.astype(FLOAT32, copy=False) if is_exact else array.astype(np.float64)

@@ -50,7 +50,7 @@ class TorchModels(ModelFrontEnd):
 
         in_fp32 = {name: value for name, value in keywords.items() if name != "precision"}
         recorded, sets = reading.read(source, keywords, tensors)
-        original = reading.in_fp32(source, in_fp32, tensors) if recorded.has_halves else None
+        original = reading.read_in_fp32(source, in_fp32, tensors) if recorded.has_halves else None
         # A module may clamp its values only in 16 bits, say. Its own graph would then hide the overflow.
         if original and has_other_steps(recorded, original):
             keywords["against"] = Subject(

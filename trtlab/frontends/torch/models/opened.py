@@ -52,7 +52,7 @@ class TorchModel:
         with all_cores():
             parts = ModelParts(points, surveyed(self.record, points, self._tell))
         if not needs_cases:
-            return replace(parts, has_cases=False)
+            return parts
         return replace(parts, cases=self.node_cases(case, parts, self.graph.named))
 
     def node_cases(self, case: Case, parts: ModelParts, among: Collection[str]) -> list[Case]:
@@ -124,8 +124,8 @@ class TorchModel:
             inputs = {name: as_an_input(known[name], profile, ranges) for name in feed}
         tensors = [name for name in outputs if known[name].is_a_real_tensor]
         record = replace(alone(self.record, steps, tensors, values, inputs), ranges=ranges, is_part=True)
-        is_whole = tensors and all(known[name].is_a_real_tensor for name in feed)
-        return to_bytes(record), feed if is_whole else {}, {}
+        has_real_edges = tensors and all(known[name].is_a_real_tensor for name in feed)
+        return to_bytes(record), feed if has_real_edges else {}, {}
 
     def dtype_of(self, tensor: str, survey: Survey) -> DType:
         return self.record.values[tensor].numpy_dtype

@@ -21,7 +21,7 @@ from trtlab.core.files import user_path
 from trtlab.frontends.torch.models.points import resized
 from trtlab.frontends.torch.models.record import MAGIC, Record, from_bytes
 from trtlab.frontends.torch.models.recording import IDLE_AUTOCAST, record_of, with_whole_stacks
-from trtlab.frontends.torch.tensors import HALVES, at_precision, to_array, to_tensor
+from trtlab.frontends.torch.tensors import at_precision, in_fp32, to_array, to_tensor
 from trtlab.space.data import Operand, fill
 from trtlab.space.given import as_tensor, ranges_of
 from trtlab.space.params import SHAPE, Param
@@ -58,12 +58,12 @@ def read(source: Any, keywords: dict[str, Any], tensors: Any) -> tuple[Record, l
     return _with_ranges(record, _exported_ranges(source), profile, keywords.get("dims")), feeds
 
 
-def in_fp32(source: Any, keywords: dict[str, Any], tensors: Any) -> Record | None:
+def read_in_fp32(source: Any, keywords: dict[str, Any], tensors: Any) -> Record | None:
     """The record of a module whose weights and inputs are made fp32. None for a program, or if it then fails."""
 
     def wide(leaf: Any) -> Any:
         if torch.is_tensor(leaf):
-            return leaf.float() if leaf.dtype in HALVES else leaf
+            return in_fp32(leaf)
         return widen(leaf) if isinstance(leaf, np.ndarray) else leaf
 
     with suppress(UsageError):
