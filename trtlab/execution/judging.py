@@ -14,6 +14,7 @@ from trtlab.core.task import Answer, Answers, Task, first_outcome
 from trtlab.core.verdict import Verdict
 from trtlab.execution.changed_code import MutantStages, ProbeStages
 from trtlab.execution.models.stages import ModelStages
+from trtlab.execution.models.whole_first import WholeFirstStages
 from trtlab.execution.screening.batch import Batch
 from trtlab.execution.stages import Stages
 from trtlab.execution.workers import machine
@@ -115,7 +116,9 @@ def _judge_in_turn(services: WorkerServices, tasks: Sequence[Task]) -> Answers:
 
 def _stages_of(task: Task, services: WorkerServices) -> Stages:
     if task.case.is_model:
-        return ModelStages(task, services.host(), services.tell)
+        assert task.groundwork
+        stages = ModelStages if task.groundwork.parts else WholeFirstStages
+        return stages(task, services.host(), services.tell)
     if task.is_probe:
         return ProbeStages(task, services.host())
     return (MutantStages if task.mutation else Stages)(task, services.host())

@@ -104,11 +104,14 @@ class Stages:
         task, settings = self.task, self.task.case.settings
         # A user's function can set what the reader does not see, so its builds are never shared.
         shared = None if task.converter else task.builds
-        self._engine = engine = self.host.build(
-            self.conversion, self.program, settings, shared, self.outcome.depth, task.keep_files
+        self._take_engine(
+            self.host.build(self.conversion, self.program, settings, shared, self.outcome.depth, task.keep_files)
         )
-        build = with_kernels(Build(engine.seconds, engine.size, engine.reused), engine.kernels, settings.precision)
-        self.outcome, self._kernels = replace(self.outcome, build=build), engine.kernels
+
+    def _take_engine(self, engine: Engine) -> None:
+        precision = self.task.case.settings.precision
+        build = with_kernels(Build(engine.seconds, engine.size, engine.reused), engine.kernels, precision)
+        self.outcome, self._engine, self._kernels = replace(self.outcome, build=build), engine, engine.kernels
 
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """After a refusal, the front end may have another form of the program for the converter."""

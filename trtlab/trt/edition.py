@@ -5,7 +5,9 @@ import importlib
 import importlib.util
 import re
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -64,6 +66,7 @@ class TensorRT:
             ) from error
         self.edition = edition
         self._errors: list[str] = []
+        self._hears_all_threads = True
         self.kernel_log: str | None = None  # what the last detailed build said of its kernels
         self.printed: Callable[[], str] = str  # what TensorRT has written to stderr, past the logger
         self.logger = self._make_logger()
@@ -75,7 +78,8 @@ class TensorRT:
 
         def log(_: Any, severity: Any, message: str) -> None:
             if int(severity) <= error_level:
-                errors.append(message)
+                if self._hears_all_threads or threading.current_thread() is threading.main_thread():
+                    errors.append(message)
             elif message.startswith("Layers:"):
                 self.kernel_log = message
 
@@ -111,6 +115,15 @@ class TensorRT:
             if offers_creators and self.trt.get_plugin_registry().load_library(path) is None:
                 reason = self.take_errors() or "TensorRT gave no reason"
                 raise UnavailableError(f"can't load the plugin library {path}: {reason}")
+
+    @contextmanager
+    def hearing_only_the_main_thread(self) -> Iterator[None]:
+        """Keeps the errors of a build in another thread from being taken for those of a conversion."""
+        self._hears_all_threads = False
+        try:
+            yield
+        finally:
+            self._hears_all_threads = True
 
     def take_errors(self) -> str:
         """What TensorRT has logged as errors since the last call, cleaned."""

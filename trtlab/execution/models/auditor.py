@@ -44,7 +44,7 @@ class Auditor(Scanner):
         watch: Watch | None = None,
     ) -> None:
         assert work.whole and work.whole.groundwork
-        self._is_judged = work.whole.groundwork.parts is None  # by one worker, with the nodes that it has chosen
+        self._is_judged = work.whole.groundwork.outcome is not None  # and so are its nodes
         super().__init__(work, options, 1 if self._is_judged else workers, client, screen, watch)
         self._whole = replace(work.whole, options=self.options)
         self._outcomes: dict[Case, Outcome] = {}  # of the nodes
@@ -102,8 +102,7 @@ class Auditor(Scanner):
     def _judge_whole(self) -> Outcome:
         assert self._whole.groundwork
         groundwork = self._whole.groundwork
-        nodes = [] if self._is_judged else [self._outcomes[case] for case in self._work.cases()]
-        groundwork = replace(groundwork, nodes=nodes)
+        groundwork = replace(groundwork, nodes=[self._outcomes[case] for case in self._work.cases()])
         task = replace(self._whole, groundwork=groundwork)
         outcome = groundwork.outcome or run_task(task, self._watch)
         if not outcome.findings and outcome.is_lost:  # another worker can still gather all else that is known

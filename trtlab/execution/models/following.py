@@ -34,18 +34,14 @@ class Follower:
         self.feeds: dict[int, Feed] = {}  # for an engine, by the place of the point
         self.first_outputs: list[Array] | None = None
 
-    def jobs(self, then: Callable[[Trace], object] = id) -> list[Callable[[], None]]:
+    def jobs(self) -> list[Callable[[], None]]:
         """One for each point. The largest come first, so that two threads end at about the same time."""
-
-        def job(trace: Trace) -> None:
-            self._follow(trace)
-            then(trace)
 
         def size(trace: Trace) -> int:
             return sum(array.size for array in self._points[trace.place].feed.values())
 
         traces = self.traces if self._is_timed else sorted(self.traces, key=size, reverse=True)
-        return [partial(job, trace) for trace in traces]
+        return [partial(self._follow, trace) for trace in traces]
 
     def _follow(self, trace: Trace) -> None:
         point, whole = self._points[trace.place], self._bridged(self.network, trace.place)

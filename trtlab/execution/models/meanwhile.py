@@ -1,4 +1,4 @@
-"""Work in a second thread of a worker, while TensorRT builds in the first."""
+"""Work in two threads of a worker, while TensorRT builds in one of them."""
 
 import sys
 import threading
@@ -30,23 +30,42 @@ class Meanwhile:
 
         If the block raises, they are stopped at their next `tell`. What a job raises stays in its future.
         """
-        usual_switch = sys.getswitchinterval()
         self._is_silent, self._is_abandoned = True, False
         with ThreadPoolExecutor(1, "trtlab-meanwhile") as thread:
-            sys.setswitchinterval(_SWITCH_SECONDS)
             futures = list(map(thread.submit, jobs))
             try:
-                yield futures
+                with quick_turns():
+                    yield futures
             except BaseException:
                 self._is_abandoned = True
                 thread.shutdown(cancel_futures=True)
                 raise
             finally:
                 self._is_silent = False
-                sys.setswitchinterval(usual_switch)
             for position in reversed(range(len(jobs))):
                 if futures[position].cancel():
                     futures[position] = _done_here(jobs[position])
+
+
+@contextmanager
+def quick_turns() -> Iterator[None]:
+    """For a build beside a thread that runs Python."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
+
+
+def shared_with(thread: ThreadPoolExecutor, jobs: Sequence[Callable[[], None]]) -> None:
+    """Does the jobs in turn. Once the other thread is free, it takes them from the far end."""
+    futures = {job: thread.submit(job) for job in reversed(jobs)}
+    for job in jobs:
+        if futures[job].cancel():
+            job()
+        else:
+            futures[job].result()
 
 
 def _done_here(job: Callable[[], None]) -> Future[None]:

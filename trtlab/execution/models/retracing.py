@@ -9,7 +9,6 @@ from trtlab.core.network import Network
 from trtlab.execution.stages import evaluated
 from trtlab.judge.models.standing_in import named_before, without_nodes
 from trtlab.judge.models.tracing import Trace, Tracer
-from trtlab.judge.outputs import Standard
 
 
 class Retracer:
@@ -33,25 +32,14 @@ class Retracer:
         self._graph, self._parts, self._tracer, self._network = model.graph, parts, tracer, network
         self._cuts, self._is_framework = frozenset(cuts), is_framework
         self._convert_without, self._bridged = convert_without, bridged
-        self._made_ahead: dict[tuple[frozenset[str], int, Standard | None], Trace] = {}
-
-    def ahead(self, nodes: set[str], blank: Trace) -> Trace | None:
-        """As `without`, which will reuse the work. It leaves TensorRT alone, so another thread may call it."""
-        network = self._cut(nodes)
-        if not network or not (trace := self._followed(network, nodes, blank)):
-            return None
-        self._made_ahead[frozenset(nodes), blank.place, blank.part_standard] = trace
-        return self._without_what_was_weighed(trace, nodes)
 
     def without(self, wrong_alone: Collection[str], nodes: set[str], blank: Trace) -> Trace | None:
         """`blank` says at which point and how to measure. None if TensorRT refuses that model."""
-        trace = self._made_ahead.pop((frozenset(nodes), blank.place, blank.part_standard), None)
-        if trace is None:
-            try:
-                network = self._cut(nodes) or self._convert_without(self._cuts | nodes)
-            except Rejected:
-                return None
-            trace = self._followed(network, nodes, blank) if network else blank
+        try:
+            network = self._cut(nodes) or self._convert_without(self._cuts | nodes)
+        except Rejected:
+            return None
+        trace = self._followed(network, nodes, blank) if network else blank
         return trace and self._without_what_was_weighed(trace, nodes.difference(wrong_alone))
 
     def _cut(self, nodes: set[str]) -> Network | None:

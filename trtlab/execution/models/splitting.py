@@ -7,7 +7,7 @@ from trtlab.core.endings import InvalidCase, WorkerLost
 from trtlab.core.errors import UsageError
 from trtlab.core.model import ModelParts
 from trtlab.core.options import Options
-from trtlab.core.outcome import Attachments, Outcome
+from trtlab.core.outcome import Outcome
 from trtlab.core.status import Stage
 from trtlab.core.task import Groundwork, Task
 from trtlab.execution.judging import judge_one
@@ -23,8 +23,8 @@ from trtlab.frontends.registry import model_front_end_of, owner_of
 from trtlab.store.run_file import Store
 
 
-def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCases:
-    """Raises UsageError or CancelledError.
+def model_work(request: ModelRequest, options: Options, watch: Watch, check: Task | None = None) -> ModelCases:
+    """`check` is the model's task, where only its own outcome is wanted. Raises UsageError or CancelledError.
 
     Where a model's nodes are slow to judge alone, it is first judged whole.
     Its worker then judges only the doubtful ones.
@@ -32,13 +32,16 @@ def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCa
     request = with_its_part(request, options, watch)
     code = request.code.renewed()
     case, task = request.case, code.task(request.case, options)
+    if check:
+        task = replace(task, keep_arrays=check.keep_arrays, keep_files=check.keep_files)
     scope = replace(request.scope, user_ops=code.op_origins([owner_of(case)]))
     if case.is_model and model_front_end_of(case).is_first_judged_whole(case.subject.model or b""):
-        outcome, _ = judge_one(replace(task, groundwork=Groundwork(None, finds_examples=True)), watch)
+        outcome, _ = judge_one(replace(task, groundwork=Groundwork(None, finds_examples=not check)), watch)
         if (judged := outcome.attachments.nodes) is not None:
             cases, nodes = [node for node, _ in judged], [own for _, own in judged]
             scope = replace(scope, axes={"op": [case.op, *sorted({node.op for node in cases})]})
-            groundwork = Groundwork(None, nodes, outcome=replace(outcome, attachments=Attachments()))
+            outcome = replace(outcome, attachments=replace(outcome.attachments, nodes=None))
+            groundwork = Groundwork(None, nodes, outcome=outcome)
             return ModelCases(scope, cases, replace(task, groundwork=groundwork), code=code)
     parts = _parts_of(task, watch)
     ops = sorted({node.op for node in parts.cases})
@@ -48,7 +51,7 @@ def model_work(request: ModelRequest, options: Options, watch: Watch) -> ModelCa
     return ModelCases(
         scope,
         parts.cases,
-        replace(task, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=True)),
+        replace(task, groundwork=Groundwork(replace(parts, cases=[]), finds_examples=not check)),
         code=code,
     )
 
@@ -97,10 +100,9 @@ def judge_alone(task: Task, code: UserCode) -> tuple[Outcome, Options]:
     """One case on this machine, and the options that repeat it. A whole model's verdict rests on those of its nodes."""
     if not task.case.is_model:
         return judge_one(task)
-    work = model_work(ModelRequest(task.case, code=code), for_a_model(task.options), Watch())
-    assert work.whole and work.whole.groundwork
-    earlier = None if task.keep_arrays else work.whole.groundwork.outcome
-    whole = replace(task, groundwork=replace(work.whole.groundwork, finds_examples=False, outcome=earlier))
+    work = model_work(ModelRequest(task.case, code=code), for_a_model(task.options), Watch(), task)
+    assert work.whole
+    whole = replace(task, groundwork=work.whole.groundwork)
     scanner = Auditor(replace(work, whole=whole, keeps_data=False), for_a_model(task.options))
     scanner.begin(Store(None, create=True))
     scanner.run()

@@ -17,28 +17,29 @@ from trtlab.core.case import Case, Subject
 from trtlab.core.dtypes import Feed
 from trtlab.core.endings import BuildFailed, InvalidCase, Rejected
 from trtlab.core.errors import UsageError
-from trtlab.core.facts import Fact, Facts, fact, find, quoted
-from trtlab.core.findings import BLOCKERS, Finding, FindingKind, finding_of, verdict_of
+from trtlab.core.facts import Fact, fact, find, quoted
+from trtlab.core.findings import BLOCKERS, Finding, FindingKind, ModelFigures, finding_of, verdict_of
 from trtlab.core.graph import Node, NodeGraph, Role
-from trtlab.core.model import Model, Point
+from trtlab.core.model import Model
 from trtlab.core.network import Network, Partition
-from trtlab.core.outcome import Accuracy, Attachments, Build, Timing
+from trtlab.core.outcome import Accuracy, Attachments, Build, Outcome, Timing
 from trtlab.core.program import Program
-from trtlab.core.quantization import Quantization
+from trtlab.core.quantization import Pair
 from trtlab.core.status import Stage
 from trtlab.core.task import Groundwork, Task
 from trtlab.execution.models.blockers import BlockerSearch
-from trtlab.execution.models.doubtful_nodes import judged_here
-from trtlab.execution.models.examples import example_of
+from trtlab.execution.models.comparison import Comparison
+from trtlab.execution.models.examples import ExampleSearch
 from trtlab.execution.models.faults import FaultSearch
 from trtlab.execution.models.following import Follower
+from trtlab.execution.models.known_faults import with_known_fault
 from trtlab.execution.models.meanwhile import Meanwhile
 from trtlab.execution.models.node_figures import BuiltNodes, share_notes, with_the_graph
 from trtlab.execution.models.plugins import Plugins
 from trtlab.execution.models.reducing import Reducer
 from trtlab.execution.models.retracing import Retracer
+from trtlab.execution.models.standards import Standards
 from trtlab.execution.stages import Stages, evaluated, installed_front_end, require_shapes
-from trtlab.faults.table import fault_behind
 from trtlab.frontends.protocol import ModelFrontEnd, Tell
 from trtlab.judge.drift import MAX_ERRORS
 from trtlab.judge.judging import NoValues
@@ -46,18 +47,13 @@ from trtlab.judge.models import partitions, proof, summing_up
 from trtlab.judge.models.bridging import bridged
 from trtlab.judge.models.locating import how_far_off
 from trtlab.judge.models.nodes import findings_of_nodes, with_failures_to_run
-from trtlab.judge.models.partners import output_partners
-from trtlab.judge.models.quantization import QuantizationJudge, QuantizationVerdict
+from trtlab.judge.models.quantization import QuantizationVerdict
 from trtlab.judge.models.splits import split_notes
 from trtlab.judge.models.standing_in import without_nodes
-from trtlab.judge.models.subgraphs import subgraphs_around
 from trtlab.judge.models.tracing import Trace, Tracer
-from trtlab.judge.models.vouching import vouched_nodes
-from trtlab.judge.outputs import Standard
 from trtlab.trt.host import EngineHost
 
-_MAX_EXAMPLES, _MAX_REFUSED_EXAMPLES = 8, 30  # subgraphs that are looked for in one model
-_REFUSALS = (FindingKind.REJECTED, FindingKind.BUILD_FAILED)
+REFUSALS = (FindingKind.REJECTED, FindingKind.BUILD_FAILED)
 _MOST_BYTES_ABREAST = 2**30  # of a model whose layers are evaluated while it is built
 
 
@@ -77,18 +73,14 @@ class ModelStages(Stages):
         self._meanwhile = Meanwhile(tell)
         self._ahead: tuple[Follower, list[Future[None]]] | None = None  # what was followed during the build
         self._tell, self._groundwork = self._meanwhile.tell, task.groundwork
-        self._comes_first = task.groundwork.parts is None  # before its nodes, and before any survey
+        self._nodes_alone = task.groundwork.nodes
         self._found: list[Finding] = []
         self._traces: list[Trace] = []
         self._blockers: BlockerSearch | None = None
         self._has_verdict = False
         self._builds = True  # until a refusal can't be placed
         self._built: _Built | None = None
-        self._standards: dict[tuple[str, bool], Standard] = {}
-        self._lacking: list[str] = []
-        self._quantization: Quantization | None = None
-        self._against: Model | None = None
-        self._is_held_to_against = self._has_drawn_values = False
+        self._comparison: Comparison | None = None
         # How a framework shared out and lowered the model before any node was cut out.
         self._first_partition: Partition | None = None
         self._lowered: list[dict[str, Any]] = []
@@ -102,21 +94,21 @@ class ModelStages(Stages):
         self._front_end: ModelFrontEnd = installed_front_end(self.task)
         self._model = model = self._open(self.task.case.subject)
         self._parts = parts = self._groundwork.parts or model.split(self.task.case, self.host.tensorrt, False)
-        if self._comes_first and any(parts.survey.failures):
-            return self.pending.clear()  # it could not vouch for its nodes
-        alone = findings_of_nodes(self._groundwork.nodes, model.graph, parts.survey)
+        standards = partial(Standards, model, parts.survey, self.task.case.config, self.task.options.tolerance)
+        self._standards, self._engine_standards = standards(), standards(has_tf32=self.host.forces_tf32)
+        alone = findings_of_nodes(self._nodes_alone, model.graph, parts.survey)
         alone = with_failures_to_run(alone, model.size_findings(parts), bool(parts.usable))
         edition, has_libraries = self.host.environment.edition, bool(self.task.options.libraries)
-        self._plugins = Plugins(model.graph, parts.survey, self._groundwork.nodes, edition, has_libraries)
+        self._plugins = Plugins(model.graph, parts.survey, self._nodes_alone, edition, has_libraries)
         alone = [finding for finding in alone if finding.node not in self._plugins.absent]
         # The graph may make a node acceptable that is refused alone, so such a node is only a suspect.
-        suspects = [finding for finding in alone if finding.kind in _REFUSALS]
+        suspects = [finding for finding in alone if finding.kind in REFUSALS]
         self._found = [*parts.flaws, *(finding for finding in alone if finding not in suspects)]
         broken = {
             finding.node for finding in self._found if finding.kind in (FindingKind.MALFORMED, FindingKind.CRASHED)
         }
         cuts = set(filter(None, broken | parts.survey.objections(parts.survey.best).keys())) | self._plugins.absent
-        kinds = {node: outcome.case.node for outcome in self._groundwork.nodes for node in outcome.case.nodes}
+        kinds = {node: outcome.case.node for outcome in self._nodes_alone for node in outcome.case.nodes}
         reducer = Reducer(model.graph, parts.survey, cuts, kinds, self._refusal_of_part, self._tell)
         self._blockers = BlockerSearch(
             model.graph, parts.survey, suspects, cuts, reducer, self._front_end.known_blockers()
@@ -136,22 +128,10 @@ class ModelStages(Stages):
             other = self._open(against) if against else None
         except InvalidCase as error:
             raise UsageError(f"{self.task.case.config['against']}: {error}") from None
-        graph = self._model.graph
-        if other:
-            partners = output_partners(graph, other.graph).values()
-            self._lacking = [name for name in dict.fromkeys(other.graph.outputs) if name not in partners]
-        # What nothing computes is drawn at random, so the other model must have it, or can't be compared.
-        lacking = set().union(*(self._parts.survey.failures[place] for place in self._parts.usable))
-        drawn = {name for node in lacking for name in graph.named[node].outputs}
-        drawn &= graph.readers.keys() & self._parts.survey.tensors.keys()
-        if other and (missing := drawn - other.graph.producers.keys()):
-            self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("against_lacks", tensor=min(missing)),)))
-            other = None
-        self._against, self._quantization = other, self._model.quantization(None if drawn else other)
-        # TensorRT is held to what a quantised file says. How far that is from the other model is a second question.
-        truth = None if self._quantization and not drawn else other
-        self._tracer = Tracer(self._model, truth, self._standard_of, self._tell, drawn if truth else ())
-        self._is_held_to_against, self._has_drawn_values = truth is not None, bool(drawn)
+        self._comparison = Comparison(
+            self._model, other, self._parts, self.task.case.config, self._standards, self._tell
+        )
+        self._found += self._comparison.gaps
         self._add_refusals()
         self._take_form(self._cuts)
 
@@ -169,6 +149,11 @@ class ModelStages(Stages):
     @property
     def _partition(self) -> Partition | None:
         return self._first_partition or (self._conversion.partition if self._conversion else None)
+
+    @property
+    def _tracer(self) -> Tracer:
+        assert self._comparison
+        return self._comparison.tracer
 
     @property
     def _cuts(self) -> set[str]:
@@ -195,8 +180,6 @@ class ModelStages(Stages):
     def try_another_form(self, refusal: Rejected | BuildFailed) -> None:
         """TensorRT stops at the first node that it refuses. Without that node, the next one shows."""
         assert self._blockers
-        if self._comes_first:  # the search needs to know which nodes are refused alone
-            return self.pending.clear()
         if self._builds and self._blockers.cut_out(refusal):
             return self._take_form(self._cuts)
         self._found.append(Finding(FindingKind.UNCHECKED, None, (fact("rest_unbuilt"),)))
@@ -211,23 +194,31 @@ class ModelStages(Stages):
         if self._built and self.outcome.depth != "run":
             self.outcome = replace(self.outcome, build=self._built.build)
         elif self._builds and self.outcome.depth != "convert":
-            follower = self._follower_meanwhile()
-            with self._meanwhile.doing(follower.jobs(self._search_ahead) if follower else []) as futures:
+            # Users' references keep to the main thread.
+            is_abreast = self.outcome.depth == "build" and not self._plugins.names and self._has_memory_to_spare
+            follower = self._follower_of_this_form() if is_abreast else None
+            with self._meanwhile.doing(follower.jobs() if follower else []) as futures:
                 super().build()
             self._ahead = (follower, futures) if follower else None
-            nodes = BuiltNodes(self._model.graph, self.network, self._kernels)
-            self._built = _Built(self.outcome.build, nodes, frozenset(self._cuts))
+            self._keep_built(self.network, frozenset(self._cuts))
 
-    def _follower_meanwhile(self) -> Follower | None:
-        """Users' references keep to the main thread, and a large model has no memory to spare."""
-        subject = self.task.case.subject
-        if self.outcome.depth == "run" or self._plugins.names or subject.size > _MOST_BYTES_ABREAST:
-            return None
+    @property
+    def _has_memory_to_spare(self) -> bool:
+        return self.task.case.subject.size <= _MOST_BYTES_ABREAST
+
+    def _keep_built(self, network: Network, without: frozenset[str]) -> None:
+        self._built = _Built(self.outcome.build, BuiltNodes(self._model.graph, network, self._kernels), without)
+
+    def _finish_building(self) -> None:
+        """Waits for a build that goes on beside the later stages. Here there is none."""
+
+    def _follower_of_this_form(self) -> Follower | None:
+        """The layers must get the truth's random numbers. None where the model has to be converted again for that."""
         graph, drawing = self._model.graph, self._drawing
         if not drawing:
             return self._follower(self.network)
         drawn = {name for node in drawing for name in graph.named[node].outputs}
-        if drawn - {info.name for info in self.network.tensors}:
+        if self.outcome.depth == "run" or self._plugins.names or drawn - {info.name for info in self.network.tensors}:
             return None
         network = without_nodes(self.network, graph, self._parts.survey, drawing)
         return self._follower(network) if network else None
@@ -253,18 +244,16 @@ class ModelStages(Stages):
 
     def evaluate(self) -> None:
         """Follows every tensor at each point."""
-        # They have been shown to build. Now the layers must get the truth's random numbers.
         if drawing := self._drawing:
             self._blank = replace(self._blank, notes=(*self._blank.notes, fact("random_node", node=min(drawing))))
             self.outcome = replace(self.outcome, notes=(*self.outcome.notes, self._blank.notes[-1]))
-        opaque = drawing | (self._plugins.built_into(self.network) - self._cuts)
-        self._cuts.update(opaque)
-        if opaque != (drawing if self._ahead else set()):
+        plugins = self._plugins.built_into(self.network) - self._cuts
+        followed = self._ahead[0] if self._ahead else self._follower_of_this_form()
+        self._cuts.update(drawing, plugins)  # they have been shown to build, but can't be evaluated
+        if plugins or not followed:
             return self._take_form(self._cuts)
         self.host.enter(Stage.EVALUATING)
-        followed, futures = self._ahead or (self._follower(self.network), None)
-        for job in followed.jobs() if futures is None else [future.result for future in futures]:
-            job()
+        self._follow(followed)
         self._conversion = replace(self.conversion, network=followed.network)
         self._traces, self._feeds, self._workload = followed.traces, followed.feeds, followed.workload
         self.outcome = replace(self.outcome, notes=(*self.outcome.notes, *followed.branches.notes))
@@ -272,10 +261,9 @@ class ModelStages(Stages):
             expected = list(self._traces[0].expected.values())
             self.outcome = replace(self.outcome, attachments=Attachments(followed.first_outputs, expected))
 
-    def _search_ahead(self, trace: Trace) -> None:
-        """While the engine is built, the second thread has time to look behind the faults that it has seen."""
-        if self._front_end.is_framework:  # any other model is converted again for that, which takes TensorRT
-            list(FaultSearch(self._model, self._parts, self._standard_of, self._retracer.ahead).findings(trace, []))
+    def _follow(self, follower: Follower) -> None:
+        for job in [future.result for future in self._ahead[1]] if self._ahead else follower.jobs():
+            job()
 
     def _follower(self, network: Network) -> Follower:
         self._retracer = Retracer(
@@ -304,34 +292,10 @@ class ModelStages(Stages):
             self.outcome = replace(
                 self.outcome, reference_ms=self._model.cpu_time_ms(self._parts.points[self._parts.usable[0]])
             )
-        if self._comes_first:
-            self.pending.appendleft(self.judge_doubtful_nodes)
         trace = next((trace for trace in self._traces if trace.expected), None)
         if trace and not self._cuts and (written := self._model.as_written(self.program)):
             self._tell("converting the model with its local functions")
             self._found += self._faults_as_written(written, trace)
-
-    def judge_doubtful_nodes(self) -> None:
-        """In a model that is judged first: those for which its tensors don't vouch, if all could be followed."""
-        graph, limits = self._model.graph, self._limits
-        if not limits or any(trace.findings for trace in self._traces):
-            return
-        doubtful = graph.named.keys() - vouched_nodes(graph, self._parts.survey, self._traces, limits)
-        cases = self._model.node_cases(self.task.case, self._parts, doubtful) if doubtful else []
-        outcomes = judged_here(cases, self.task, self.host, self._tell)
-        # The whole has been built, so a node that is refused alone is no blocker.
-        alone = findings_of_nodes(outcomes, graph, self._parts.survey)
-        self._found += [finding for finding in alone if finding.kind not in _REFUSALS]
-        self._groundwork = replace(self._groundwork, nodes=outcomes)
-        self.outcome = replace(
-            self.outcome,
-            notes=(*self.outcome.notes, fact("nodes_vouched", count=len(graph.named) - len(doubtful))),
-            attachments=replace(self.outcome.attachments, nodes=list(zip(cases, outcomes, strict=True))),
-        )
-
-    @property
-    def _limits(self) -> dict[str, float]:
-        return {name: self._standard_of(name).limit for trace in self._traces for name in trace.outputs}
 
     def _faults_as_written(self, written: Program, trace: Trace) -> Iterator[Finding]:
         try:
@@ -343,7 +307,7 @@ class ModelStages(Stages):
         if isinstance(outputs, NoValues):
             yield Finding(FindingKind.REJECTED, None, (fact("local_functions"), *outputs.verdict.facts))
             return
-        for name, drift in self._tracer.drifts(trace, network, outputs, self._standard_of).items():
+        for name, drift in self._tracer.drifts(trace, network, outputs, self._standards.of).items():
             if drift != trace.outputs[name] and drift.exceeds(2 * trace.outputs[name].severity + MAX_ERRORS["fp32"]):
                 yield Finding(FindingKind.WRONG, None, (fact("local_functions"), fact("differs_expanded", output=name)))
 
@@ -357,7 +321,7 @@ class ModelStages(Stages):
             self._has_verdict = False
             for key, outputs in self._executed(served).items():
                 traces[key].engine_outputs = self._tracer.drifts(
-                    traces[key], self.network, outputs, self._engines_standard_of
+                    traces[key], self.network, outputs, self._engine_standards.of
                 )
                 if self.task.keep_arrays and traces[key] is self._traces[0]:
                     self.outcome = replace(self.outcome, attachments=replace(self.outcome.attachments, outputs=outputs))
@@ -369,90 +333,80 @@ class ModelStages(Stages):
         """Gathers the findings, and gives the model the verdict of the gravest."""
         self.host.enter(Stage.COMPARING)
         self._tell("locating the faults")
-        if self._comes_first and self.outcome.attachments.nodes is None:
-            return  # the model will be judged again, after all its nodes
         found = self._found + ([] if self._has_verdict else [finding_of(self.outcome.verdict)])
         if self._blockers is None:  # the model could not even be opened
             self.outcome = replace(self.outcome, findings=tuple(found))
             return
-        graph, parts, traces = self._model.graph, self._parts, self._traces
-        limits = self._limits
+        graph, parts, traces, comparison = self._model.graph, self._parts, self._traces, self._comparison
+        limits = self._standards.limits(traces)
         rounding = proof.rounding_shares(traces, limits)
-        partition = self._partition
-        found = partitions.as_partitioned(found, partition) if partition else found
-        found += self._blockers.findings
-        found += list(self._of_traces(found))
-        if partition:
-            found = partitions.with_harmless_ranks(partitions.placed(found, self._blockers.suspects), traces, limits)
-        found += self._lacking_outputs()
+        found = self._with_located(found, self._blockers, limits)
+        found += comparison.lacking_outputs if comparison else []
         found += self._model.form_findings(parts)
         found += summing_up.overflowing_inputs(graph, parts.points, self.task.case.input_sets)
         found += summing_up.overflows_if_cast(graph, parts.survey, self._model.masks)
         found += [*proof.of_the_truth(graph, parts, traces), *proof.lost_in_rounding(rounding)]
-        built = BuiltNodes(graph, self.network if self._conversion else None, self._kernels)
-        built = self._built.nodes if self._built and self.outcome.depth != "run" else built
-        quantized = self._against_the_float_model()
-        pairs = [] if parts.flaws else self._model.pairs
-        if any(self._cuts & {pair.name, *pair.dequantizers} for pair in pairs):
-            pairs = []  # what the others fuse into says nothing until those are mended
-        found += [*quantized.findings, *built.warnings(pairs, self._cuts), *self._plugins.warnings()]
+        quantized = comparison.with_the_float_model(traces) if comparison else QuantizationVerdict()
+        pairs = self._built_pairs
+        found += [*quantized.findings, *(self._built_nodes.warnings(pairs, self._cuts) if pairs else ())]
+        found += self._plugins.warnings()
         found += list(summing_up.uncompared_outputs(graph, traces, found))
-        findings = self._model.with_remedies(summing_up.ordered(found, graph), self.host.environment.edition)
-        findings = list(map(self._with_known_fault, findings))
-        figures = built.figures(summing_up.figures_of(graph, parts, traces, limits), quantized)
-        figures = replace(figures, engines=partition.engines if partition else None)
-        figures = with_the_graph(
-            figures, graph, parts, traces, self._cuts, self._built.without if self._built else None
-        )
+        findings = self._with_advice(summing_up.ordered(found, graph), self._blockers)
+        self._finish_building()
+        figures = self._figures(limits, quantized)
         lowered = partitions.merged(self._lowered, self.outcome.evidence.get("aten_ops", []))
         notes = [fact("amplifies_rounding", output=name, share=share) for name, share in rounding.items()]
-        notes += [*quantized.notes, *(built.notes if pairs else ())]
+        notes += [*quantized.notes, *(self._built_nodes.notes if pairs else ())]
         notes += share_notes(figures) if any(finding.kind in BLOCKERS for finding in findings) else []
         if not self._front_end.is_framework and self._builds:  # a framework splits a model by itself
             notes += split_notes(graph, parts.survey, _lasting_blockers(findings, graph))
         self.outcome = replace(
             self.outcome,
             verdict=verdict_of(findings, names_the_node=len(graph.named) > 1),
-            findings=tuple(self._with_examples(findings) if self._groundwork.finds_examples else findings),
+            findings=tuple(findings),
             figures=figures,
             evidence=self.outcome.evidence | ({"aten_ops": lowered} if lowered else {}),
             accuracy=Accuracy(figures.error),
             notes=tuple(dict.fromkeys([*self.outcome.notes, *notes, *self._notes_on_depth(bool(limits))])),
         )
 
-    def _against_the_float_model(self) -> QuantizationVerdict:
-        if self._parts.flaws or (self._is_held_to_against and self._against and not self._against.unpaired):
-            return QuantizationVerdict()
-        unweighed = self._model.unpaired if not self._against or self._against.unpaired else []
-        gaps = [Finding(FindingKind.UNCHECKED, name, (fact("unpaired"),)) for name in unweighed]
-        if self._quantization is None or self._is_held_to_against:
-            return QuantizationVerdict(gaps)
-        if self._has_drawn_values:
-            return QuantizationVerdict([*gaps, Finding(FindingKind.UNCHECKED, None, (fact("pairs_unweighed"),))])
-        max_error = self.task.case.config["max_error"]
-        judge = QuantizationJudge(
-            self._model, self._quantization, self._against, self._standard_of, max_error, self._tell
-        )
-        verdict = judge.judge(self._parts, self._traces)
-        return replace(verdict, findings=verdict.findings + gaps)
+    def _with_located(self, found: list[Finding], blockers: BlockerSearch, limits: dict[str, float]) -> list[Finding]:
+        """Adds what the refusals and the tensors have shown."""
+        partition = self._partition
+        found = [*(partitions.as_partitioned(found, partition) if partition else found), *blockers.findings]
+        found += list(self._of_traces(found))
+        if not partition:
+            return found
+        return partitions.with_harmless_ranks(partitions.placed(found, blockers.suspects), self._traces, limits)
 
-    def _with_known_fault(self, finding: Finding) -> Finding:
-        """The table of known faults may tell why a node fails, where nothing else has."""
-        alone = next((outcome for outcome in self._groundwork.nodes if finding.node in outcome.case.nodes), None)
-        is_told = finding.remedies and not self._front_end.is_framework
-        fault = (
-            alone
-            and finding.is_fault
-            and not is_told
-            and not (self.task.user_op and self._front_end.is_framework)
-            and fault_behind([alone.case], alone.status)
-        )
-        if not fault:
-            return finding
-        remedy = fact("workaround", text=fault.workaround) if fault.workaround else fact(f"for_{finding.kind}")
-        return replace(
-            finding, remedies=(fact("tool_does", tool=fault.tool, fault=fault.reason), *(finding.remedies or [remedy]))
-        )
+    def _with_advice(self, findings: list[Finding], blockers: BlockerSearch) -> list[Finding]:
+        """With their remedies, known faults and examples."""
+        task, is_framework = self.task, self._front_end.is_framework
+        findings = self._model.with_remedies(findings, self.host.environment.edition)
+        if not (task.user_op and is_framework):  # the user's converters may have taken the place of the faulty ones
+            findings = [with_known_fault(finding, self._nodes_alone, is_framework) for finding in findings]
+        if not self._groundwork.finds_examples:
+            return findings
+        search = ExampleSearch(self._model, task.case, self._parts, self._judged_as_a_model, self._tell)
+        return search.added_to(findings, self._nodes_alone, blockers.subgraphs)
+
+    @property
+    def _built_pairs(self) -> list[Pair]:
+        """With a pair cut out, what the others fuse into says nothing."""
+        pairs = [] if self._parts.flaws else self._model.pairs
+        return [] if any(self._cuts & {pair.name, *pair.dequantizers} for pair in pairs) else pairs
+
+    @property
+    def _built_nodes(self) -> BuiltNodes:
+        if self._built and self.outcome.depth != "run":  # an engine that has run tells more of its kernels
+            return self._built.nodes
+        return BuiltNodes(self._model.graph, self.network if self._conversion else None, self._kernels)
+
+    def _figures(self, limits: dict[str, float], quantized: QuantizationVerdict) -> ModelFigures:
+        graph, parts, traces, partition = self._model.graph, self._parts, self._traces, self._partition
+        figures = self._built_nodes.figures(summing_up.figures_of(graph, parts, traces, limits), quantized)
+        figures = replace(figures, engines=partition.engines if partition else None)
+        return with_the_graph(figures, graph, parts, traces, self._cuts, self._built.without if self._built else None)
 
     def _notes_on_depth(self, has_errors: bool) -> Iterator[Fact]:
         if has_errors and any(
@@ -464,28 +418,6 @@ class ModelStages(Stages):
         if self.outcome.depth != "run" and has_errors:
             yield fact("layers_only")
 
-    def _standard_of(self, output: str, has_tf32: bool = False) -> Standard:
-        """An output may have the user's error, or else that of the coarsest type on the way to it."""
-        if (output, has_tf32) not in self._standards:
-            config, survey = self.task.case.config, self._parts.survey
-            precisions = self._model.precisions(output, survey, has_tf32 or config["precision"] == "tf32")
-            limit = config["max_error"] or max(MAX_ERRORS[precision] for precision in precisions)
-            self._standards[output, has_tf32] = Standard(
-                limit * self.task.options.tolerance,
-                "int8" in precisions,
-                self._model.has_classes(output),
-                self._model.graph.counts_steps(output),
-            )
-        return self._standards[output, has_tf32]
-
-    def _engines_standard_of(self, output: str) -> Standard:
-        return self._standard_of(output, self.host.forces_tf32)
-
-    def _lacking_outputs(self) -> Iterator[Finding]:
-        for name in self._lacking:
-            lacking = fact("output_lacking", output=name, against=self.task.case.config["against"])
-            yield Finding(FindingKind.WRONG, None, (lacking,))
-
     def _of_traces(self, earlier: list[Finding]) -> Iterator[Finding]:
         graph, points = self._model.graph, self._parts.points
         wrong = [finding for finding in earlier if finding.node in graph.named and finding.kind is FindingKind.WRONG]
@@ -495,68 +427,32 @@ class ModelStages(Stages):
             if found.kind is FindingKind.WRONG and found.node in graph.owners
         }
         for trace in self._traces:
-            search = FaultSearch(self._model, self._parts, self._standard_of, partial(self._retracer.without, alone))
+            assert self._comparison
+            search = FaultSearch(self._model, self._parts, self._standards.of, partial(self._retracer.without, alone))
             point = points[trace.place]
             where = (fact("at_point", point=str(point)),) if len(points) > 1 else ()
             for finding in search.findings(trace, wrong):
                 facts = finding.facts if find(finding.facts, "at_point") else where + finding.facts
-                yield replace(finding, facts=facts, remedies=finding.remedies or self._against_remedies(finding, point))
+                yield replace(finding, facts=facts, remedies=finding.remedies or self._comparison.remedies(finding))
             for name, drift in trace.engine_outputs.items():
-                limit = self._engines_standard_of(name).limit
+                limit = self._engine_standards.of(name).limit
                 if drift.exceeds(limit) and not trace.outputs[name].exceeds(limit):
                     yield Finding(
                         FindingKind.DRIFT, None, (*where, *how_far_off(name, drift, limit), fact("engine_only"))
                     )
-
-    def _against_remedies(self, finding: Finding, point: Point) -> Facts:
-        """What a difference from another model calls for, where that is not what the kind does."""
-        if not self._is_held_to_against or finding.place is None:
-            return ()
-        if finding.kind is FindingKind.WRONG:
-            return (fact("models_may_differ"),)
-        for name in self._model.graph.named[finding.node or ""].inputs:
-            fed, given = point.feed.get(name), point.given.get(name)
-            if finding.kind is not FindingKind.DRIFT or fed is None or given is None:
-                continue
-            if fed.itemsize == 2 and (fed.astype(np.float32) != given.astype(np.float32)).any():
-                return (fact("input_in_fp32", tensor=name, dtype=fed.dtype.name),)
-        return ()
 
     def _convert_without(self, nodes: frozenset[str]) -> Network | None:
         """Raises Rejected."""
         program = self._model.program(self._parts, nodes)
         return self._converted(program).network if program else None
 
-    def _with_examples(self, findings: list[Finding]) -> list[Finding]:
-        """Gives a subgraph to each fault that its node alone does not show."""
-        assert self._blockers
-        failing_alone = {node for outcome in self._groundwork.nodes if outcome.is_fault for node in outcome.case.nodes}
-        unshown = [finding for finding in findings if finding.is_fault and finding.node not in {*failing_alone, None}]
-        traced = [finding for finding in unshown if finding.place is not None][:_MAX_EXAMPLES]
-        refused = [finding for finding in unshown if finding.node in self._blockers.subgraphs][:_MAX_REFUSED_EXAMPLES]
-        examples = {finding.node: self._example_of(finding) for finding in (*traced, *refused)}
-        return [replace(finding, example=examples.get(finding.node)) for finding in findings]
-
-    def _example_of(self, finding: Finding) -> Case | None:
-        assert self._blockers and finding.node
-        graph, is_refused = self._model.graph, finding.place is None
-        subgraphs = (
-            [self._blockers.subgraphs[finding.node]]
-            if is_refused
-            else subgraphs_around(graph, graph.named[finding.node])
-        )
-        place = self._parts.survey.best if finding.place is None else finding.place
-        shows = partial(self._shows, finding)
-        return example_of(subgraphs, place, self._model, self.task.case, self._parts, shows, self._tell, is_refused)
-
-    def _shows(self, finding: Finding, example: Case) -> bool:
-        parts = self._open(example.subject).split(example, self.host.tensorrt)
-        depth = "build" if finding.kind is FindingKind.BUILD_FAILED and self.outcome.depth != "convert" else "convert"
-        options = replace(self.task.options, depth=depth)
+    def _judged_as_a_model(self, example: Case, depth: str) -> Outcome:
+        parts = self._open(example.subject).split(example, self.host.tensorrt, False)
+        options = replace(self.task.options, depth="convert" if self.outcome.depth == "convert" else depth)
         task = replace(self.task, case=example, options=options, groundwork=Groundwork(parts), keep_arrays=False)
         stages = ModelStages(task, self.host, self._tell)
         stages.run()
-        return any(found.is_fault and found.kind is finding.kind for found in stages.outcome.findings)
+        return stages.outcome
 
 
 def _lasting_blockers(findings: list[Finding], graph: NodeGraph) -> set[str]:

@@ -3,6 +3,7 @@
 import logging
 import operator
 import traceback
+import typing
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -60,6 +61,11 @@ def _listing_ops_once() -> AbstractContextManager[Any]:
     return mock.patch.object(torch._export.utils, listing.__name__, cache(listing)) if listing else nullcontext()
 
 
+def _with_cached_annotations() -> AbstractContextManager[Any]:
+    """PyTorch registers some 10,000 kernels for each compile, and builds the same type annotations anew for each."""
+    return mock.patch("torch._ops.Callable", typing.Callable, create=True)
+
+
 def _compile(program: Program, progress: Progress) -> Any:
     source = program.source
     # A whole model is compiled as its user will compile it. A single op would be too small a block.
@@ -75,6 +81,7 @@ def _compile(program: Program, progress: Progress) -> Any:
     with (
         stand_ins.for_compiling(),
         _listing_ops_once(),
+        _with_cached_annotations(),
         no_stacks() if source.given_record else nullcontext(),
         mock.patch("torch_tensorrt.dynamo._compiler.convert_module", convert_module),
         warnings.catch_warnings(action="ignore"),
