@@ -1,11 +1,12 @@
 """Work beside the builder."""
 
 import threading
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from trtlab.execution.models.meanwhile import Meanwhile
+from trtlab.execution.models.meanwhile import Meanwhile, shared_with
 
 
 def test_the_work_speaks_only_once_it_is_waited_for():
@@ -47,3 +48,24 @@ def test_the_first_thread_takes_what_is_left_and_keeps_its_errors_for_later():
     with Meanwhile(print).doing([long, is_helped.set, lambda: 1 / 0]) as results:
         has_begun.wait()
     assert [type(result.exception()) for result in results] == [type(None), type(None), ZeroDivisionError]
+
+
+def test_jobs_do_not_wait_for_a_thread_that_is_busy():
+    is_built, done = threading.Event(), []
+    with ThreadPoolExecutor(1) as thread:
+        build = thread.submit(is_built.wait, 30)
+        shared_with(thread, [partial(done.append, number) for number in range(3)])
+        is_built.set()
+    assert build.result()
+    assert done == [0, 1, 2]
+
+
+def test_a_thread_that_is_free_takes_the_last_job_and_its_error_is_raised():
+    is_helped = threading.Event()
+
+    def last():
+        is_helped.set()
+        raise ValueError("from the other thread")
+
+    with ThreadPoolExecutor(1) as thread, pytest.raises(ValueError, match="other thread"):
+        shared_with(thread, [partial(is_helped.wait, 30), last])

@@ -162,6 +162,26 @@ def test_nor_does_it_in_a_module_that_is_fp16_already():
     assert (first.kind, first.op) == ("overflow", "torch.add")
 
 
+class ClampedResiduals(nn.Module):
+    """As in T5, the residual stream leaves fp16's range and stays there. Its norm then meets a faulty converter."""
+
+    def forward(self, x):
+        hidden = x * 30000
+        for _ in range(9):
+            hidden = hidden + x * 5000
+            if hidden.dtype == torch.float16:
+                hidden = hidden.clamp(-64000, 64000)
+        return (hidden.float() / 1000).roll(-7, 1)
+
+
+def test_what_inherits_an_overflow_through_a_clamp_is_not_blamed():
+    audit = trtlab.audit(ClampedResiduals(), tensors={"x": X.clamp(-2, 2)}, precision="fp16", **ALL_OF_IT)
+    assert sorted((found.kind, found.op) for found in audit.findings if found.fails) == [
+        ("overflow", "torch.add"),
+        ("wrong", "torch.roll"),
+    ]
+
+
 def test_a_saved_program_is_audited_and_fixed_on_the_command_line(here, capsys):
     batch = {"x": {0: torch.export.Dim("batch", min=1, max=4)}}
     torch.export.save(
@@ -197,6 +217,17 @@ def test_a_large_model_judges_only_the_nodes_for_which_it_cannot_vouch(tmp_path)
     for middle, status in [(lambda x: x.roll(-7, 1), "failed"), (torch.neg, "passed")] * 2:
         again = trtlab.audit(Deep(middle), tensors={"x": X}, path=tmp_path / "deep.trtlab", progress=False)
         assert (again.status, len(again.run)) == (status, 2 if status == "failed" else 1)
+
+
+def test_a_large_model_that_is_only_checked_has_its_arrays_and_engine(monkeypatch):
+    monkeypatch.setattr("trtlab.frontends.torch.models.front_end._MANY_STEPS", 0)
+    program = torch.export.export(Around(lambda x: x.roll(-7, 1)), (X,))
+    result = trtlab.check(program, compile_options={"min_block_size": 1})
+    assert (result.status, result.depth) == ("mismatch", "build")
+    assert result.outcome.build.seconds > 0
+    with torch.no_grad():
+        np.testing.assert_allclose(result.expected[0], program.module()(X), atol=1e-5)
+    assert not np.allclose(result.outputs[0], result.expected[0], atol=1e-2)
 
 
 @pytest.mark.parametrize("fault", EACH_PLANTED)

@@ -66,7 +66,7 @@ def output_drift(truth: Array, actual: Array, standard: Standard, noise: Array |
         if noise is not None:
             noise = np.where(counts & np.isfinite(noise), noise, 0)
             drift = replace(drift, error=max(drift.error - share_of(noise, wanted), 0))
-        compared = Compared(wanted, got - wanted, counts, noise)
+        compared = Compared(wanted, np.subtract(got, wanted, out=got), counts, noise)
         # Without a floor, a slice of tiny probabilities would fail by rounding to zero.
         floor = max(limit * min(drift.peak or 1, 1), drift.peak * _QUANTISED_FLOOR if standard.is_quantised else 0)
         drift = _with_part(drift, worst_part(compared, limit, floor), limit)

@@ -95,9 +95,9 @@ class _PartMeasure:
                 is_repeated = is_small & (np.ptp(self._truth.over(()), axes, keepdims=True) <= _EQUAL * sizes)
                 spreads = np.where(is_repeated, sizes, spreads)
             scales = self._scales(spreads, sizes, self._is_set.over(axes))
-        else:
-            scales = np.maximum(sizes, self._size)
-        shares = errors / np.maximum(scales, self._floor)
+        else:  # these are as large as the output, so no more of them are made
+            scales = np.maximum(sizes, self._size, out=sizes)
+        shares = np.divide(errors, np.maximum(scales, self._floor, out=scales), out=errors)
         at = np.unravel_index(np.argmax(shares), shares.shape)
         place = tuple(None if axis in axes else int(index) for axis, index in enumerate(at))
         return PartError(place, float(shares[at]), limit)

@@ -10,7 +10,7 @@ from trtlab.judge.models.locating import FaultLocator, nodes_to_stand_in_for
 from trtlab.judge.models.tracing import Trace
 from trtlab.judge.outputs import Standard
 
-_MAX_ROUNDS = 6
+_MAX_ROUNDS = 7
 
 TraceWithout = Callable[[set[str], Trace], Trace | None]
 """Fills in a blank trace of the model in which the truth stands in for some nodes. None if that can't be had."""
@@ -32,7 +32,7 @@ class FaultSearch:
         graph = self._model.graph
         mended: set[str] = set()
         named: list[str] = []
-        for _ in range(_MAX_ROUNDS):
+        for rounds_left in reversed(range(_MAX_ROUNDS)):
             trace = self._by_parts_if_needed(trace, mended)
             limits = {name: self._standard_of(name).limit for name in trace.outputs}
             failing = trace.failing(limits)
@@ -58,7 +58,7 @@ class FaultSearch:
             for finding in faults:
                 mended |= nodes_to_stand_in_for(finding, graph, self._parts.survey, trace)
                 named += [] if finding.node in named else [finding.node or ""]
-            if (following := self._trace_without(mended, Trace(trace.place))) is None:
+            if not rounds_left or (following := self._trace_without(mended, Trace(trace.place))) is None:
                 break
             trace = following
         yield Finding(FindingKind.UNCHECKED, None, (fact("more_behind", nodes=named[:3]),))

@@ -186,8 +186,10 @@ def nodes_to_stand_in_for(finding: Finding, graph: NodeGraph, survey: Survey, tr
 
     def is_beyond_fp16(name: str) -> bool:
         drift, seen = trace.tensors.get(name), survey.tensors.get(name)
-        if not (drift and seen and seen.dtype == FLOAT16):
+        if not (seen and seen.dtype == FLOAT16):
             return False
+        if not drift:  # such as a clamp that the model has only in fp16, and that hands on values at the limit
+            return not seen.is_finite or seen.peak * HEADROOM > FP16_MAX
         return drift.peak > FP16_MAX or (drift.flushed > 0 and drift.flushed_peak < FP16_MIN)
 
     nodes = [first]
