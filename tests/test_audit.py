@@ -69,6 +69,18 @@ def test_drift_is_named_where_it_jumps():
     assert audit(cancelling, depth="convert", max_error=0.9).status == "passed"
 
 
+def test_an_overflow_is_put_down_to_a_mask_only_where_there_is_one():
+    masked = """g (float16[2, 4] x, bool[2, 4] keep) => (float16[2, 4] y) <float lowest = {-3e38}> {
+        [narrow] m = Cast<to = 10>(lowest) s = Where(keep, x, m) y = Softmax(s) }"""
+    (finding,) = audit(masked, tensors={"keep": np.tri(2, 4, -1) > 0}, depth="convert").findings
+    assert "narrow has turned a huge mask value into infinity" in finding.message
+    unmasked = """g (float16[4] x) => (float16[4] y) <float twenty = {20}> {
+        h = Cast<to = 10>(twenty) e = Exp(h) t = Tanh(e) z = Add(x, t) w = Sub(z, t) [divide] y = Div(x, w) }"""
+    findings = audit(unmasked, tensors={"x": [1e-4, 100, -1, 20]}, depth="convert").findings
+    assert "divide" in [finding.node for finding in findings if finding.fails]
+    assert not any("mask" in finding.message for finding in findings)
+
+
 def test_a_harmless_mask_or_overflow_passes():
     masked = """g (float16[2, 4] x, bool[2, 4] keep) => (float16[2, 4] y) <float lowest = {-3e38}> {
         m = Cast<to = 10>(lowest) s = Where(keep, x, m) y = Softmax(s) }"""

@@ -49,7 +49,8 @@ def both(op, grid=None, **options):
 )
 @pytest.mark.exhaustive
 def test_the_verdicts_are_those_of_an_ordinary_scan(op, axes):
-    ordinary, screened = both(op, trtlab.default_grid(op) | axes, sample=100)
+    # Half of MatMul's builds fail. Two workers that each learn that may rightly give up sharing before any case has.
+    ordinary, screened = both(op, trtlab.default_grid(op) | axes, sample=100, workers=1 if op == "MatMul" else None)
     assert verdicts(screened) == verdicts(ordinary)
     assert screened.frame.screened.any()
     assert not ordinary.frame.screened.any()

@@ -68,6 +68,14 @@ def test_the_newer_release_has_its_own_faults_and_a_diff_shows_them(tmp_path):
     assert "newly failing" in str(old.diff(new))
 
 
+@pytest.mark.exhaustive
+def test_the_newer_release_treats_random_numbers_alike():
+    env = os.environ | {"PYTHONPATH": str(installed("newer-torch-tensorrt"))}
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "", Path(__file__).with_name("test_random_numbers.py")]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
 @pytest.mark.parametrize("page", ["torch.md", "torch-models.md"])
 @pytest.mark.exhaustive
 def test_a_page_can_be_followed(page, tmp_path):
