@@ -81,6 +81,20 @@ def test_an_overflow_is_put_down_to_a_mask_only_where_there_is_one():
     assert not any("mask" in finding.message for finding in findings)
 
 
+def test_a_harmless_overflow_is_not_blamed_for_a_later_infinity():
+    graph = """g (float16[4] x) => (float16[4] y) {
+        [grow] e = Exp(x) t = Tanh(e) h = Mul(x, x) z = Add(h, t) w = Sub(z, t) [divide] y = Div(x, w) }"""
+    result = audit(graph, tensors={"x": [1e-2, 3, -1, 20]}, depth="convert")
+    assert found(result) == [("overflow", "divide"), ("headroom", "grow")]
+
+
+def test_an_overflow_that_zeroes_one_value_of_many_is_blamed_for_the_infinity_that_follows():
+    graph = """g (float16[4096] x) => (float16[4096] y) {
+        [square] s = Mul(x, x) r = Sqrt(s) i = Reciprocal(r) y = Reciprocal(i) }"""
+    result = audit(graph, tensors={"x": [300, *np.linspace(1, 2, 4095)]}, depth="convert")
+    assert [(finding.kind, finding.node) for finding in result.findings if finding.fails] == [("overflow", "square")]
+
+
 def test_a_harmless_mask_or_overflow_passes():
     masked = """g (float16[2, 4] x, bool[2, 4] keep) => (float16[2, 4] y) <float lowest = {-3e38}> {
         m = Cast<to = 10>(lowest) s = Where(keep, x, m) y = Softmax(s) }"""

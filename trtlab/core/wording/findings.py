@@ -40,6 +40,7 @@ SENTENCES = {
     "near_fp16": "its values reach {peak:.3g}, so {room:.2g} times as much would overflow fp16",
     "new_non_finite": "{count:,} of its values are {what}, and the truth's are not",
     "mask_overflows": "; {node} has turned a huge mask value into infinity",
+    "values_overflow": "some of its values become infinite, so ",
     "constant_overflows": "a huge constant becomes infinite, so ",
     "flushed": "{share:percent} of its values become zero in {dtype}, so ",
     "gives_non_finite": "{node} gives values that are {what}",

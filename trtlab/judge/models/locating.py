@@ -87,23 +87,36 @@ class FaultLocator:
         if not all(self._drifts.get(source, Drift(nans=1)).is_finite for source in inputs):
             return False
         earlier = self._graph.upstream([name]) - {name}
-        return all(self._drifts[tensor].is_finite for tensor in earlier & self._drifts.keys())
+        return all(
+            self._drifts[tensor].is_finite or self._is_absorbed(tensor) for tensor in earlier & self._drifts.keys()
+        )
+
+    def _is_absorbed(self, name: str) -> bool:
+        """Whether its infinities end as in a sigmoid: with no error, and no zero where fp16 has room for the truth."""
+        drifts = [self._drifts[tensor] for tensor in self._reached_by(name) if tensor in self._drifts]
+        return not self._harms(name) and all(drift.flushed_peak < FP16_MIN for drift in drifts)
 
     def _harms(self, name: str) -> bool:
         """Whether its infinities or NaNs reach a failing output, or leave an error where they end."""
         if name not in self._suspect:
             return False
-        limit, pending, seen = min(self._limits[output] for output in self._failing), [name], {name}
-        while pending:
-            tensor = pending.pop()
+        limit = min(self._limits[output] for output in self._failing)
+        for tensor in self._reached_by(name):
             drift = self._drifts.get(tensor)
             if tensor in self._failing or (drift and drift.is_finite and drift.severity > limit):
                 return True
+        return False
+
+    def _reached_by(self, name: str) -> Iterator[str]:
+        """A tensor and what follows it, up to the first tensors that are finite again."""
+        pending, seen = [name], {name}
+        while pending:
+            yield (tensor := pending.pop())
+            drift = self._drifts.get(tensor)
             if drift is None or not drift.is_finite or tensor == name:
                 following = {output for node in self._readers.get(tensor, ()) for output in node.outputs} - seen
                 seen |= following
                 pending += following
-        return False
 
     def _non_finite(self, name: str) -> Finding:
         drift, node = self._drifts[name], self._producers[name]
@@ -143,9 +156,9 @@ class FaultLocator:
             return Finding(FindingKind.WRONG, None, (fact("of_output", output=output), self._trace.misshapen[output]))
         overflowing = self._overflowing(before)
         if not drift.is_finite and overflowing:
-            return Finding(
-                FindingKind.OVERFLOW, overflowing[0], (fact("constant_overflows"), *effect), place=self._trace.place
-            )
+            is_data = (self._graph.data - self._masks).intersection(self._graph.named[overflowing[0]].outputs)
+            cause = fact("values_overflow" if is_data else "constant_overflows")
+            return Finding(FindingKind.OVERFLOW, overflowing[0], (cause, *effect), place=self._trace.place)
         steps, name = [], output
         while name in self._drifts and name in self._producers:
             worst = max(self._inputs(name), key=self._error, default="")
