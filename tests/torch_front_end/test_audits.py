@@ -212,7 +212,7 @@ def test_a_large_model_judges_only_the_nodes_for_which_it_cannot_vouch(tmp_path)
     faulty = trtlab.audit(Deep(lambda x: x.roll(-7, 1)), tensors={"x": X}, progress=False)
     assert [op for op, _ in faults(faulty)] == ["torch.roll"]
     assert (len(faulty.run), faulty.result("roll").status) == (2, "mismatch")
-    with pytest.raises(trtlab.UsageError, match="no need to judge sin alone"):
+    with pytest.raises(trtlab.UsageError, match="not judged sin alone"):
         faulty.result("sin")
     for middle, status in [(lambda x: x.roll(-7, 1), "failed"), (torch.neg, "passed")] * 2:
         again = trtlab.audit(Deep(middle), tensors={"x": X}, path=tmp_path / "deep.trtlab", progress=False)

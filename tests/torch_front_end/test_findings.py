@@ -30,7 +30,21 @@ class Cache(torch.nn.Module):
         self.cache[:, :, 1:4] = x * 2
         return self.cache.sum(2)
 
+class Strided(Cache):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        self.cache[:, :, 1:7:2] = x * 2
+        return self.cache.tanh()
+
 if __name__ == "__main__":
+    given = {"input_shape": (1, 2, 3, 4), "compile_options": {"min_block_size": 1}, "progress": False}
+    (fault,) = (finding for finding in trtlab.audit(Strided(), **given).findings if finding.fails)
+    assert fault.op == "torch.copy" and "1:7:2" in open(__file__).readlines()[int(fault.source.split(":")[1]) - 1]
+    assert trtlab.fix(Strided(), **given).status == "passed"
     trtlab.load("old.trtlab").replay("new.trtlab", progress=False)
     statuses = {name: run_repro(all_faults()[name], "convert").status for name in sys.argv[1:]}
     print(json.dumps([statuses, trtlab.check(Cache(), input_shape=(1, 2, 3, 4)).status]))

@@ -73,7 +73,9 @@ def test_options_reach_the_builder():
         return trtlab.check("torch.conv2d", compile_options=options).status
 
     assert (status(workspace_size=1), status(workspace_size=2**30)) == ("build_failed", "passed")
-    assert status(tiling_optimization_level="very") == "rejected"
+    for nonsense in ({"tiling_optimization_level": "very"}, {"workspace_size": "abc"}):
+        with pytest.raises(trtlab.UsageError, match="refuses these compile_options"):
+            status(**nonsense)
     with pytest.raises(trtlab.UsageError, match="0 to 5"):
         status(optimization_level=99)
 

@@ -79,7 +79,7 @@ class Audit:
             if node in finding.nodes and finding.example and not fails_alone:
                 return Result(example_repro(table, self._model, finding), self.run.code)
         if node not in table.by_node and find(self._model.notes, "nodes_vouched"):
-            raise UsageError(f"this audit had no need to judge {node} alone; trtlab.scan_model does that")
+            raise UsageError(f"this audit has not judged {node} alone; trtlab.scan_model does that wherever it can")
         if node not in table.by_node:
             raise unknown("node with a case", node, table.by_node)
         return self.run.result(table.by_node[node].id)

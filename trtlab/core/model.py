@@ -96,6 +96,7 @@ class Survey:
     tensors: dict[str, Seen] = field(default_factory=dict)
     failures: list[dict[str, TrtlabError]] = field(default_factory=list)  # at each point, by node
     overflows: dict[str, int] = field(default_factory=dict)  # the first point at which a node does
+    ties: set[str] = field(default_factory=set)  # the nodes that order equal values, in a way that is left open
     harmful: set[str] = field(default_factory=set)  # those of the nodes whose infinity is no mere mask
 
     def note(self, place: int, name: str, array: Array) -> None:

@@ -21,6 +21,10 @@ SENTENCES = LEFT_OUT | {
     # The program and its inputs.
     "fed_as_infinity": "Some values of {tensor} are too large for {dtype}, and are fed as infinity or NaN.",
     "stays_static": "No other batch size is valid for this config, so its shapes are static.",
+    "held_to_own_types": (
+        "In 16 bits, eager PyTorch is itself far from its fp32 result, and TensorRT was held to those 16-bit values. "
+        "An audit holds a module to fp32, and finds where it overflows."
+    ),
     "filled_in": "Filled in: {values:listed}.",
     "assumed_sizes": "Assumed sizes: {sizes:sizes}. Set others with dims.",
     "assumed_ranges": "Tried {tried:listed}. Give the sizes that you will serve in dims.",

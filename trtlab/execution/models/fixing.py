@@ -151,7 +151,7 @@ class _Trial:
                 dict.fromkeys(
                     step["op"]
                     for step in steps
-                    if ("converter" in step and step["op"].startswith("aten.")) or step.get("is_users")
+                    if ("stayed" not in step and step["op"].startswith("aten.")) or step.get("is_users")
                 )
             )
             yield Failure(finding, cases[finding.node or ""] if outcome else None, ops, counts)

@@ -26,6 +26,7 @@ from trtlab.core.verdict import Verdict, signature_of
 from trtlab.frontends.torch import compile_options, partition, stand_ins
 from trtlab.frontends.torch.hooks import HookError, broken, hooks
 from trtlab.frontends.torch.joining import Joiner, Origin, places_in
+from trtlab.frontends.torch.misfits import lacks_a_shape, misfit_before
 from trtlab.frontends.torch.models.flow import node_graph
 from trtlab.frontends.torch.models.running import no_stacks
 from trtlab.frontends.torch.naming import names_of
@@ -124,6 +125,8 @@ def convert(tensorrt: TensorRT, program: Program) -> Conversion:
         network, places = joiner.network(compiled), joiner.places
         complaints = joined([part.conversion.warnings for part in joiner.parts if part.conversion.warnings])
         conversion = Conversion(None, None, network, complaints, parts=tuple(joiner.parts))
+    if program.model_rules and source.is_whole:
+        _refuse_misfits(parts, conversion, progress)
     names = names_of(places, source.record) if source.record else {}
     converted = frozenset(step["origin"] for step in progress.steps if "converter" in step)
     findings = (
@@ -212,11 +215,15 @@ def _may_draw(layer: Layer) -> bool:
 
 def _refusal(error: BaseException, said: str, progress: Progress, program: Program) -> Rejected:
     node, record = progress.converting, program.source.record
+    if node is None and (node := _node_in_a_validator(error)):
+        progress.steps.append(step_of(node) | {"layers": []})
     message = "; ".join(filter(None, [said, f"{type(error).__name__}: {first_line(error)}"]))
     examples = [own.meta.get("val") for own in ([node, *node.all_input_nodes] if node else ())]
     rank = max((example.dim() for example in examples if torch.is_tensor(example)), default=0)
     if rank > _MAX_RANK:
         message = f"{fact('rank_too_high', op=str(node.target), rank=rank, most=_MAX_RANK)}; {message}"
+    elif node and (misfit := misfit_before(progress.made, [node])):
+        node, message = misfit[0], f"{misfit[1]}; {message}"
     refusal = Rejected(message, "".join(traceback.format_exception(error, limit=-8)), {"aten_ops": progress.steps})
     if any(frame.name == "post_lowering" for frame in traceback.extract_tb(error.__traceback__)):
         refusal.remedies = (fact("fails_in_lowering"),)
@@ -225,6 +232,25 @@ def _refusal(error: BaseException, said: str, progress: Progress, program: Progr
         refusal.by_node = {step.name: message}
         refusal.facts = () if program.source.call.spelling or program.model_rules else place_facts(step)
     return refusal
+
+
+def _node_in_a_validator(error: BaseException) -> Any:
+    """The node that a converter's validator was asked about, if that is what has raised."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    asking = (frame for frame in frames if frame.f_code is type(hooks().DYNAMO_CONVERTERS).__getitem__.__code__)
+    return next((frame.f_locals.get("node") for frame in asking), None)
+
+
+def _refuse_misfits(parts: list[Part], conversion: Conversion, progress: Progress) -> None:
+    """Raises Rejected where a network lacks shapes for a misfit. TensorRT would name the layer that reads that."""
+    if not any(own.network.lacks_shapes for own in (conversion, *(part.conversion for part in conversion.parts))):
+        return
+    for part in parts:
+        misfit = misfit_before(part.made, [node for node, result in part.made.items() if lacks_a_shape(result)])
+        if misfit and (origin := origin_of(misfit[0])):
+            refusal = Rejected(f"{misfit[1]}; {conversion.warnings}", "", {"aten_ops": progress.steps})
+            refusal.by_node = {origin: str(refusal)}
+            raise refusal
 
 
 def place_facts(step: Any) -> Facts:

@@ -11,7 +11,7 @@ import torch
 
 from trtlab.core.case import name_of
 from trtlab.core.dtypes import Array
-from trtlab.core.errors import first_line
+from trtlab.core.errors import UsageError, first_line
 from trtlab.frontends.torch import install
 from trtlab.frontends.torch.hooks import HookError, hooks
 from trtlab.frontends.torch.models.running import TAG
@@ -26,6 +26,7 @@ class Progress:
 
     steps: list[dict[str, Any]] = field(default_factory=list)  # each ATen op after lowering, and what became of it
     converting: Any = None  # the node, while its converter runs
+    made: dict[Any, Any] = field(default_factory=dict)  # as in the latest part
 
 
 def origin_of(node: Any) -> str | None:
@@ -49,6 +50,7 @@ class Part(torch.nn.Module):
         self._progress, self.lowered = progress, module.graph
         self.makers: list[Any] = []  # for each layer, its node or None
         self.made: dict[Any, Any] = {}  # for each node, what its converter returned
+        progress.made = self.made
         try:
             dtypes = hooks().infer_module_output_dtypes(module, truncate_double=settings.truncate_double)
             interpreter = hooks().TRTInterpreter(module, inputs, output_dtypes=dtypes, compilation_settings=settings)
@@ -62,7 +64,11 @@ class Part(torch.nn.Module):
         self._kept, self._run_node = [interpreter], interpreter.run_node
         interpreter.run_node = self._watch
         interpreter._construct_trt_network_def()
-        self.builder_config()  # refuses the options that the builder would
+        try:
+            self.builder_config()
+        except (AssertionError, TypeError, ValueError) as error:
+            reason = " ".join(str(error).split()).partition(" Invoked with")[0]
+            raise UsageError(f"Torch-TensorRT's builder refuses these compile_options: {reason}") from None
 
     def builder_config(self, with_profile: bool = False) -> Any:
         (interpreter,) = self._kept

@@ -149,6 +149,8 @@ def torch_program(op: Op, case: Case, call: TorchCall) -> Program:
     outputs = declared_outputs(source, precision == "tf32")
     attrs = {name: config[name] for name in config if name in arguments_of(op, config)}
     notes = (*data.notes, *_assumed_shapes(case, call))
+    if names_a_function(case.op) and reference.strays_in_own_types:
+        notes += (fact("held_to_own_types"),)
     return Program(source, inputs, outputs, data.feeds, reference, data.profile, data.constants, attrs, notes=notes)
 
 

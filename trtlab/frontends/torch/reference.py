@@ -72,7 +72,7 @@ def _widening(narrow: tuple[Any, ...], wide: Any) -> Iterator[None]:
         yield
 
 
-class _TieWatch(TorchDispatchMode):
+class TieWatch(TorchDispatchMode):
     """PyTorch leaves open which of several equal values comes first."""
 
     has_ties = False
@@ -153,6 +153,15 @@ class EagerReference(Reference):
             narrow = self._in_own_types({name: array.astype(self._main[name].dtype) for name, array in feed.items()})
         return list(map(_reconciled, wide, narrow)) if narrow else wide
 
+    @property
+    def strays_in_own_types(self) -> bool:
+        """Whether some float that `run` gives is not that of fp32, as after an overflow."""
+        if not self._has_halves:
+            return False
+        wide = map(widen, self._call(self._main, widen, _widening(HALVES, torch.float32)))
+        pairs = zip(wide, self.run(self._main), strict=True)
+        return any(is_float(own.dtype) and not np.array_equal(fp32, widen(own), equal_nan=True) for fp32, own in pairs)
+
     def run_in_float64(self, feed: Feed) -> list[Array] | None:
         def doubled(array: Array) -> Array:
             return array.astype(np.float64) if is_float(array.dtype) else array
@@ -162,7 +171,7 @@ class EagerReference(Reference):
         return None
 
     def doubt(self, feed: Feed) -> str | None:
-        watch = _TieWatch()
+        watch = TieWatch()
         with suppress(InvalidCase):
             self._call(feed, mode=watch)
         return "the values differ, but there are ties, whose order PyTorch leaves open" if watch.has_ties else None

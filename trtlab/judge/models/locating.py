@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from trtlab.core.dtypes import FLOAT16
+from trtlab.core.dtypes import FLOAT16, is_float
 from trtlab.core.facts import Fact, Facts, fact
 from trtlab.core.findings import FP16_MAX, FP16_MIN, HEADROOM, PRECISION_FAULTS, Finding, FindingKind
 from trtlab.core.graph import NodeGraph, Role
@@ -62,7 +62,8 @@ class FaultLocator:
         """What starts in this tensor, however many others start elsewhere."""
         if name in self._trace.misshapen:
             if name in self._suspect and not any(source in self._trace.misshapen for source in self._inputs(name)):
-                yield self._finding(FindingKind.WRONG, name, self._trace.misshapen[name])
+                writes = self._writes_before(name) if self._producers[name].role is Role.MOVES else []
+                yield self._finding(FindingKind.WRONG, writes[-1] if writes else name, self._trace.misshapen[name])
             return
         if name not in self._drifts:
             return
@@ -169,6 +170,8 @@ class FaultLocator:
         lasting = steps[: next((at for at, (_, _, end) in enumerate(steps) if end <= limit / 2), len(steps))]
         jumps = [step for step in lasting if step[2] >= _JUMP * step[1] and step[2] > limit]
         name, start, end = jumps[-1] if jumps else max(steps, key=lambda step: step[2] - step[1])
+        if self._producers[name].name in self._survey.ties and not is_float(self._survey.tensors[name].dtype):
+            return self._finding(FindingKind.UNCHECKED, name, fact("ties"))
         if flushed := self._first_flushed(name):
             return self._underflow(flushed, *effect)
         drift = self._drifts[name]
@@ -176,7 +179,18 @@ class FaultLocator:
             start, end = start * drift.part.error / drift.part_error, drift.part.error
         story = fact("error_jumps" if jumps else "error_builds_up", start=start, end=end)
         has_halves = any(seen.dtype.itemsize == 2 for tensor in before if (seen := self._survey.tensors.get(tensor)))
-        return self._finding(FindingKind.DRIFT if has_halves or not jumps else FindingKind.WRONG, name, story, *effect)
+        kind = FindingKind.DRIFT if has_halves or not jumps else FindingKind.WRONG
+        unseen = [write for write in self._writes_before(name) if write not in self._drifts]
+        return self._finding(kind, unseen[-1] if jumps and unseen else name, story, *effect)
+
+    def _writes_before(self, name: str) -> list[str]:
+        """What the nodes give that last wrote to the memory from which a tensor is computed.
+
+        A write to a part of a tensor can't be followed, so its fault first shows in a reader, which is right alone.
+        """
+        node = self._producers[name]
+        writes = (source for source in node.sources if source not in node.inputs and source in self._producers)
+        return [] if node.inner else list(writes)
 
     def _error(self, name: str) -> float:
         return self._drifts.get(name, Drift()).severity

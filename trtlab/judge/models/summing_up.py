@@ -20,6 +20,7 @@ _REMEDIES = {
     "local_functions": "fix_expands",
     "mask_overflows": "smaller_mask",
     "constant_overflows": "smaller_mask",
+    "ties": "for_ties",
     "type_conflict": "stale_cast",
     "input_overflows": "scale_input",
     "engine_only": "long_sums_in_fp32",

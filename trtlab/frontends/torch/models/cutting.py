@@ -52,9 +52,11 @@ def all_but(record: Record, nodes: Collection[str], parts: ModelParts, data: set
         ends_here = not stays or any(value.is_complex for value in step.gives)
         for name in step.reads if ends_here else ():
             is_inner = name in computed and name in data and name not in record.outputs
-            if is_inner and record.values[name].is_a_real_tensor and f"{name}/output" not in outputs:
-                steps.append(copy_step(record.values[name], f"{name}/output"))
-                outputs.append(f"{name}/output")
+            # Only what may still change is copied, since Torch-TensorRT can refuse a copy that is alone in its block.
+            output = f"{name}/output" if name in record.overwritten else name
+            if is_inner and record.values[name].is_a_real_tensor and output not in outputs:
+                steps += [copy_step(record.values[name], output)] if output != name else []
+                outputs.append(output)
         if stays:
             steps.append(step)
             computed.update(value.name for value in step.gives)

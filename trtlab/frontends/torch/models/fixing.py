@@ -46,7 +46,10 @@ def fix(order: FixOrder, tensorrt: TensorRT, tell: Tell) -> FixedCopy:
             changes.append(Change(step.name, step.op, "decomposed in fixed.model, since no option keeps it whole"))
         elif ops := failure.lowered_ops if ops is None and has_a_cure(failure.finding) else ops:
             options = _keeping_out(options, ops)
-            changes.append(Change(step.name, step.op, f"{', '.join(ops)} stays in PyTorch"))
+            changes.append(Change(step.name, step.op, f"{', '.join(ops)} {'stay' if ops[1:] else 'stays'} in PyTorch"))
+    if options.get(_KEPT_OUT) and options.get("require_full_compilation"):
+        del options["require_full_compilation"]
+        changes.append(Change(None, None, "Leave out require_full_compilation, which lets no op stay in PyTorch."))
     if options.get(_KEPT_OUT) and order.has_lost_its_engines:
         options.setdefault("min_block_size", 1)
     changed, narrow = replace(record, steps=list(steps.values())), set[str]()

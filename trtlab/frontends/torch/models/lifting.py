@@ -40,6 +40,7 @@ def surveyed(record: Record, points: list[Point], tell: Tell) -> Survey:
             ):
                 survey.overflows.setdefault(step.name, place)
         survey.failures.append(stepper.failures)
+        survey.ties |= stepper.ties
     return survey
 
 

@@ -53,7 +53,7 @@ def record_of(program: Any) -> Record:
             written |= {result["ref"]: spec.target} if spec.target else {}
     steps = list(recorder.steps)
     for name in (name for name in (*(value.name for value in inputs), *weights) if name in record.overwritten):
-        steps.append(copy_step(record.values[name], after := f"new {buffers.get(name, name)}"))
+        steps.append(_new_values(record.values[name], after := f"new {buffers.get(name, name)}"))
         record.outputs.append(after)
         written[after] = buffers.get(name, name)
     require(record.outputs, "it returns no tensor")
@@ -64,6 +64,13 @@ def record_of(program: Any) -> Record:
     return Record(
         inputs, steps, list(dict.fromkeys(record.outputs)), weights, written=written, call=_call_of(program, results)
     )
+
+
+def _new_values(written: Value, name: str) -> Step:
+    """Shows what a buffer holds in the end. No caller sees a scalar's rank there, so that becomes a vector."""
+    if written.dims:
+        return copy_step(written, name)
+    return Step(f"{name}/copy", "aten.reshape.default", [ref(written.name), [1]], {}, [Value(name, written.dtype, [1])])
 
 
 def _call_of(program: Any, results: list[Any]) -> dict[str, Any]:
@@ -79,6 +86,7 @@ def _call_of(program: Any, results: list[Any]) -> dict[str, Any]:
             "takes": _pytree.treespec_dumps(program.call_spec.in_spec),
             "gives": _pytree.treespec_dumps(program.call_spec.out_spec),
             "arguments": arguments,
+            "names": program.module_call_graph[0].signature.forward_arg_names,
             "results": [result for spec, result in specs if spec.target is None],
         }
     return {}

@@ -1,10 +1,12 @@
 """Running a record in eager PyTorch, which is also how it is exported again."""
 
+import inspect
 import math
 import operator
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -102,6 +104,11 @@ class _AsTheUserCallsIt(RecordModule):
     def __init__(self, record: Record) -> None:
         super().__init__(record, is_tagged=False)
         self._nesting = _pytree.treespec_loads(record.call["gives"])
+        if names := record.call.get("names"):  # export names the inputs after the parameters of `forward`
+            named: Any = partial(self.forward)
+            parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+            named.__signature__ = inspect.Signature(parameters)
+            self.forward = named  # type: ignore[method-assign]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         values = self.all_values([leaf for leaf in _pytree.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)])

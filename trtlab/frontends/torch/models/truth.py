@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,10 @@ from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import TrtlabError, first_line
 from trtlab.frontends.torch.models.record import HALF_NAMES, Record, Step, Value
 from trtlab.frontends.torch.models.running import arguments_of, by_name, function_of, weights_of
+from trtlab.frontends.torch.reference import TieWatch
 from trtlab.frontends.torch.tensors import eagerly, in_fp32, shared_array, to_tensor, torch_dtype
 
+_ORDERING = ("argsort", "sort", "topk")
 _KEPT_BYTES = 2**28  # of values that may still be asked for, since the layers are evaluated in another order
 
 
@@ -52,6 +55,7 @@ class Stepper:
         self._passed: set[str] = set()
         self._kept_bytes = 0
         self.failures: dict[str, TrtlabError] = {}
+        self.ties: set[str] = set()  # the steps that have ordered equal values
 
     def steps(self) -> Iterator[tuple[Step, Feed, Feed]]:
         """Each step that has its inputs, with those and its outputs. A step that fails has none of the latter."""
@@ -100,10 +104,13 @@ class Stepper:
             # A CPU is slow at 16 bits, or lacks the kernel. A view or a write must keep its own tensor.
             if not step.effect and step.target.startswith("aten."):
                 args, kwargs = _pytree.tree_map_only(torch.Tensor, in_fp32, (args, kwargs))
-            with eagerly(is_plain=step.target.startswith("aten.") and not step.draws):
+            watch = TieWatch() if step.function in _ORDERING else None
+            with eagerly(is_plain=step.target.startswith("aten.") and not step.draws), watch or nullcontext():
                 if step.draws:  # the same numbers on every pass
                     torch.default_generator.manual_seed(zlib.crc32(step.name.encode()))
                 results = by_name(step, function_of(step)(*args, **kwargs))
+            if watch and watch.has_ties:
+                self.ties.add(step.name)
         except MemoryError:
             raise
         except Exception as error:
