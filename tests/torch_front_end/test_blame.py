@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 import trtlab
@@ -86,6 +87,60 @@ def test_fix_gives_up_a_full_compilation_and_keeps_the_names_of_the_inputs():
     assert kept_out(fixed) == ["roll"]
     assert "require_full_compilation" not in fixed.compile_options
     assert fixed.model.graph_signature.user_inputs == ("x",)
+
+
+class Running(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def filled_in(x):
+    y = x * 2
+    first_rows = y[:, :3]
+    y[:, :2] = x[:, :2] * 5
+    return {"all": y, "first_rows": first_rows}
+
+
+def test_a_tensor_that_is_returned_after_a_write_is_judged_with_that():
+    audit = trtlab.audit(Running(filled_in), tensors={"x": X}, **ALL_OF_IT)
+    assert (audit.status, list(audit.errors)) == ("passed", ["all", "first_rows"])
+    cast = trtlab.fix(Running(filled_in), tensors={"x": X}, precision="fp16", **ALL_OF_IT)
+    assert cast.status == "passed"
+    torch.testing.assert_close(cast.model.module()(X), filled_in(X), atol=0.01, rtol=0.01)
+
+
+@pytest.mark.exhaustive
+def test_so_is_an_input():
+    def doubling(x):
+        x[:, :2] = x[:, 2:4] * 2
+        return x, x.tanh()
+
+    assert trtlab.audit(Running(doubling), tensors={"x": X}, **ALL_OF_IT).status == "passed"
+
+
+def test_a_sound_write_is_not_blamed_for_its_reader():
+    def twice(x):
+        y = x * 3
+        y[:, :2] = x[:, :2]
+        return F.softplus(x.tanh() * 0.1, threshold=1) + F.softplus(y, threshold=1)
+
+    audit = trtlab.audit(Running(twice), tensors={"x": X}, **ALL_OF_IT)
+    assert [finding.node for finding in audit.findings if finding.fails] == ["softplus_1"]
+
+
+@pytest.mark.exhaustive
+def test_a_write_to_a_view_that_is_refused_is_not_blamed():
+    def writing(x):
+        y = x.clone()
+        y[:, -9:] = x.roll(-9, 1) * 2
+        return y.tanh()
+
+    audit = trtlab.audit(Running(writing), tensors={"x": X}, **ALL_OF_IT)
+    assert sorted(faults(audit)) == [("rejected", "torch.slice"), ("wrong", "torch.roll")]
 
 
 def test_check_blames_no_rounded_constant_in_fp16():

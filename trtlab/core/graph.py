@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
+WHOLE = "/whole"
+"""After the name that a write to a view gives, it names all of the tensor that has been written to."""
+
 
 class Role(Enum):
     """What a node does with values, as far as locating a fault needs to know."""

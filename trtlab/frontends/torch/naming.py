@@ -19,6 +19,9 @@ def names_of(places: dict[Any, int], record: Record) -> dict[int, str]:
     for step in record.steps:
         for value, node in _results(step, lowered.get(step.name, [])):
             names.setdefault(places[node], value.name)  # a step that changes nothing hands its input on
+        if whole := record.whole_after(step):
+            for node in [node for node in lowered.get(step.name, []) if _fits(whole, node)][-1:]:
+                names.setdefault(places[node], whole.name)
     return names
 
 

@@ -180,14 +180,24 @@ class FaultLocator:
         story = fact("error_jumps" if jumps else "error_builds_up", start=start, end=end)
         has_halves = any(seen.dtype.itemsize == 2 for tensor in before if (seen := self._survey.tensors.get(tensor)))
         kind = FindingKind.DRIFT if has_halves or not jumps else FindingKind.WRONG
-        unseen = [write for write in self._writes_before(name) if write not in self._drifts]
-        return self._finding(kind, unseen[-1] if jumps and unseen else name, story, *effect)
+        write = self._write_at_fault(name, start) if jumps else None
+        return self._finding(kind, write or name, story, *effect)
+
+    def _write_at_fault(self, name: str, error_before: float) -> str | None:
+        """A write to a part of a tensor gives nothing that can be followed, so its fault first shows in a reader."""
+        wholes, limit = self._trace.wholes, min(self._limits.values())
+        writes = self._writes_before(name)
+        for write in writes:  # the list grows as it is read, back to the first write
+            writes += [earlier for earlier in self._writes_before(write) if earlier not in writes]
+        unseen = [write for write in writes if write not in self._drifts]
+        off = [write for write in unseen if write in wholes and wholes[write].exceeds(max(limit, _JUMP * error_before))]
+        if off:
+            return off[-1]
+        is_a_copy = self._producers[name].role is Role.MOVES
+        return unseen[0] if unseen and unseen[0] not in wholes and is_a_copy else None
 
     def _writes_before(self, name: str) -> list[str]:
-        """What the nodes give that last wrote to the memory from which a tensor is computed.
-
-        A write to a part of a tensor can't be followed, so its fault first shows in a reader, which is right alone.
-        """
+        """What the nodes give that last wrote to the memory from which a tensor is computed."""
         node = self._producers[name]
         writes = (source for source in node.sources if source not in node.inputs and source in self._producers)
         return [] if node.inner else list(writes)

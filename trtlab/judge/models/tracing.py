@@ -8,7 +8,7 @@ import numpy as np
 from trtlab.core.dtypes import Array, Feed, is_float
 from trtlab.core.facts import Fact, fact, quoted
 from trtlab.core.findings import Finding, FindingKind
-from trtlab.core.graph import NodeGraph
+from trtlab.core.graph import WHOLE, NodeGraph
 from trtlab.core.model import Model, Point, Truth
 from trtlab.core.network import Layer, Network
 from trtlab.core.status import Reason, Status
@@ -34,6 +34,7 @@ class Trace:
     place: int
     tensors: dict[str, Drift] = field(default_factory=dict)
     misshapen: dict[str, Fact] = field(default_factory=dict)  # how the shape or type differs
+    wholes: dict[str, Drift] = field(default_factory=dict)  # by what a write gives: of all that it has written to
     outputs: dict[str, Drift] = field(default_factory=dict)
     engine_outputs: dict[str, Drift] = field(default_factory=dict)  # at depth run
     expected: dict[str, Array] = field(default_factory=dict)  # the truth of the network's outputs, by name
@@ -107,6 +108,10 @@ class Tracer:
         def observe(layer: Layer, values: list[Array]) -> None:
             for index, actual in zip(layer.outputs, values, strict=False):
                 name = network.tensors[index].name
+                if name.endswith(WHOLE) and (write := name.removesuffix(WHOLE)) in self._followed:
+                    whole = guide.value(name)
+                    if isinstance(whole, np.ndarray) and whole.shape == actual.shape:
+                        trace.wholes[write] = drift_of(whole, actual, write in self._masks)
                 if name in self._followed and isinstance(wanted := guide.value(name), np.ndarray):
                     self._tell(f"following the tensors at {point}: {len(trace.tensors):,} so far")
                     if wanted.size != actual.size or (wanted.shape != actual.shape and wanted.size > 1):

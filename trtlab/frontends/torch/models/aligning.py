@@ -3,7 +3,7 @@
 import difflib
 from dataclasses import replace
 
-from trtlab.frontends.torch.models.record import Record, Step, ref
+from trtlab.frontends.torch.models.record import Record
 
 
 def _keys(record: Record) -> list[tuple[str | None, ...]]:
@@ -30,11 +30,4 @@ def named_like(record: Record, model: Record) -> Record:
                 value.name: same.name for value, same in pairs if value and same and same.name not in model.outputs
             }
     names |= {name: name for name in record.outputs}
-
-    def renamed(step: Step) -> Step:
-        outputs = [value and replace(value, name=names[value.name]) for value in step.outputs]
-        return replace(step, outputs=outputs).with_arguments(
-            lambda argument: ref(names[argument["ref"]]) if argument.get("ref") in names else argument
-        )
-
-    return replace(record, steps=list(map(renamed, record.steps)), call={})
+    return replace(record, steps=[step.with_names(names) for step in record.steps], call={})

@@ -40,14 +40,19 @@ def alone(
 def all_but(record: Record, nodes: Collection[str], parts: ModelParts, data: set[str]) -> Record | None:
     """What the steps gave becomes inputs, and what they read becomes outputs. None if nothing is left to compute.
 
-    A step goes too if it reads a value that is complex, or of which the survey knows no shape.
+    A step goes too if it reads a value that is complex, or of which the survey knows no shape, or which
+    lacks a write.
     """
     seen, ranges = parts.survey.tensors, dict(record.ranges)
     inputs, steps, outputs, lost = list(record.inputs), list[Step](), list[str](), set[str]()
     computed: set[str] = set()
+    unlinked: set[str] = set()  # views that have become inputs, so that a write to them misses their tensor
     for step in record.steps:
         gives_numbers = any(value.dims is None for value in step.gives)
-        stays = (step.name not in nodes or gives_numbers) and lost.isdisjoint(step.reads)
+        is_in_vain = step.effect == "write" and step.reads[0] in unlinked
+        stays = (step.name not in nodes or gives_numbers) and lost.isdisjoint(step.reads) and not is_in_vain
+        if step.effect and step.reads and (step.reads[0] in unlinked or (step.effect == "view" and not stays)):
+            unlinked.update(value.name for value in step.gives)
         # Complex values may lead to a step that goes, and can't be outputs. So what leads to them is one.
         ends_here = not stays or any(value.is_complex for value in step.gives)
         for name in step.reads if ends_here else ():
@@ -61,6 +66,9 @@ def all_but(record: Record, nodes: Collection[str], parts: ModelParts, data: set
             steps.append(step)
             computed.update(value.name for value in step.gives)
             continue
+        if is_in_vain:
+            root = record.roots[step.reads[0]]
+            lost.update(name for name in (root, *computed, *unlinked) if record.roots[name] == root)
         for value in step.gives:
             if not value.is_a_real_tensor or value.name not in seen or seen[value.name].dims is None:
                 lost.add(value.name)
@@ -77,5 +85,5 @@ def all_but(record: Record, nodes: Collection[str], parts: ModelParts, data: set
                         effect="write",
                     )
                 )
-    outputs = [*(name for name in record.outputs if name in computed), *outputs]
+    outputs = [*(name for name in record.outputs if name in computed - lost), *outputs]
     return replace(record, inputs=inputs, steps=steps, outputs=outputs, ranges=ranges) if outputs else None

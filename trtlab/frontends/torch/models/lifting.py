@@ -19,7 +19,7 @@ from trtlab.frontends.torch.models.running import function_of
 from trtlab.frontends.torch.models.truth import Stepper
 
 # They give their input back, and lowering leaves nothing of them.
-_IDLE = ("alias", "contiguous", "detach", "dropout", "lift_fresh_copy")
+_IDLE = ("alias", "contiguous", "detach", "dropout", "lift_fresh_copy", "result")
 
 
 def surveyed(record: Record, points: list[Point], tell: Tell) -> Survey:

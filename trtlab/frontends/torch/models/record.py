@@ -6,7 +6,7 @@ JSON that names ATen ops, and raw tensors. It needs no PyTorch to be read, cut o
 
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 
 from trtlab.core.dtypes import BFLOAT16, Array, DType
 from trtlab.core.endings import InvalidCase
+from trtlab.core.graph import WHOLE
 
 MAGIC, SUFFIX = b"trtlab ATen graph 1\n", ".aten"
 HALF_NAMES = ("float16", "bfloat16")
@@ -74,6 +75,13 @@ class Step:
     def gives(self) -> list[Value]:
         return list(filter(None, self.outputs))
 
+    def with_names(self, names: Mapping[str, str]) -> "Step":
+        """With other names for some of the values that it reads or gives."""
+        outputs = [value and replace(value, name=names.get(value.name, value.name)) for value in self.outputs]
+        return replace(self, outputs=outputs).with_arguments(
+            lambda argument: ref(names[argument["ref"]]) if argument.get("ref") in names else argument
+        )
+
     def with_arguments(self, change: Callable[[dict[str, Any]], Any]) -> "Step":
         """With each of the dicts among its arguments changed."""
         kwargs = {name: mapped(value, change) for name, value in self.kwargs.items()}
@@ -109,6 +117,12 @@ class Record:
         for step in (step for step in self.steps if step.effect and step.reads):
             roots |= dict.fromkeys((value.name for value in step.gives), roots[step.reads[0]])
         return roots
+
+    def whole_after(self, step: Step) -> Value | None:
+        """For a write to a view: the tensor that it is a view of, under the name for its new values."""
+        if step.effect != "write" or not step.gives or (root := self.roots[step.reads[0]]) == step.reads[0]:
+            return None
+        return replace(self.values[root], name=step.gives[0].name + WHOLE)
 
     @cached_property
     def overwritten(self) -> set[str]:

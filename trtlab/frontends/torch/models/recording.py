@@ -45,13 +45,13 @@ def record_of(program: Any) -> Record:
             continue
         recorder.arguments[node] = ref(node.name)
     results = recorder.add(program.graph_module)
-    record = Record(inputs, recorder.steps, [], weights)
+    record, results = _with_final_values(Record(inputs, recorder.steps, [], weights), results)
     written: dict[str, str] = {}
     for spec, result in zip(signature.output_specs, results, strict=True):
         if isinstance(result, dict) and record.values[result["ref"]].dims is not None:
             record.outputs.append(result["ref"])
             written |= {result["ref"]: spec.target} if spec.target else {}
-    steps = list(recorder.steps)
+    steps = list(record.steps)
     for name in (name for name in (*(value.name for value in inputs), *weights) if name in record.overwritten):
         steps.append(_new_values(record.values[name], after := f"new {buffers.get(name, name)}"))
         record.outputs.append(after)
@@ -64,6 +64,29 @@ def record_of(program: Any) -> Record:
     return Record(
         inputs, steps, list(dict.fromkeys(record.outputs)), weights, written=written, call=_call_of(program, results)
     )
+
+
+def _with_final_values(record: Record, results: list[Any]) -> tuple[Record, list[Any]]:
+    """A value stands for a tensor as it is made. One that is returned after a later write needs a step of its own."""
+    returned: set[str] = {result["ref"] for result in results if isinstance(result, dict)}
+    made, last_writes = {*record.weights, *(value.name for value in record.inputs)}, dict[str, Step]()
+    for step in record.steps:
+        if step.effect == "write":
+            root = record.roots[step.reads[0]]
+            last_writes |= {name: step for name in made & returned if record.roots[name] == root}
+        made.update(value.name for value in step.gives)
+    # The name that the user knows goes to the final values. An input or a buffer must keep its own.
+    computed = {value.name for step in record.steps for value in step.gives}
+    earlier = {name: f"{name} as made" for name in last_writes.keys() & computed}
+    final = {name: name if name in earlier else f"{name} as returned" for name in last_writes}
+    steps = [step.with_names(earlier) for step in record.steps] if earlier else list(record.steps)
+    for name, write in sorted(last_writes.items()):
+        source, value = ref(earlier.get(name, name)), replace(record.values[name], name=final[name])
+        steps.append(
+            Step(f"{name}/final", "python.result", [source], {}, [value], False, write.module, write.source, "view")
+        )
+    results = [ref(final[own["ref"]]) if isinstance(own, dict) and own["ref"] in final else own for own in results]
+    return Record(record.inputs, steps, [], record.weights), results
 
 
 def _new_values(written: Value, name: str) -> Step:

@@ -32,6 +32,7 @@ _PYTHON: dict[str, Callable[..., Any]] = {
     },
     "_sym_sqrt": torch._sym_sqrt,
     "round": round,
+    "result": lambda tensor: tensor,  # export sees nothing of it
 }
 _TOUCH_FILES = ("from_file", "save")
 

@@ -14,6 +14,7 @@ from torch.utils import _pytree
 from trtlab.core.dtypes import Array, Feed, is_float, widen, with_fewer_bits
 from trtlab.core.endings import InvalidCase
 from trtlab.core.errors import TrtlabError, first_line
+from trtlab.core.graph import WHOLE
 from trtlab.frontends.torch.models.record import HALF_NAMES, Record, Step, Value
 from trtlab.frontends.torch.models.running import arguments_of, by_name, function_of, weights_of
 from trtlab.frontends.torch.reference import TieWatch
@@ -72,9 +73,17 @@ class Stepper:
     def value(self, name: str) -> Array | None:
         if name in self._feed or name in self._record.weights:
             return self._feed.get(name, self._record.weights.get(name))
-        while name not in self._passed and name in self._record.values and (following := next(self._steps, None)):
-            self._keep(following[2])
+        own = name.removesuffix(WHOLE)
+        while own not in self._passed and own in self._record.values and (following := next(self._steps, None)):
+            step, _, given = following
+            self._keep(given | self._whole_after(step))
         return self._outputs.get(name, self._kept.get(name))
+
+    def _whole_after(self, step: Step) -> Feed:
+        whole = self._record.whole_after(step)
+        if not whole or (root := self._record.roots[step.reads[0]]) not in self._live:
+            return {}
+        return {whole.name: self._array(root, self._live[root])}
 
     @property
     def has_dropped_nothing(self) -> bool:
