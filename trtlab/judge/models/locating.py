@@ -6,7 +6,7 @@ from dataclasses import asdict
 from trtlab.core.dtypes import FLOAT16, is_float
 from trtlab.core.facts import Fact, Facts, fact
 from trtlab.core.findings import FP16_MAX, FP16_MIN, HEADROOM, PRECISION_FAULTS, Finding, FindingKind
-from trtlab.core.graph import NodeGraph, Role
+from trtlab.core.graph import Node, NodeGraph, Role
 from trtlab.core.model import Model, Survey
 from trtlab.judge.drift import Drift
 from trtlab.judge.models.tracing import Trace
@@ -198,12 +198,15 @@ class FaultLocator:
 
     def _writes_before(self, name: str) -> list[str]:
         """What the nodes give that last wrote to the memory from which a tensor is computed."""
-        node = self._producers[name]
-        writes = (source for source in node.sources if source not in node.inputs and source in self._producers)
-        return [] if node.inner else list(writes)
+        return [write for write in _writes_read_by(self._producers[name]) if write in self._producers]
 
     def _error(self, name: str) -> float:
         return self._drifts.get(name, Drift()).severity
+
+
+def _writes_read_by(node: Node) -> list[str]:
+    """A node's sources beyond its inputs are writes to their memory, unless it has a body that reads them."""
+    return [] if node.inner else [source for source in node.sources if source not in node.inputs]
 
 
 def how_far_off(output: str, drift: Drift, limit: float) -> Facts:
@@ -219,7 +222,9 @@ def nodes_to_stand_in_for(finding: Finding, graph: NodeGraph, survey: Survey, tr
     """A faulty node, and those after it that read values which fp16 can't hold, since they share its fault."""
     first = graph.owners[finding.node or ""]
     if finding.kind not in PRECISION_FAULTS:
-        return {first.name}
+        # The truth's values could reach those that read what it has written only by another such write.
+        readers = [node for node in graph.nodes if not set(first.outputs).isdisjoint(_writes_read_by(node))]
+        return {first.name, *(node.name for node in readers)}
 
     def is_beyond_fp16(name: str) -> bool:
         drift, seen = trace.tensors.get(name), survey.tensors.get(name)
