@@ -3,22 +3,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from test_module_idioms import Between
 from torch import nn
 
 import trtlab
 
 X = torch.randn(2, 7, 8, generator=torch.Generator().manual_seed(1))
 ALL_OF_IT = {"compile_options": {"min_block_size": 1}, "progress": False}
-
-
-class Between(nn.Module):
-    def __init__(self, middle):
-        super().__init__()
-        torch.manual_seed(0)
-        self.first, self.middle, self.last = nn.Linear(8, 8), middle, nn.Linear(8, 8)
-
-    def forward(self, x):
-        return self.last(self.middle(self.first(x)))
 
 
 class Masked(nn.Module):

@@ -140,6 +140,11 @@ class Conversion:
     parts: tuple[EnginePart, ...] = ()  # where there is no one definition, and the network joins those of these
     partition: Partition | None = None
 
+    @property
+    def lacks_shapes(self) -> bool:
+        """Whether its network does, or that of one of its engines."""
+        return self.network.lacks_shapes or any(part.conversion.network.lacks_shapes for part in self.parts)
+
 
 def is_side_by_side(whole: Network, parts: Sequence[Network]) -> bool:
     """Whether `whole` has the layers of `parts` in turn, and each part's read only that part's tensors."""

@@ -268,7 +268,7 @@ def _sources_of(*parts: Shipped | None) -> Sources:
 
 
 def require_shapes(conversion: Conversion) -> None:
-    if any(own.network.lacks_shapes for own in (conversion, *(part.conversion for part in conversion.parts))):
+    if conversion.lacks_shapes:
         raise NoOutputShape(conversion.warnings or "TensorRT can infer no shape for an output")
 
 

@@ -115,6 +115,7 @@ SENTENCES = {
         "The two models may differ here. If an audit without the other finds this too, TensorRT is wrong."
     ),
     "long_sums_in_fp32": "The kernels accumulate or fuse differently. Keep long sums in fp32.",
+    "for_ties": "Give inputs on which it meets no equal values, or sort with stable=True.",
     "give_real_inputs": "Give real inputs.",
     "give_sizes": "These sizes were assumed. Give sizes that suit each other in dims, or real inputs.",
     "input_in_fp32": "The input {tensor} loses digits as {dtype}. Keep it and this node in fp32, or centre it first.",

@@ -93,7 +93,6 @@ SENTENCES = {
     "gives_other_type": "it gives {actual} where PyTorch gives {expected}, so what follows is refused",
     "gives_other_shape": "it gives the shape {actual} where PyTorch gives {expected}, so what follows is refused",
     "ties": "its indices differ, but it meets equal values, whose order PyTorch leaves open",
-    "for_ties": "Give inputs on which it meets no equal values, or sort with stable=True.",
     "rank_too_high": "it is lowered to {op} of rank {rank}, past TensorRT's {most}",
     "starts_at": "; it starts at {op}, in {place}",
     # What could not be checked.

@@ -125,7 +125,7 @@ def convert(tensorrt: TensorRT, program: Program) -> Conversion:
         network, places = joiner.network(compiled), joiner.places
         complaints = joined([part.conversion.warnings for part in joiner.parts if part.conversion.warnings])
         conversion = Conversion(None, None, network, complaints, parts=tuple(joiner.parts))
-    if program.model_rules and source.is_whole:
+    if program.model_rules and source.is_whole and conversion.lacks_shapes:
         _refuse_misfits(parts, conversion, progress)
     names = names_of(places, source.record) if source.record else {}
     converted = frozenset(step["origin"] for step in progress.steps if "converter" in step)
@@ -243,8 +243,6 @@ def _node_in_a_validator(error: BaseException) -> Any:
 
 def _refuse_misfits(parts: list[Part], conversion: Conversion, progress: Progress) -> None:
     """Raises Rejected where a network lacks shapes for a misfit. TensorRT would name the layer that reads that."""
-    if not any(own.network.lacks_shapes for own in (conversion, *(part.conversion for part in conversion.parts))):
-        return
     for part in parts:
         misfit = misfit_before(part.made, [node for node, result in part.made.items() if lacks_a_shape(result)])
         if misfit and (origin := origin_of(misfit[0])):

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from trtlab.core.dtypes import PRECISIONS, peak_of
@@ -91,10 +90,6 @@ def without_idle_writes(record: Record) -> Record:
     return replace(record, steps=steps)
 
 
-def _renamed(names: dict[str, str], argument: dict[str, Any]) -> dict[str, Any]:
-    return ref(names[argument["ref"]]) if argument.get("ref") in names else argument
-
-
 def narrowed(record: Record, narrow: set[str], precision: str) -> Record:
     """The inputs and outputs keep their types. A weight is stored in each type that its readers take."""
     half = PRECISIONS[precision].name
@@ -125,7 +120,7 @@ def narrowed(record: Record, narrow: set[str], precision: str) -> Record:
     for step in record.steps:
         dtype = half if step.name in narrow else "float32"
         floats = {name: form(name, dtype, step) for name in _float_inputs(record, step)}
-        changed = step.with_arguments(partial(_renamed, floats))
+        changed = step.with_names(floats)
         outputs = list(step.outputs)
         for place, value in enumerate(outputs if step.name in narrow else ()):
             if value and value.dtype == "float32":

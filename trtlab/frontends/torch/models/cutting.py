@@ -85,5 +85,6 @@ def all_but(record: Record, nodes: Collection[str], parts: ModelParts, data: set
                         effect="write",
                     )
                 )
-    outputs = [*(name for name in record.outputs if name in computed - lost), *outputs]
+    computed -= lost
+    outputs = [*(name for name in record.outputs if name in computed), *outputs]
     return replace(record, inputs=inputs, steps=steps, outputs=outputs, ranges=ranges) if outputs else None
